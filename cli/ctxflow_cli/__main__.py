@@ -1,0 +1,3 @@
+from ctxflow_cli.main import main
+
+main()

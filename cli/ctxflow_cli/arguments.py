@@ -1,0 +1,63 @@
+"""The values of `-i` and `--model`."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import ctxflow
+from ctxflow_cli.streams import repaired
+
+_STDIN_BYTES = 64 * 1024 * 1024
+
+
+def read_inputs(flow: "ctxflow.Flow", pairs: Iterable[str], scratch: Path) -> dict[str, Any]:
+    """`scratch` is a folder in which to keep standard input, if a file input is read from it."""
+    written: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        name = repaired(name)
+        if not equals or not name:
+            raise ctxflow.InputError("write each input as -i name=value, or -i name=@file")
+        if name in written:
+            raise ctxflow.InputError(f"input `{name}` is given twice; keep one")
+        written[name] = value
+    if list(written.values()).count("@-") > 1:
+        raise ctxflow.InputError("only one input can come from standard input (@-)")
+    return {
+        name: _file(value, scratch)
+        if name in flow.inputs and flow.inputs[name].type == "file"
+        else _text(name, value)
+        for name, value in written.items()
+    }
+
+
+def _file(value: str, scratch: Path) -> str:
+    if value != "@-":
+        return value.removeprefix("@")
+    copy = scratch / "stdin"
+    copy.write_bytes(_stdin())
+    return str(copy)
+
+
+def _text(name: str, value: str) -> str:
+    if value.startswith("@@") or not value.startswith("@"):
+        return repaired(value.removeprefix("@"))
+    if value == "@-":
+        return ctxflow.decode_text(_stdin(), name="standard input").replace("\r\n", "\n")
+    try:
+        return ctxflow.read_text(Path(value[1:]).expanduser())
+    except (ctxflow.InputError, RuntimeError) as error:
+        raise ctxflow.InputError(f"input `{name}`: {error} (for a literal @, write @@)") from None
+
+
+def _stdin() -> bytes:
+    data = sys.stdin.buffer.read(_STDIN_BYTES + 1) if sys.stdin else b""
+    if len(data) > _STDIN_BYTES:
+        raise ctxflow.InputError(f"standard input is over {_STDIN_BYTES:,} bytes; send less")
+    return data
+
+
+def read_models(options: Iterable[str]) -> dict[str, str]:
+    pairs = (option.split("=", 1) if "=" in option else ("default", option) for option in options)
+    return {repaired(alias): name for alias, name in pairs}

@@ -1,0 +1,71 @@
+"""What a run shows when standard error is not a terminal, and how its result is printed."""
+
+import json
+import logging
+from typing import Any
+
+from ctxflow import events
+from ctxflow_cli import streams
+
+
+class Display(logging.Handler):
+    """Takes a run's events, and the lines that the `ctxflow` logger is given."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._tenths_shown: dict[tuple[str, int], int] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.line(
+            f"{'error' if record.levelno >= logging.ERROR else 'note'}: {record.getMessage()}"
+        )
+
+    def line(self, text: str) -> None:
+        streams.say(text)
+
+    def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Downloading):
+            tenths, key = (
+                10 * event.done_bytes // event.total_bytes,
+                (event.name, event.total_bytes),
+            )
+            if self._tenths_shown.get(key) != tenths:
+                self._tenths_shown[key] = tenths
+                self.line(download_bar(event))
+
+    def stop(self) -> None:
+        """Give the terminal back."""
+
+    def show_output(self, output: Any) -> None:
+        is_text = isinstance(output, str)
+        streams.write_result(
+            output if is_text else json.dumps(output, ensure_ascii=False, indent=2)
+        )
+
+    def show_usage(self, report: dict[str, Any]) -> None:
+        """Only a terminal is told."""
+
+
+def download_bar(event: events.Downloading) -> str:
+    filled = 20 * event.done_bytes // event.total_bytes
+    sizes = f"{event.done_bytes / 1e6:,.0f} of {event.total_bytes / 1e6:,.0f} MB"
+    return f"downloading [{'#' * filled:-<20}] {sizes}"
+
+
+def dry_run_text(report: dict[str, Any]) -> str:
+    """Each step's exact messages, between lines that say whose they are."""
+    blocks = []
+    for name, step in report["steps"].items():
+        if "messages" not in step:
+            blocks.append(
+                f"=== step {name}: {'skipped' if step['start_ms'] is None else 'not shown'} ==="
+            )
+            continue
+        context = ", ".join(f"{slot} {status}" for slot, status in step["slots"].items())
+        lines = [
+            f"=== step {name}, model {step['model']}{f'; slots: {context}' if context else ''} ==="
+        ]
+        lines += [f"--- {each['role']} ---\n{each['content']}" for each in step["messages"]]
+        blocks.append("\n".join(lines))
+    slots = (f"=== slot {name}: {slot['status']} ===" for name, slot in report["slots"].items())
+    return "\n\n".join(blocks) or "\n".join(slots)

@@ -1,0 +1,157 @@
+"""What a run shows on a terminal: its slots and steps as they go, then the streamed answer."""
+
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from ctxflow import events
+from ctxflow_cli import streams
+from ctxflow_cli.display import Display, download_bar
+
+_STYLES = {
+    "running": "cyan",
+    "writing": "cyan",
+    "filled": "green",
+    "done": "green",
+    "stale": "yellow",
+    "late": "yellow",
+    "failed": "red",
+}
+
+
+@dataclass
+class _Row:
+    status: str = "waiting"
+    start_ms: float | None = None
+    end_ms: float | None = None
+    detail: str = ""
+
+
+class LiveDisplay(Display):
+    def __init__(self, *, stream_answer: bool) -> None:
+        super().__init__()
+        self._may_stream = stream_answer
+        self._console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False)
+        self._rows: dict[str, _Row] = {}
+        self._download = ""
+        self._began = time.monotonic()
+        self._guard = threading.RLock()
+        self._answer: list[str] = []
+        self._answer_node = ""
+        self._held_lines: list[str] = []
+        self._live = Live(get_renderable=self._render, console=self._console, refresh_per_second=8)
+
+    def line(self, text: str) -> None:
+        with self._guard:
+            if self._answer_node:
+                self._held_lines.append(text)  # It must not land in the middle of the answer.
+                return
+            style = "red" if text.startswith("error") else "yellow"
+            self._console.print(Text(streams.harmless(text), style), soft_wrap=True)
+
+    def on_event(self, event: events.Event) -> None:
+        with self._guard:
+            self._update_rows(event)
+            match event:
+                case events.RunStarted():
+                    self._began = time.monotonic()
+                    self._live.start()
+                case events.Downloading():
+                    self._download = (
+                        download_bar(event) if event.done_bytes < event.total_bytes else ""
+                    )
+                case events.TextStreamed() if event.is_answer and self._may_stream:
+                    self._stream(event)
+                case events.ModelCalled() if event.node == self._answer_node:
+                    self._end_answer()
+                    self._answer.clear()
+                    self.line("note: the text above is void; the answer starts again")
+
+    def _update_rows(self, event: events.Event) -> None:
+        row = self._rows.get(getattr(event, "node", ""), _Row())
+        match event:
+            case events.RunStarted():
+                self._rows = {node: _Row() for node in event.nodes if node != "output"}
+            case events.NodeStarted():
+                row.status, row.start_ms = "running", event.at_ms
+            case events.ModelCalled():
+                row.detail = event.model
+            case events.TextStreamed() if not (event.is_answer and self._may_stream):
+                row.detail = ((row.detail if row.status == "writing" else "") + event.text)[-48:]
+                row.status = "writing"
+            case events.TextStreamed():
+                row.status = "writing"
+            case events.ModelReplied():
+                row.detail = event.reply.model
+            case events.NodeFinished():
+                row.status, row.end_ms = event.status, event.at_ms
+                row.detail = "from the cache" if event.cached else row.detail
+
+    def _stream(self, event: events.TextStreamed) -> None:
+        self._live.stop()
+        if not self._answer:
+            self._console.line()
+        self._answer_node = event.node
+        self._answer.append(event.text)
+        streams.write_result(event.text, end="")
+
+    def _end_answer(self) -> None:
+        if self._answer_node and not self._answer[-1].endswith("\n"):
+            streams.write_result("")
+        self._answer_node = ""
+        while self._held_lines:
+            self.line(self._held_lines.pop(0))
+
+    def _render(self) -> RenderableType:
+        now_ms = (time.monotonic() - self._began) * 1000
+        rows = list(self._rows.items())
+        room = max(self._console.height - 4, 3)
+        if len(rows) > room:
+            rows.sort(key=lambda named: named[1].status not in ("running", "writing", "failed"))
+        table = Table.grid(padding=(0, 2))
+        for justify in ("left", "left", "left", "right", "left"):
+            table.add_column(justify=justify, no_wrap=True, overflow="crop")
+        for node, row in rows[:room]:
+            kind, _, name = node.partition(".")
+            end_ms = now_ms if row.end_ms is None else row.end_ms
+            took = "" if row.start_ms is None else _duration(max(end_ms - row.start_ms, 0))
+            detail = Text(streams.harmless(" ".join(row.detail.split())), "dim")
+            status = Text(row.status, _STYLES.get(row.status, "dim"))
+            table.add_row(Text(kind[:-1], "dim"), Text(name), status, Text(took, "dim"), detail)
+        more = f"and {len(rows) - room:,} more" if len(rows) > room else ""
+        return Group(table, *(Text(line, "dim") for line in (more, self._download) if line))
+
+    def stop(self) -> None:
+        with self._guard:
+            self._may_stream = False
+            self._live.stop()
+            self._end_answer()
+
+    def show_output(self, output: Any) -> None:
+        if not self._answer or output != "".join(self._answer):
+            self._console.line()
+            super().show_output(output)
+
+    def show_usage(self, report: dict[str, Any]) -> None:
+        usage = report["usage"]
+        if usage["input_tokens"] or usage["output_tokens"]:
+            unpriced = ", ".join(usage["unpriced_models"])
+            cost = (
+                f"cost unknown: no price for {unpriced}"
+                if unpriced
+                else f"${usage['cost_usd']:.4f}"
+            )
+            took = _duration((time.monotonic() - self._began) * 1000)
+            tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
+            self._console.print(Text(f"\n{took}, {tokens}, {cost}", "dim"))
+
+
+def _duration(milliseconds: float) -> str:
+    return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"

@@ -1,0 +1,66 @@
+"""The entry point, and how the process ends."""
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from typing import NoReturn
+
+import click
+
+import ctxflow
+from ctxflow_cli import streams
+from ctxflow_cli.commands.graph import graph
+from ctxflow_cli.commands.init import init
+from ctxflow_cli.commands.plugins import plugins
+from ctxflow_cli.commands.run import run
+from ctxflow_cli.commands.validate import validate
+from ctxflow_cli.exit_codes import FAILED, INTERRUPTED, INVALID
+
+
+@click.group(
+    commands=[run, validate, init, graph, plugins],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="ctxflow", message="ctxflow %(version)s")
+def cli() -> None:
+    """Run LLM pipelines declared in YAML. Start with `ctxflow init`."""
+
+
+def main() -> NoReturn:
+    streams.set_up()
+    _leave(_exit_code())
+
+
+def _exit_code() -> int:
+    try:
+        return int(cli.main(prog_name="ctxflow", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return INVALID
+    except (click.Abort, KeyboardInterrupt):
+        streams.say("interrupted")
+        return INTERRUPTED
+    except ctxflow.FlowError as error:
+        streams.say(str(error))
+        return INVALID
+    except ctxflow.CtxflowError as error:
+        streams.say_error(str(error))
+        return INVALID
+    except OSError as error:  # Most likely from writing the result.
+        streams.say_error(
+            f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"
+        )
+        return FAILED
+
+
+def _leave(code: int) -> NoReturn:
+    """Python's own exit would wait for threads that abandoned work has started, and can crash
+    while one of them is inside a compiled library."""
+    busy = {thread.name for thread in threading.enumerate()} - {"MainThread", "ctxflow-loop"}
+    if busy or code == INTERRUPTED:
+        for stream in (sys.__stdout__, sys.stderr):
+            with suppress(OSError, ValueError, AttributeError):
+                stream.flush()  # type: ignore[union-attr]
+        os._exit(code)
+    sys.exit(code)

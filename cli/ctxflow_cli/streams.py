@@ -1,0 +1,72 @@
+"""Standard output carries the result, and standard error everything else."""
+
+import codecs
+import io
+import json
+import os
+import re
+import sys
+from contextlib import AbstractContextManager, redirect_stdout
+from typing import TextIO
+
+import ctxflow
+
+# All but tab and line feed: an escape sequence in a reply must not drive the terminal.
+_CONTROL = re.compile("\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+_DIAGNOSTIC = re.compile(r".*:\d+:\d+: (error|warning): ")
+
+
+def set_up() -> None:
+    """Write UTF-8, except to a terminal that is known to want another encoding."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            chosen = stream.isatty() or os.environ.get("PYTHONIOENCODING")
+            keep = chosen and codecs.lookup(stream.encoding).name != "ascii"
+            stream.reconfigure(
+                encoding=stream.encoding if keep else "utf-8", errors="backslashreplace"
+            )
+
+
+def repaired(argument: str) -> str:
+    """Text from the command line, which the C locale leaves as undecoded bytes."""
+    if not re.search("[\udc80-\udcff]", argument):
+        return argument
+    return ctxflow.decode_text(os.fsencode(argument), name="an argument")
+
+
+def result_stream() -> TextIO:
+    """The real standard output, even while `sys.stdout` is redirected."""
+    return sys.__stdout__ or sys.stdout
+
+
+def harmless(text: str) -> str:
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def write_result(text: str, *, end: str | None = None) -> None:
+    stream = result_stream()
+    stream.write(harmless(text) if stream.isatty() else text)
+    stream.write(("" if text.endswith("\n") else "\n") if end is None else end)
+    stream.flush()
+
+
+def write_json(data: object) -> None:
+    text = json.dumps(data, ensure_ascii=False, indent=2)
+    try:
+        text.encode(result_stream().encoding)
+    except UnicodeEncodeError:
+        text = json.dumps(data, indent=2)  # Python's escapes would not be JSON's.
+    write_result(text)
+
+
+def say(message: str) -> None:
+    print(harmless(message), file=sys.stderr, flush=True)
+
+
+def say_error(message: str) -> None:
+    say(message if _DIAGNOSTIC.match(message) else f"error: {message}")
+
+
+def quiet_stdout() -> AbstractContextManager[object]:
+    """Send what plugins and libraries print to standard error."""
+    return redirect_stdout(sys.stderr)

@@ -1,0 +1,72 @@
+"""LLM pipelines declared in YAML, with context prepared ahead of each call.
+
+The names in `__all__`, `ctxflow.events` and `ctxflow.testing` are the public API.
+They are imported on first use, which keeps `ctxflow --help` quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ctxflow.compiler import Validation, validate
+    from ctxflow.diagnostics import Diagnostic
+    from ctxflow.errors import CtxflowError, FlowError, InputError, ProducerError
+    from ctxflow.plugins.context import RunContext, source_path, warn
+    from ctxflow.plugins.producer import producer
+    from ctxflow.plugins.signature import Verbatim
+    from ctxflow.result import Result
+    from ctxflow.runtime.catalogue import ProducerInfo, list_producers
+    from ctxflow.runtime.flow import Flow, finish_background, load
+    from ctxflow.textfiles import decode_text, read_text
+    from ctxflow.values import Text
+else:
+    _HOMES = {
+        "compiler": ("Validation", "validate"),
+        "diagnostics": ("Diagnostic",),
+        "errors": ("CtxflowError", "FlowError", "InputError", "ProducerError"),
+        "plugins.context": ("RunContext", "source_path", "warn"),
+        "plugins.producer": ("producer",),
+        "plugins.signature": ("Verbatim",),
+        "result": ("Result",),
+        "runtime.catalogue": ("ProducerInfo", "list_producers"),
+        "runtime.flow": ("Flow", "finish_background", "load"),
+        "textfiles": ("decode_text", "read_text"),
+        "values": ("Text",),
+    }
+
+    def __getattr__(name: str) -> object:
+        if name in ("events", "testing"):
+            return import_module(f"ctxflow.{name}")
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"ctxflow.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'ctxflow' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__all__)
+
+
+__all__ = [
+    "CtxflowError",
+    "Diagnostic",
+    "Flow",
+    "FlowError",
+    "InputError",
+    "ProducerError",
+    "ProducerInfo",
+    "Result",
+    "RunContext",
+    "Text",
+    "Validation",
+    "Verbatim",
+    "decode_text",
+    "finish_background",
+    "list_producers",
+    "load",
+    "producer",
+    "read_text",
+    "source_path",
+    "validate",
+    "warn",
+]

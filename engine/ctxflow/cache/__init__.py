@@ -1,0 +1,1 @@
+"""Values kept between runs, and computations shared between them."""

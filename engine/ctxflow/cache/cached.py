@@ -1,0 +1,76 @@
+"""One cacheable value: its key, its freshness, and how it is filled."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from ctxflow.cache import sharing
+from ctxflow.cache.fingerprints import fingerprint
+from ctxflow.cache.store import Entry, Store
+from ctxflow.home import home
+from ctxflow.language.spec import WorkerSpec
+
+Compute = Callable[[], Awaitable[Entry]]
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    entry: Entry
+    stale: bool
+
+
+class Cached:
+    def __init__(
+        self, node: WorkerSpec, identity: object, store: Store, clock: Callable[[], float]
+    ) -> None:
+        """`identity` is JSON data that covers all that the value depends on."""
+        assert node.cache is not None
+        self._policy = node.cache
+        self._patience = node.timeout
+        self._store = store
+        self._clock = clock
+        self._key = hashlib.sha256(json.dumps([_FORMAT, identity]).encode()).hexdigest()
+        # Nodes with other limits do not share a computation: each must get its own timeout.
+        self._flight = (home(), self._key, node.timeout, node.retry)
+
+    @property
+    def in_flight(self) -> bool:
+        return sharing.in_flight(self._flight)
+
+    def look_up(self) -> Hit | None:
+        entry = self._store.get(self._key)
+        if entry is None:
+            return None
+        age = self._clock() - entry.made_at
+        if age >= self._policy.ttl + self._policy.stale:
+            return None
+        if any(fingerprint(path) != mark for path, mark in entry.files.items()):
+            return None
+        return Hit(entry, stale=age >= self._policy.ttl)
+
+    def begin(self, compute: Compute) -> asyncio.Task[Entry]:
+        """Start computing the value, or join whoever is. Await it through `asyncio.shield`."""
+        return sharing.flight(self._flight, lambda: self._compute(compute))
+
+    def refresh(self, compute: Compute, on_failure: Callable[[BaseException], None]) -> None:
+        def report(task: asyncio.Task[Entry]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                on_failure(error)
+
+        if not self.in_flight:
+            task = self.begin(compute)
+            task.add_done_callback(report)
+            sharing.mark_as_refresh(task)
+
+    async def _compute(self, compute: Compute) -> Entry:
+        async with sharing.turn_to_compute(self._key, self._patience):
+            if (hit := self.look_up()) and not hit.stale:
+                return hit.entry
+            entry = await compute()
+            if entry.keep:
+                self._store.put(self._key, entry, self._policy.ttl + self._policy.stale)
+            return entry

@@ -1,0 +1,104 @@
+"""Telling whether the files behind a cached value have changed."""
+
+import hashlib
+import os
+import stat
+import sys
+import time
+import uuid
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from ctxflow import limits
+from ctxflow.plugins.context import current_call
+
+# Lookups happen on the event loop, so larger files are known by size and time alone.
+_HASHED_BYTES = 16 * limits.MIB
+_NOT_DATA = (sys.prefix, sys.base_prefix, "/proc/", "/sys/", "/dev/", "/etc/")
+_WRITING = os.O_WRONLY | os.O_RDWR
+
+
+def fingerprint(path: str) -> str:
+    """Of a file's contents, or of the names and contents of the files in a folder."""
+    try:
+        if not Path(path).is_dir():
+            # SQLite may hold a database's latest rows in a file beside it.
+            log = Path(f"{path}-wal")
+            return _of_file(path) + (
+                _of_file(str(log)) if log.is_file() and log.stat().st_size else ""
+            )
+        digest = hashlib.sha256()
+        for folder, folders, files in os.walk(path):
+            folders[:] = sorted(
+                name for name in folders if not name.startswith((".", "__pycache__"))
+            )
+            for name in sorted(name for name in files if not name.startswith(".")):
+                file = str(Path(folder, name))
+                digest.update(os.fsencode(f"{file}\0{_of_file(file)}\0"))
+        return digest.hexdigest()
+    except (OSError, ValueError):
+        return "unreadable"
+
+
+def _of_file(path: str) -> str:
+    try:
+        info = Path(path).stat()
+        if not stat.S_ISREG(info.st_mode):
+            return uuid.uuid4().hex  # A pipe never gives the same thing twice.
+        identity = f"{info.st_ino}:{info.st_size}:{info.st_mtime_ns}:{info.st_ctime_ns}"
+        if info.st_size > _HASHED_BYTES:
+            return identity
+        # File times are coarse: a file that was just written may change again unnoticed.
+        is_settled = time.time() - info.st_ctime > 2
+        return _hashed(path, identity) if is_settled else _hashed.__wrapped__(path, identity)
+    except OSError:
+        return "unreadable"
+
+
+@lru_cache(maxsize=4096)
+def _hashed(path: str, _identity: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+
+
+class FileWatch:
+    """The files that one producer call reads, as they were when it first opened them."""
+
+    def __init__(self) -> None:
+        _listen_for_opens()
+        self._read: dict[str, str] = {}
+        self._written: set[str] = set()
+
+    def saw(self, path: str, written: bool) -> None:
+        if written:
+            self._written.add(path)
+        elif path not in self._read:
+            token = current_call.set(None)  # Taking the fingerprint opens files too.
+            try:
+                self._read[path] = fingerprint(path)
+            finally:
+                current_call.reset(token)
+
+    def sources(self) -> dict[str, str]:
+        """A file that the producer writes is its own scratch, not a source."""
+        return {path: mark for path, mark in self._read.items() if path not in self._written}
+
+
+@cache
+def _listen_for_opens() -> None:
+    sys.addaudithook(_on_audit)
+
+
+def _on_audit(event: str, args: tuple[Any, ...]) -> None:
+    if event != "open" and event != "sqlite3.connect":
+        return
+    call = current_call.get()
+    if call and call.saw_file and isinstance(args[0], str | bytes | os.PathLike):
+        path = Path(os.fsdecode(args[0])).absolute()
+        is_code = path.suffix in (".py", ".pyc") and _importing()
+        if not is_code and not str(path).startswith(_NOT_DATA) and not os.path.isdir(path):  # noqa: PTH112
+            call.saw_file(str(path), event == "open" and bool(args[2] & _WRITING))
+
+
+def _importing() -> bool:
+    return sys._getframe(2).f_code.co_filename.startswith("<frozen importlib")

@@ -1,0 +1,84 @@
+"""Cache entries on disk. Nothing here is precious: on any fault the run goes on without it."""
+
+import json
+import math
+import sqlite3
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import diskcache
+from diskcache.core import MODE_RAW
+
+from ctxflow.home import home, private_folder
+from ctxflow.values import pack, unpack
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    value: Any
+    made_at: float
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The files that it was made from, with their fingerprints."""
+    warnings: tuple[str, ...] = ()
+    keep: bool = True
+
+
+class _BytesOnly(diskcache.Disk):  # type: ignore[misc]
+    """The standard class unpickles, which would run code planted in the cache."""
+
+    def get(self, key: Any, raw: bool) -> Any:
+        return key
+
+    def store(self, value: bytes, read: bool, key: Any = None) -> tuple[int, int, None, Any]:
+        return 0, MODE_RAW, None, sqlite3.Binary(value)
+
+    def fetch(self, mode: int, filename: str, value: Any, read: bool) -> Any:
+        return value if mode == MODE_RAW and isinstance(value, bytes) else None
+
+
+@lru_cache(maxsize=8)
+def _open(_home: Path) -> Any:
+    folder = private_folder("cache")
+    (folder / "cache.db").touch(mode=0o600)  # SQLite gives its side files the same mode.
+    return diskcache.Cache(str(folder), timeout=1, disk=_BytesOnly)
+
+
+class Store:
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+
+    def get(self, key: str) -> Entry | None:
+        stored = self._guarded(lambda cache: cache.get(key))
+        try:
+            data = json.loads(stored or "")
+            value, made_at = unpack(data["value"]), float(data["made_at"])
+            return Entry(value, made_at, dict(data["files"]), tuple(data["warnings"]))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return None
+
+    def put(self, key: str, entry: Entry, lifetime: float) -> None:
+        data = {
+            "value": pack(entry.value),
+            "made_at": entry.made_at,
+            "files": entry.files,
+            "warnings": entry.warnings,
+        }
+        expire = None if math.isinf(lifetime) else lifetime
+        self._guarded(lambda cache: cache.set(key, json.dumps(data).encode(), expire=expire))
+
+    def _guarded(self, action: Callable[[Any], T]) -> T | None:
+        folder = home() / "cache"
+        try:
+            return action(_open(home()))
+        except (OSError, sqlite3.Error, diskcache.Timeout) as error:
+            is_corrupt = type(error) is sqlite3.DatabaseError
+            fix = "delete that folder" if is_corrupt else "check it, or set CTXFLOW_HOME"
+            reason = "it is locked" if isinstance(error, diskcache.Timeout) else error
+            _open.cache_clear()
+            self._warn(f"running without the cache in {folder} ({reason}); {fix}")
+            return None

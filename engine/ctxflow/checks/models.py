@@ -1,0 +1,33 @@
+"""Steps and fallbacks name models that the flow has, or that look like a provider's."""
+
+import re
+
+from ctxflow.diagnostics import Findings, closest, suggest
+from ctxflow.graph.dag import Dag
+from ctxflow.language.spec import ECHO, Name
+
+
+def check(dag: Dag, findings: Findings) -> None:
+    models = dag.flow.models
+    aliases = list(dict.fromkeys(["default", *models]))
+    for step in dag.flow.steps.values():
+        _check_name(step.model, aliases, findings)
+    for model in models.values():
+        for fallback in model.fallbacks:
+            _check_name(fallback, aliases, findings)
+            target = models[fallback.text].model if fallback.text in models else fallback.text
+            if target == ECHO:
+                message = "`echo` cannot be a fallback: it would pass the prompt off as an answer"
+                findings.error(fallback.at, message, "name a real model")
+
+
+def _check_name(name: Name, aliases: list[str], findings: Findings) -> None:
+    # Only litellm knows every provider's models, and validating must not import it.
+    if name.text in (ECHO, *aliases) or "/" in name.text:
+        return
+    if "{{" in name.text:
+        fix = "choose it when you run the flow, with --model ALIAS=NAME"
+        findings.error(name.at, "a model's name cannot be a template", fix)
+    elif not re.search(r"[\d-]", name.text) or closest(name.text, aliases):
+        fix = suggest(name.text, aliases, "name its provider, as in openai/gpt-4o-mini")
+        findings.error(name.at, f"unknown model `{name.text}`", fix)

@@ -1,0 +1,43 @@
+"""The exceptions that ctxflow raises. Each message names the cause and, if it can, the fix."""
+
+from collections.abc import Iterable
+
+from ctxflow.diagnostics import Diagnostic
+
+
+class CtxflowError(Exception):
+    """The root of every error that ctxflow raises."""
+
+
+class FlowError(CtxflowError):
+    """A flow file is invalid. `diagnostics` holds every finding, warnings included."""
+
+    def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
+        self.diagnostics = tuple(diagnostics)
+        super().__init__(self.diagnostics)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+class InputError(CtxflowError):
+    """An input, option, setting or file from the user cannot be used."""
+
+
+class ProducerError(CtxflowError):
+    """Raise this in a producer to fail its slot with a message and no line of code."""
+
+
+class RenderError(CtxflowError):
+    """A template could not be filled with this run's values."""
+
+
+class ModelError(CtxflowError):
+    """A model call failed. It is `transient` if the same call may succeed later."""
+
+    def __init__(
+        self, message: str, *, transient: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.transient = transient
+        self.retry_after = retry_after

@@ -1,0 +1,102 @@
+"""What happens in a run, in order. Pass `on_event=` to `Flow.run` to receive these.
+
+A `node` is `slots.NAME`, `steps.NAME` or `output`. Later releases add kinds and fields, so
+ignore what you do not know.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ctxflow.messages import Message, Reply
+
+if TYPE_CHECKING:
+    from ctxflow.result import Result
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    at_ms: float
+    """Milliseconds since the run began."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunStarted(Event):
+    run_id: str
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class NodeStarted(Event):
+    """The node has stopped waiting for its inputs."""
+
+    node: str
+
+
+@dataclass(frozen=True, slots=True)
+class ContextRead(Event):
+    """The status in which a node found each slot and step that it reads."""
+
+    node: str
+    found: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class PromptBuilt(Event):
+    """A step's exact messages. Each segment of them names the values that it came from."""
+
+    node: str
+    model: str
+    messages: tuple[Message, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCalled(Event):
+    """A try begins. Any text that an earlier try of this node streamed is void."""
+
+    node: str
+    model: str
+
+
+@dataclass(frozen=True, slots=True)
+class TextStreamed(Event):
+    node: str
+    text: str
+    is_answer: bool
+    """This step's text is going to be the run's output."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelReplied(Event):
+    node: str
+    reply: Reply
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFinished(Event):
+    node: str
+    status: str
+    value: Any = None
+    error: str | None = None
+    cached: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Notice(Event):
+    """One line for the user. It is also logged, as a warning of the `ctxflow` logger."""
+
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Downloading(Event):
+    name: str
+    done_bytes: int
+    total_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class RunFinished(Event):
+    """The last event, also of a run that is cancelled."""
+
+    result: "Result"

@@ -1,0 +1,161 @@
+"""Checks a document against a JSON Schema, and words what the schema finds."""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jsonschema import Draft202012Validator, ValidationError
+from referencing import Registry
+
+from ctxflow.diagnostics import Findings, Position, closest, suggest
+from ctxflow.language.document import Item
+from ctxflow.values import TYPE_WORDS, describe
+
+_PACKAGE = Path(__file__).parent.parent
+# Names that other tools use for the same thing, which spelling alone would not find.
+_OTHER_NAMES = {
+    "args": "with",
+    "base_url": "api_base",
+    "depends_on": "needs",
+    "if": "when",
+    "max_tokens": "max_output_tokens",
+    "params": "with",
+    "producer": "use",
+    "retries": "retry",
+    "user": "prompt",
+}
+_OTHER_FIXES = {
+    "optional": "write `required: false`",
+    "api_key": "keep keys out of this file: set the provider's environment variable",
+}
+_BOUNDS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "more than"}
+
+
+@cache
+def _validator(name: str) -> Draft202012Validator:
+    # A wheel carries the schemas inside the package; a checkout keeps them at its root.
+    folder = _PACKAGE / "schemas"
+    folder = folder if folder.is_dir() else _PACKAGE.parent.parent / "schemas"
+    schema = json.loads((folder / f"{name}.schema.json").read_text("utf-8"))
+    return Draft202012Validator(schema, registry=Registry())
+
+
+def check_shape(document: Item, schema_name: str, findings: Findings) -> None:
+    """Report each misfit, and mark the items that later stages must not trust as broken."""
+    rejected = []
+    for error in _validator(schema_name).iter_errors(document.plain()):
+        item, name, key_at = document, "the file", document.at
+        already_reported = item.broken
+        for step in error.absolute_path:
+            if isinstance(step, str):
+                name, key_at = f"`{step}`", item.keys[step]
+            else:
+                name, key_at = f"an item of {name}", item.value[step].at
+            item = item.value[step]
+            already_reported |= item.broken
+        if already_reported:
+            continue
+        if "propertyNames" in list(error.absolute_schema_path)[-2:]:
+            fix = _schema(error).get("patternErrorMessage", "")
+            findings.error(
+                item.keys[str(error.instance)], f"`{error.instance}` cannot be a name", fix
+            )
+        elif error.validator == "additionalProperties":
+            _unknown_keys(item, _schema(error), findings)
+        elif error.validator in ("required", "dependentRequired", "oneOf"):
+            _missing_keys(item, name, key_at, error, findings)
+        else:
+            findings.error(key_at if item.value is None else item.at, *_bad_value(name, error))
+            rejected.append(item)
+    for item in rejected:
+        item.broken = True
+
+
+def _schema(error: ValidationError) -> dict[str, Any]:
+    assert isinstance(error.schema, dict)
+    return error.schema
+
+
+def _meant(key: str, schema: dict[str, Any]) -> str | None:
+    known = schema["properties"]
+    return _OTHER_NAMES[key] if _OTHER_NAMES.get(key) in known else closest(key, known)
+
+
+def _unknown_keys(item: Item, schema: dict[str, Any], findings: Findings) -> None:
+    for key in item.value.keys() - schema["properties"].keys():
+        if key in _OTHER_FIXES:
+            fix = _OTHER_FIXES[key]
+        elif ":" in key or "：" in key:
+            fix = "write a plain colon and a space after the key"
+        elif meant := _meant(key, schema):
+            fix = f"did you mean `{meant}`?"
+        elif item.value[key].value is None:
+            fix = "if this is part of the text before it, put that text in quotes"
+        else:
+            fix = suggest(key, schema["properties"], "remove it, or check its indentation")
+        findings.error(item.keys[key], f"unknown key `{key}`", fix)
+
+
+def _missing_keys(
+    item: Item, name: str, at: Position, error: ValidationError, findings: Findings
+) -> None:
+    if not isinstance(item.value, dict):
+        return
+    schema = _schema(error)
+    rule = schema[str(error.validator)]
+    # A misspelt key has been reported as unknown; it is not also missing.
+    given = {
+        *item.value,
+        *(_meant(key, schema) for key in item.value.keys() - schema["properties"]),
+    }
+    if error.validator == "required":
+        for key in set(rule) - given:
+            findings.error(at, f"{name} has no `{key}`", f"add `{key}`")
+    elif error.validator == "oneOf":
+        first, second = (option["required"][0] for option in rule)
+        if first in item.value and second in item.value:
+            findings.error(
+                item.keys[second], f"{name} has both `{first}` and `{second}`", "keep one"
+            )
+        elif not given & {first, second}:
+            findings.error(at, f"{name} has neither `{first}` nor `{second}`", "add one of them")
+    else:
+        choices = {option["required"][0] for option in schema.get("oneOf", ())}
+        for key in rule.keys() & item.value.keys():
+            partner = rule[key][0]
+            if partner not in given and (partner not in choices or given & choices):
+                message = f"`{key}` works only together with `{partner}`"
+                findings.error(item.keys[key], message, f"add `{partner}`, or remove `{key}`")
+
+
+def _bad_value(name: str, error: ValidationError) -> tuple[str, str]:
+    schema, keyword = _schema(error), str(error.validator)
+    rule, found = schema[keyword], describe(error.instance)
+    if keyword == "type":
+        types = [rule] if isinstance(rule, str) else rule
+        wanted = " or ".join(TYPE_WORDS[each] for each in types)
+        return f"{name} must be {wanted}, not {found}", _type_fix(types, error.instance, schema)
+    if keyword == "enum":
+        return f"{name} cannot be {found}", suggest(str(error.instance), map(str, rule))
+    if keyword == "pattern":
+        return f"{name} is not valid", schema["patternErrorMessage"]
+    if keyword in _BOUNDS:
+        return f"{name} cannot be {found}", f"make it {_BOUNDS[keyword]} {rule}"
+    return f"{name} is empty", "fill it in, or remove it"
+
+
+def _type_fix(types: list[str], found: object, schema: dict[str, Any]) -> str:
+    if found is None:
+        return "fill it in, and check that the lines under it are indented"
+    if "boolean" in types and "string" not in types:
+        return "write `true` or `false`" + (
+            "".join(f", or {{{k}: ...}}" for k in list(schema.get("properties", ()))[:1])
+        )
+    if "string" in types and not isinstance(found, dict):
+        return "put it in quotes"
+    if "array" in types:
+        return "write it as [first, second]"
+    if "object" in types:
+        return f"write it as {{{next(iter(schema.get('properties', ())), 'name')}: ...}}"
+    return "write it without quotes or a template" if isinstance(found, str) else "change the value"

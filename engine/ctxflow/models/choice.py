@@ -1,0 +1,104 @@
+"""Which model a name in a flow stands for, in one run."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from ctxflow.diagnostics import suggest
+from ctxflow.errors import InputError
+from ctxflow.language.spec import ECHO, ModelSpec
+from ctxflow.models.settings import Settings, read_settings
+
+LOCAL_PREFIX = "local/"
+EMBEDDED = "local/HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    name: str
+    api_base: str | None = None
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    concurrency: int = 16
+    trusted_base: bool = False
+    """The user's configuration lists `api_base`."""
+    key_variable: str | None = None
+
+
+class Chooser:
+    def __init__(self, declared: Mapping[str, ModelSpec], picked: Mapping[str, str]) -> None:
+        self._declared = {"default": ModelSpec(), **declared}
+        self._picked = picked
+        for alias, name in picked.items():
+            if alias not in self._declared:
+                fix = suggest(alias, self._declared, "add it to `models`")
+                raise InputError(f"the flow has no model `{alias}` to replace; {fix}")
+            if not isinstance(name, str) or not name.strip():
+                raise InputError(f"give a name for model `{alias}`, such as openai/gpt-4o-mini")
+
+    @cached_property
+    def _settings(self) -> Settings:
+        return read_settings()
+
+    def chain(self, name: str, parameters: Mapping[str, Any]) -> tuple[Model, ...]:
+        """The model, then its fallbacks. A step's own `parameters` apply to them all."""
+        first = self._resolve(name)
+        fallbacks = [
+            self._resolve(each.text) if each.text in self._declared else _renamed(first, each.text)
+            for each in first.fallbacks
+        ]
+        usable = [first, *(each for each in fallbacks if each.model != ECHO)]
+        return tuple(self._model(spec, parameters) for spec in usable)
+
+    def identity(self) -> list[object]:
+        """The models that a producer could call, for its cache key."""
+        specs = map(self._resolve, self._declared)
+        return [[spec.model, spec.api_base, sorted(spec.parameters.items())] for spec in specs]
+
+    def _resolve(self, name: str) -> ModelSpec:
+        spec = self._declared.get(name)
+        if spec is None:
+            return ModelSpec(name)
+        if picked := self._picked.get(name):
+            other = self._declared.get(picked)
+            return other if other and other.model else _renamed(spec, picked)
+        if spec.model:
+            return spec
+        if name != "default":
+            default = self._resolve("default")
+            return replace(spec, model=default.model, api_base=spec.api_base or default.api_base)
+        chosen = os.environ.get("CTXFLOW_MODEL", "").strip() or self._settings.model
+        return replace(spec, model=chosen or EMBEDDED)
+
+    def _model(self, spec: ModelSpec, parameters: Mapping[str, Any]) -> Model:
+        assert spec.model is not None
+        base = spec.api_base.rstrip("/") if spec.api_base else None
+        endpoints = self._settings.endpoints if base else {}
+        # Aliases of one model share its limit.
+        limits = [
+            other.concurrency
+            for alias, declared in self._declared.items()
+            if declared.concurrency
+            and (other := self._resolve(alias)).concurrency
+            and (other.model, other.api_base) == (spec.model, spec.api_base)
+        ]
+        usual = 1 if spec.model.startswith(LOCAL_PREFIX) else 16
+        return Model(
+            name=spec.model,
+            api_base=base,
+            parameters={**spec.parameters, **parameters},
+            concurrency=int(min(limits, default=spec.concurrency or usual)),
+            trusted_base=base in endpoints,
+            key_variable=endpoints.get(base or ""),
+        )
+
+
+def _renamed(spec: ModelSpec, name: str) -> ModelSpec:
+    """The same settings for another model. A server is kept only within its provider."""
+    same_provider = spec.model is None or provider_of(spec.model) == provider_of(name)
+    return replace(spec, model=name, api_base=spec.api_base if same_provider else None)
+
+
+def provider_of(name: str) -> str:
+    return name.partition("/")[0] if "/" in name else "openai"

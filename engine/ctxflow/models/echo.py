@@ -1,0 +1,17 @@
+"""A model for tests: it replies with the last user message."""
+
+from collections.abc import Sequence
+
+from ctxflow.messages import Message, Reply
+from ctxflow.models.backend import OnText, Reporter
+from ctxflow.models.choice import Model
+
+
+class Echo:
+    async def prepare(self, model: Model, reporter: Reporter) -> None:
+        return
+
+    async def generate(self, model: Model, messages: Sequence[Message], on_text: OnText) -> Reply:
+        text = next((each.content for each in reversed(messages) if each.role == "user"), "")
+        on_text(text)
+        return Reply(model.name, text)

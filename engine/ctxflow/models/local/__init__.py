@@ -1,0 +1,1 @@
+"""The embedded model: Llama-architecture weights run by CTranslate2."""

@@ -1,0 +1,105 @@
+"""Every provider's models, through litellm."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from ctxflow.errors import ModelError
+from ctxflow.messages import Message, Reply
+from ctxflow.models.backend import OnText, Reporter, load_once
+from ctxflow.models.choice import Model
+from ctxflow.models.credentials import Route, find_route
+from ctxflow.models.remote_errors import translate
+
+# litellm's own timeout is for each read. The step's `timeout` bounds the whole call.
+_READ_TIMEOUT = 24 * 3600.0
+
+
+def _import_litellm() -> Any:
+    # Otherwise it downloads price tables and tokenizers, and loads a stray .env file.
+    os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
+    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+    import litellm
+
+    litellm.suppress_debug_info = True  # It would print to stdout.
+    if "LITELLM_LOG" not in os.environ:
+        logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
+    # The first call would import these on the event loop, stalling every producer.
+    import_module("openai.resources.chat")
+    return litellm
+
+
+class Remote:
+    async def prepare(self, model: Model, reporter: Reporter) -> None:
+        find_route(await load_once("litellm", _import_litellm), model)
+
+    async def generate(self, model: Model, messages: Sequence[Message], on_text: OnText) -> Reply:
+        litellm = await load_once("litellm", _import_litellm)
+        route = find_route(litellm, model)
+        try:
+            stream = await litellm.acompletion(**_request(model, route, messages))
+            try:
+                text, finish_reason, usage = await _read(stream, on_text)
+            finally:
+                with suppress(Exception):
+                    await stream.aclose()
+        except Exception as error:
+            raise translate(error, model, route) from None
+        if not text and not getattr(stream, "received_finish_reason", True):
+            raise ModelError(
+                f"{model.name} sent no stream of text; check that the address is the API's "
+                "(it often ends in /v1) and that the server can stream"
+            )
+        sent, written = (usage.prompt_tokens, usage.completion_tokens) if usage else (0, 0)
+        return Reply(model.name, text, finish_reason, sent, written, _cost(litellm, route, usage))
+
+
+def _request(model: Model, route: Route, messages: Sequence[Message]) -> dict[str, Any]:
+    parameters = dict(model.parameters)
+    if "max_output_tokens" in parameters:
+        parameters["max_tokens"] = parameters.pop("max_output_tokens")
+    return {
+        "model": model.name,
+        "messages": [message.to_dict() for message in messages],
+        "api_base": model.api_base,
+        "api_key": route.api_key,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "max_retries": 0,  # Retries happen in one place, `calls`.
+        "timeout": _READ_TIMEOUT,
+        **parameters,
+    }
+
+
+async def _read(stream: Any, on_text: OnText) -> tuple[str, str, Any]:
+    pieces, finish_reason, usage = [], "stop", None
+    async for chunk in stream:
+        usage = getattr(chunk, "usage", None) or usage
+        for choice in chunk.choices[:1]:
+            finish_reason = choice.finish_reason or finish_reason
+            if choice.delta.content:
+                pieces.append(choice.delta.content)
+                on_text(choice.delta.content)
+    return "".join(pieces), finish_reason, usage
+
+
+def _cost(litellm: Any, route: Route, usage: Any) -> float | None:
+    """Only for a name in the price table: litellm prices a mere look-alike at zero."""
+    names = (f"{route.provider}/{route.bare_name}", route.bare_name)
+    if not usage or not any("input_cost_per_token" in litellm.model_cost.get(n, ()) for n in names):
+        return None
+    try:
+        costs = litellm.cost_per_token(
+            model=route.bare_name,
+            custom_llm_provider=route.provider,
+            prompt_tokens=usage.prompt_tokens,
+            completion_tokens=usage.completion_tokens,
+            usage_object=usage,
+        )
+    except Exception:  # The name is priced for another provider only.
+        return None
+    free = "input_cost_per_token" in litellm.model_cost.get(names[0], ())
+    return float(sum(costs)) or (0.0 if free else None)

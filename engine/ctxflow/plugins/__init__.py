@@ -1,0 +1,1 @@
+"""Declaring, finding and calling producers."""

@@ -1,0 +1,93 @@
+"""Calls a producer once, and turns whatever happens into a value or a plain error."""
+
+import asyncio
+import inspect
+import time
+import types
+from collections.abc import Awaitable, Callable, Generator, Mapping
+from typing import Any
+
+from ctxflow import limits
+from ctxflow.durations import format_duration
+from ctxflow.errors import CtxflowError, ProducerError
+from ctxflow.plugins.context import Call, RunContext, current_call
+from ctxflow.plugins.crashes import describe_crash
+from ctxflow.plugins.producer import Producer
+from ctxflow.threads import DaemonPool
+from ctxflow.values import NotDataError, freeze
+
+BLOCKING_SECONDS = 0.2
+
+_threads = DaemonPool(limits.PRODUCER_THREADS)
+
+
+async def call_producer(
+    producer: Producer, arguments: Mapping[str, Any], call: Call, context: RunContext
+) -> Any:
+    token = current_call.set(call)
+    try:
+        bound = producer.signature.bind(arguments)
+        if producer.signature.context_name:
+            bound[producer.signature.context_name] = context
+        if producer.is_async:
+            returned = producer.function(**bound)
+        else:
+            returned = await _threads.run(lambda: _call_sync(producer, bound))
+        if inspect.isawaitable(returned):
+            returned = _frozen(producer, await _watched(returned, call.warn))
+        return returned
+    except CtxflowError:
+        raise
+    except asyncio.CancelledError as error:
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise
+        raise ProducerError(describe_crash(error, producer.filename)) from error
+    except (Exception, SystemExit) as error:
+        raise ProducerError(describe_crash(error, producer.filename)) from error
+    finally:
+        current_call.reset(token)
+
+
+def _call_sync(producer: Producer, bound: dict[str, Any]) -> Any:
+    try:
+        returned = producer.function(**bound)
+    except StopIteration as error:  # A future cannot carry this one.
+        raise ProducerError(describe_crash(error, producer.filename)) from error
+    return returned if inspect.isawaitable(returned) else _frozen(producer, returned)
+
+
+def _frozen(producer: Producer, returned: object) -> Any:
+    try:
+        return freeze(returned)
+    except NotDataError as error:
+        raise ProducerError(
+            f"`{producer.name}` must return JSON data or ctxflow.Text, but {error}"
+        ) from None
+
+
+@types.coroutine
+def _watched(awaitable: Awaitable[Any], warn: Callable[[str], None]) -> Generator[Any, Any, Any]:
+    """Await it, timing each stretch for which it keeps the event loop to itself."""
+    steps = awaitable.__await__()
+    resume: Callable[[Any], Any] = steps.send
+    sent: Any = None
+    warned = False
+    while True:
+        began = time.perf_counter()
+        try:
+            waiting_on = resume(sent)
+        except StopIteration as stop:
+            return stop.value
+        finally:
+            held = time.perf_counter() - began
+            if held >= BLOCKING_SECONDS and not warned:
+                warned = True
+                warn(
+                    f"its async producer blocked the event loop for {format_duration(held)}, "
+                    "holding up the whole run; make it a plain `def`, which gets its own thread"
+                )
+        try:
+            resume, sent = steps.send, (yield waiting_on)
+        except BaseException as error:
+            resume, sent = steps.throw, error

@@ -1,0 +1,53 @@
+"""A digest of a producer's code, so that editing the code misses the cache."""
+
+import ast
+import hashlib
+import inspect
+import marshal
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+
+def digest_code(function: Callable[..., Any]) -> str:
+    """Covers the function's file, and whatever that imports from its own package or folder."""
+    inner = inspect.unwrap(function)
+    digest = hashlib.sha256(getattr(inner, "__qualname__", "").encode())
+    code = getattr(inner, "__code__", None)
+    if code is None:
+        return digest.hexdigest()
+    file = Path(code.co_filename)
+    if not file.is_file():  # typed into a notebook or a prompt
+        return hashlib.sha256(marshal.dumps(code)).hexdigest()
+    root = file.parent
+    while (root / "__init__.py").is_file():
+        root = root.parent
+    # An installed package's neighbours are other people's libraries.
+    within = root
+    if root.name in ("site-packages", "dist-packages"):
+        within = root / file.relative_to(root).parts[0]
+    files = [file]
+    for path in files:
+        source = path.read_bytes()
+        digest.update(source)
+        for imported in _imported_files(source, path, root):
+            if imported.is_relative_to(within) and imported not in files and imported.is_file():
+                files.append(imported)
+    return digest.hexdigest()
+
+
+def _imported_files(source: bytes, path: Path, root: Path) -> Iterator[Path]:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return
+    for node in ast.walk(tree):
+        base, modules = root, []
+        if isinstance(node, ast.Import):
+            modules = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.level <= len(path.parents):
+            base = path.parents[node.level - 1] if node.level else root
+            modules = [node.module or "", *(f"{node.module or ''}.{a.name}" for a in node.names)]
+        for module in modules:
+            stem = base.joinpath(*filter(None, module.split(".")))
+            yield from (Path(f"{stem}.py"), stem / "__init__.py")

@@ -1,0 +1,181 @@
+"""A producer's signature, read once: it is the contract for a slot's `with`."""
+
+import collections.abc
+import inspect
+import math
+import re
+import types
+import typing
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import PurePath
+from typing import Any
+
+from ctxflow.durations import parse_duration
+from ctxflow.errors import ProducerError
+from ctxflow.plugins.context import RunContext, source_path
+from ctxflow.values import TYPE_WORDS, describe, json_type, thaw
+
+_KINDS: tuple[tuple[type, str], ...] = (
+    (bool, "boolean"),
+    (int, "integer"),
+    (float, "number"),
+    (str, "string"),
+    (PurePath, "path"),
+    (timedelta, "duration"),
+    (collections.abc.Mapping, "object"),
+    (collections.abc.Sequence, "array"),
+    (type(None), "null"),
+)
+_WORDS = {**TYPE_WORDS, "path": "a path", "duration": "a duration such as 30s"}
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    """Marks an argument that is never a template: `query: Annotated[str, Verbatim("...")]`.
+
+    `advice` tells a flow's author, who has put `{{ }}` in it, what to do instead.
+    """
+
+    advice: str = "pass the value in another argument"
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    name: str
+    required: bool
+    default: Any
+    kinds: tuple[str, ...] = ()
+    """Empty if the annotation is missing, or says more than can be checked."""
+    choices: tuple[Any, ...] = ()
+    verbatim: str | None = None
+
+    @property
+    def wanted(self) -> str:
+        words = [f"`{choice}`" for choice in self.choices]
+        words += [_WORDS[kind] for kind in self.kinds if kind != "null"]
+        return " or ".join(words) or "anything"
+
+    def accepts(self, value: Any) -> bool:
+        kind = json_type(value)
+        if not (self.kinds or self.choices) or kind in self.kinds or value in self.choices:
+            return True
+        if "duration" in self.kinds:
+            with suppress(ValueError):
+                return parse_duration(value) >= 0
+        return {"integer": "number", "string": "path"}.get(kind) in self.kinds
+
+    def convert(self, value: Any) -> Any:
+        """The argument for a template's value. Text and numbers may stand for each other."""
+        if value is None and "path" not in self.kinds:
+            return None
+        if not self.accepts(value):
+            value = self._adapt(value)
+        if isinstance(value, str) and "path" in self.kinds:
+            if not value:
+                raise ProducerError(f"`{self.name}` must be a path, but it is empty")
+            return source_path(str(value))
+        if "duration" in self.kinds and json_type(value) not in self.kinds:
+            return timedelta(seconds=parse_duration(value))
+        return thaw(value)
+
+    def _adapt(self, value: Any) -> Any:
+        candidates: list[Any] = []
+        if isinstance(value, str) and re.fullmatch(r"\s*-?\d{1,100}(\.\d+)?\s*", value):
+            candidates = [float(value) if "." in value else int(value)]
+        elif isinstance(value, int | float) and not isinstance(value, bool):
+            candidates = [math.floor(value)] if value == math.floor(value) else []
+            candidates.append(str(value))
+        for candidate in candidates:
+            if self.accepts(candidate):
+                return candidate
+        fix = "; add a `when` that skips the slot if there is none" if value is None else ""
+        raise ProducerError(f"`{self.name}` must be {self.wanted}, not {describe(value)}{fix}")
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    parameters: Mapping[str, Parameter]
+    context_name: str | None
+    takes_any: bool
+
+    def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Keyword arguments for a call. An absent value leaves a parameter at its default."""
+        bound = {}
+        for name, value in arguments.items():
+            parameter = self.parameters.get(name)
+            if parameter is None:
+                bound[name] = thaw(value)
+            elif value is None and "null" in parameter.kinds:
+                bound[name] = None
+            elif value is not None or parameter.required or not parameter.kinds:
+                bound[name] = parameter.convert(value)
+        return bound
+
+
+def read_signature(function: Callable[..., Any]) -> Signature:
+    parameters, context_name, takes_any = {}, None, False
+    namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    for name, found in inspect.signature(function).parameters.items():
+        if found.kind is found.POSITIONAL_ONLY:
+            raise TypeError(
+                f"a producer's arguments are given by name; `{name}` is positional-only"
+            )
+        annotation = _resolve(found.annotation, namespace)
+        if found.kind in (found.VAR_KEYWORD, found.VAR_POSITIONAL):
+            takes_any |= found.kind is found.VAR_KEYWORD
+        elif RunContext in _alternatives(annotation):
+            context_name = name
+        else:
+            parameters[name] = _parameter(found, annotation)
+    return Signature(parameters, context_name, takes_any)
+
+
+def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
+    """One at a time, so that a name imported only for type checkers spoils only its own."""
+    if not isinstance(annotation, str):
+        return annotation
+    holder = types.SimpleNamespace(__annotations__={"it": annotation})
+    try:
+        return typing.get_type_hints(holder, namespace, include_extras=True)["it"]
+    except Exception:
+        return {"RunContext": RunContext, "Path": PurePath}.get(annotation.split(".")[-1], Any)
+
+
+def _alternatives(annotation: Any) -> list[Any]:
+    origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return _alternatives(args[0])
+    if origin in (typing.Union, types.UnionType):
+        return [each for arg in args for each in _alternatives(arg)]
+    return [type(None) if annotation is None else annotation]
+
+
+def _parameter(found: inspect.Parameter, annotation: Any) -> Parameter:
+    kinds: list[str] = []
+    choices: list[Any] = []
+    for each in _alternatives(annotation):
+        base = typing.get_origin(each) or each
+        if base is typing.Literal:
+            choices += typing.get_args(each)
+        elif kind := next(
+            (k for t, k in _KINDS if isinstance(base, type) and issubclass(base, t)), ""
+        ):
+            kinds.append(kind)
+        else:
+            kinds, choices = [], []
+            break
+    marks = [mark for mark in getattr(annotation, "__metadata__", ()) if isinstance(mark, Verbatim)]
+    required = found.default is found.empty
+    if kinds and found.default is None:
+        kinds.append("null")
+    return Parameter(
+        name=found.name,
+        required=required,
+        default=None if required else found.default,
+        kinds=tuple(dict.fromkeys(kinds)),
+        choices=tuple(choices),
+        verbatim=marks[0].advice if marks else None,
+    )

@@ -1,0 +1,1 @@
+"""From a step's templates to messages, and from a reply to a value."""

@@ -1,0 +1,97 @@
+"""The result of a run, worked out from its events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ctxflow import events
+from ctxflow.messages import Reply
+from ctxflow.values import thaw
+
+
+@dataclass(frozen=True)
+class Result:
+    run_id: str
+    status: str
+    """`done` or `failed`."""
+    output: Any
+    error: str | None
+    _events: Sequence[events.Event] = field(repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The whole run as JSON data: what `ctxflow run --json` prints."""
+        report = _Report()
+        for event in self._events:
+            report.add(event)
+        return {
+            "run_id": self.run_id,
+            "status": self.status,
+            "output": thaw(self.output),
+            "error": self.error,
+            "slots": report.section("slots."),
+            "steps": report.section("steps."),
+            "usage": _usage(report.replies),
+            "notices": report.notices,
+        }
+
+
+class _Report:
+    def __init__(self) -> None:
+        self.nodes: dict[str, dict[str, Any]] = {}
+        self.replies: list[Reply] = []
+        self.notices: list[str] = []
+
+    def section(self, prefix: str) -> dict[str, Any]:
+        named = self.nodes.items()
+        return {name.removeprefix(prefix): node for name, node in named if name.startswith(prefix)}
+
+    def add(self, event: events.Event) -> None:
+        match event:
+            case events.RunStarted():
+                self.nodes = {node: _blank(node) for node in event.nodes}
+            case events.NodeStarted():
+                self.nodes[event.node]["start_ms"] = round(event.at_ms, 3)
+            case events.ContextRead():
+                for source, status in event.found.items():
+                    kind, _, name = source.partition(".")
+                    self.nodes[event.node].setdefault(kind, {})[name] = status
+            case events.PromptBuilt():
+                messages = [message.to_dict() for message in event.messages]
+                self.nodes[event.node].update(model=event.model, messages=messages)
+            case events.ModelReplied():
+                self._replied(event)
+            case events.NodeFinished():
+                self._finished(event)
+            case events.Notice():
+                self.notices.append(event.message)
+
+    def _replied(self, event: events.ModelReplied) -> None:
+        reply = event.reply
+        self.replies.append(reply)
+        if event.node.startswith("steps."):
+            self.nodes[event.node].update(
+                model=reply.model, finish_reason=reply.finish_reason, usage=_usage([reply])
+            )
+
+    def _finished(self, event: events.NodeFinished) -> None:
+        node = self.nodes[event.node]
+        node.update(status=event.status, error=event.error, cached=event.cached)
+        if event.status not in ("late", "cancelled"):
+            node["end_ms"] = round(event.at_ms, 3)
+        if event.status == "done" and "text" in node:
+            node["text"] = str(event.value)
+
+
+def _blank(node: str) -> dict[str, Any]:
+    blank: dict[str, Any] = {"status": None, "start_ms": None, "end_ms": None}
+    return blank | {"text": None, "slots": {}} if node.startswith("steps.") else blank
+
+
+def _usage(replies: list[Reply]) -> dict[str, Any]:
+    unpriced = sorted({reply.model for reply in replies if reply.cost_usd is None})
+    return {
+        "input_tokens": sum(reply.input_tokens for reply in replies),
+        "output_tokens": sum(reply.output_tokens for reply in replies),
+        "cost_usd": None if unpriced else round(sum(r.cost_usd or 0.0 for r in replies), 10),
+        "unpriced_models": unpriced,
+    }

@@ -1,0 +1,1 @@
+"""One run of a flow: inputs in, events and a result out."""

@@ -1,0 +1,56 @@
+"""The event loop behind the blocking API.
+
+All blocking runs share it. So they share computations and concurrency limits, whichever thread
+they come from, and work that outlives a run can finish.
+"""
+
+import asyncio
+import os
+import threading
+from collections.abc import Coroutine
+from concurrent import futures
+from typing import Any, TypeVar
+
+from ctxflow.errors import CtxflowError
+from ctxflow.threads import DaemonPool
+
+T = TypeVar("T")
+
+_THREAD_NAME = "ctxflow-loop"
+_WIND_DOWN_SECONDS = 1.0
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, since a fork takes no threads along
+_guard = threading.Lock()
+
+
+def _loop() -> asyncio.AbstractEventLoop:
+    with _guard:
+        if os.getpid() not in _loops:
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            loop.set_default_executor(DaemonPool(64))
+            threading.Thread(target=loop.run_forever, name=_THREAD_NAME, daemon=True).start()
+        return _loops[os.getpid()]
+
+
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    """Wait for `work`. Ctrl-C cancels it, and gives it a moment to say how far it got."""
+    if threading.current_thread().name == _THREAD_NAME:
+        work.close()
+        raise CtxflowError("this would block the loop that runs it; use `await flow.arun(...)`")
+    ended = threading.Event()
+
+    async def watched() -> T:
+        try:
+            return await work
+        finally:
+            ended.set()
+
+    future = asyncio.run_coroutine_threadsafe(watched(), _loop())
+    try:
+        # In short waits, because a signal that lands on another thread wakes nobody.
+        while not futures.wait([future], timeout=0.1).done:
+            pass
+    except BaseException:
+        future.cancel()
+        ended.wait(_WIND_DOWN_SECONDS)
+        raise
+    return future.result()

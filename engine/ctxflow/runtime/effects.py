@@ -1,0 +1,43 @@
+"""The one way from a run to producers, models and the time of day.
+
+Waiting uses the event loop's clock, so a loop with a virtual clock replaces the rest.
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from ctxflow.language.spec import ECHO
+from ctxflow.messages import Message, Reply
+from ctxflow.models.backend import Backend, OnText, Reporter
+from ctxflow.models.choice import LOCAL_PREFIX, Model
+from ctxflow.models.echo import Echo
+from ctxflow.models.local.backend import Local
+from ctxflow.models.remote import Remote
+from ctxflow.plugins.calling import call_producer
+from ctxflow.plugins.context import Call, RunContext
+from ctxflow.plugins.producer import Producer
+
+
+class Effects:
+    def now(self) -> float:
+        return time.time()
+
+    async def produce(
+        self, producer: Producer, arguments: Mapping[str, Any], call: Call, context: RunContext
+    ) -> Any:
+        return await call_producer(producer, arguments, call, context)
+
+    async def prepare(self, model: Model, reporter: Reporter) -> None:
+        await _backend(model.name).prepare(model, reporter)
+
+    async def generate(self, model: Model, messages: Sequence[Message], on_text: OnText) -> Reply:
+        return await _backend(model.name).generate(model, messages, on_text)
+
+
+@cache
+def _backend(name: str) -> Backend:
+    if name == ECHO:
+        return Echo()
+    return Local() if name.startswith(LOCAL_PREFIX) else Remote()

@@ -1,0 +1,68 @@
+"""Checks what a run is given before anything is spent."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ctxflow.diagnostics import Findings, closest, suggest
+from ctxflow.errors import InputError
+from ctxflow.language.input_types import convert_input, resolve_path
+from ctxflow.language.spec import FlowSpec, InputSpec
+from ctxflow.language.yaml_reader import read_yaml
+from ctxflow.values import FrozenDict
+
+
+def check_inputs(flow: FlowSpec, given: Mapping[str, Any]) -> FrozenDict:
+    """Every declared input, typed. One InputError lists all that is wrong."""
+    if not isinstance(given, Mapping):
+        raise InputError('inputs must be a mapping of names to values, such as {"request": "..."}')
+    unknown = [str(name) for name in given if name not in flow.inputs]
+    problems = [
+        f"unknown input `{name}`; {suggest(name, flow.inputs, 'declare it under `inputs`')}"
+        for name in unknown
+    ]
+    misspelt = {closest(name, flow.inputs) for name in unknown}
+    values = {}
+    for name, spec in flow.inputs.items():
+        try:
+            values[name] = _value(name, spec, given.get(name))
+        except ValueError as error:
+            if name not in misspelt:
+                problems.append(f"input `{name}` {error}")
+    if problems:
+        raise InputError("\n".join(problems))
+    return FrozenDict(values)
+
+
+def _value(name: str, spec: InputSpec, given: object) -> Any:
+    if given is None and spec.required:
+        about = f" ({spec.description.strip().rstrip('.')})" if spec.description else ""
+        example = "PATH" if spec.type == "file" else "VALUE"
+        raise ValueError(f"is missing{about}; give it, as in -i {name}={example}")
+    value = spec.default if given is None else convert_input(given, spec.type, Path.cwd())
+    # A default that is missing fails only the slots that read it.
+    if spec.type == "file" and given is not None and not os.path.exists(value):  # noqa: PTH110
+        raise ValueError(f"names {value}, which does not exist; check the path")
+    return value
+
+
+def read_secrets(flow: FlowSpec, *, require: bool) -> dict[str, str]:
+    missing = [name for name in flow.secrets if not os.environ.get(name)]
+    if missing and require:
+        raise InputError(f"the flow needs secrets: set {', '.join(missing)} in the environment")
+    return {name: os.environ[name] for name in flow.secrets if name not in missing}
+
+
+def read_inputs_file(flow: FlowSpec, path: Path) -> dict[str, Any]:
+    findings = Findings()
+    document = read_yaml(path, findings)
+    if document and not isinstance(document.value, dict):
+        findings.error(document.at, "this is not a mapping of inputs", 'write {"name": "value"}')
+    if document is None or findings.has_errors:
+        raise InputError("\n".join(map(str, findings.sorted())))
+    values: dict[str, Any] = document.plain()
+    for name, value in values.items():
+        if name in flow.inputs and flow.inputs[name].type == "file" and isinstance(value, str):
+            values[name] = str(resolve_path(value, path.absolute().parent))
+    return values

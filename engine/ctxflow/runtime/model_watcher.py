@@ -1,0 +1,55 @@
+"""Reports one node's model calls as events."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from ctxflow import events
+from ctxflow.language.spec import WorkerSpec
+from ctxflow.messages import Reply
+from ctxflow.models.backend import OnText
+from ctxflow.models.calls import ModelCall
+from ctxflow.models.choice import Model
+from ctxflow.runtime.state import RunState
+
+
+def model_call(
+    run: RunState, node: WorkerSpec, chain: Sequence[Model], *, is_answer: bool = False
+) -> ModelCall:
+    return ModelCall(chain, node, run.effects, run.stream, _Watcher(run, node, is_answer))
+
+
+class _Watcher:
+    def __init__(self, run: RunState, node: WorkerSpec, is_answer: bool) -> None:
+        self._run = run
+        self._stream = run.stream
+        self._node = node
+        self._is_answer = is_answer
+
+    @contextmanager
+    def trying(self, model: Model) -> Iterator[OnText]:
+        held = ""
+
+        def on_text(text: str) -> None:
+            nonlocal held
+            safe, held = self._run.masker.split_stream(held + text)
+            self._show(safe)
+
+        self._stream.emit(events.ModelCalled(self._stream.now(), self._node.id, model.name))
+        with self._run.scheduler.shield(self._node.id):
+            yield on_text
+        self._show(held)
+
+    def _show(self, text: str) -> None:
+        # A refresh behind a stale value goes on after its node has settled.
+        if text and self._node.id not in self._run.scheduler.outcomes:
+            event = events.TextStreamed(self._stream.now(), self._node.id, text, self._is_answer)
+            self._stream.emit(event)
+
+    def replied(self, reply: Reply) -> None:
+        masked = replace(reply, text=self._run.masker.text(reply.text))
+        self._stream.emit(events.ModelReplied(self._stream.now(), self._node.id, masked))
+
+    def setback(self, message: str) -> None:
+        if not self._run.scheduler.fatal:
+            self._stream.notice(f"{self._node.label}: {message}")

@@ -1,0 +1,170 @@
+"""Filling a slot."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ctxflow.durations import format_duration
+from ctxflow.errors import CtxflowError, ProducerError
+from ctxflow.language.input_types import resolve_path
+from ctxflow.language.spec import Retry, SlotSpec
+from ctxflow.messages import Message, Segment
+from ctxflow.plugins.context import Call, RunContext
+from ctxflow.runtime.model_watcher import model_call
+from ctxflow.runtime.state import RunState, done
+from ctxflow.scheduler.plan import Outcome
+from ctxflow.scheduler.scheduler import Job
+from ctxflow.templates.environment import Placeholder
+from ctxflow.templates.template import evaluate_all
+from ctxflow.values import map_text, pack
+
+if TYPE_CHECKING:
+    from ctxflow.cache.cached import Cached
+    from ctxflow.cache.store import Entry
+
+
+class NeedsModel(CtxflowError):
+    """A producer asked for a model during a dry run."""
+
+
+def start_slot(run: RunState, slot: SlotSpec) -> Outcome | Job:
+    view = run.view(run.dag.reads[slot.id].body)
+    run.commit(slot, view)
+    if view.has_placeholder:
+        return done(Placeholder(f"<{slot.label}, which depends on what a dry run lacks>"))
+    if slot.producer is None:
+        return done(evaluate_all(slot.value, view.scope))
+    _check_secrets(run, slot)
+    return _Filling(run, slot, evaluate_all(slot.arguments, view.scope)).start()
+
+
+def _check_secrets(run: RunState, slot: SlotSpec) -> None:
+    """Only a dry run gets this far without them."""
+    if len(run.request.secrets) < len(run.flow.secrets):
+        for reference in slot.body_references():
+            if reference.root == "secrets" and reference.path[0] not in run.request.secrets:
+                raise ProducerError(f"set the secret {reference.path[0]} in the environment")
+
+
+class _Filling:
+    def __init__(self, run: RunState, slot: SlotSpec, arguments: Mapping[str, Any]) -> None:
+        assert slot.producer is not None
+        self._run = run
+        self._slot = slot
+        self._producer = slot.producer
+        self._arguments = arguments
+        self._warnings: list[str] = []
+
+    def start(self) -> Outcome | Job:
+        cached = self._run.cached(self._slot, self._identity()) if self._slot.cache else None
+        if cached is None:
+            return self._fill
+        hit = cached.look_up()
+        if hit is None:
+            return partial(self._fill_shared, cached)
+        if hit.stale and not self._run.request.dry_run:
+            cached.refresh(self._make_entry, partial(self._run.refresh_failed, self._slot))
+        return self._from_entry(hit.entry, cached=True, stale=hit.stale)
+
+    async def _fill(self) -> Outcome:
+        return done(await self._produce(Call(self._run.flow.folder, self._warn)))
+
+    async def _fill_shared(self, cached: "Cached") -> Outcome:
+        return self._from_entry(await asyncio.shield(cached.begin(self._make_entry)))
+
+    def _from_entry(self, entry: "Entry", **details: bool) -> Outcome:
+        for warning in entry.warnings:
+            self._say(warning)
+        return done(self._run.masker.value(entry.value), **details)
+
+    async def _make_entry(self) -> "Entry":
+        from ctxflow.cache.fingerprints import FileWatch
+        from ctxflow.cache.store import Entry
+
+        watch = FileWatch()
+        value = await self._produce(Call(self._run.flow.folder, self._warn, watch.saw))
+        return Entry(value, self._run.effects.now(), watch.sources(), tuple(self._warnings))
+
+    def _identity(self) -> object:
+        from ctxflow.cache.fingerprints import fingerprint
+
+        run, signature = self._run, self._producer.signature
+        files = []
+
+        def note_input_file(text: str) -> str:
+            files.extend([text] if text in run.input_files else [])
+            return text
+
+        map_text(self._arguments, note_input_file)
+        for name, value in self._arguments.items():
+            parameter = signature.parameters.get(name)
+            if parameter and "path" in parameter.kinds and isinstance(value, str) and value:
+                files.append(str(resolve_path(value, run.flow.folder)))
+        identity = {
+            "producer": [self._producer.name, self._producer.code_digest],
+            "folder": str(run.flow.folder.resolve()),
+            "arguments": pack(dict(sorted(self._arguments.items()))),
+            "files": [fingerprint(file) for file in sorted(set(files))],
+        }
+        if signature.context_name:
+            request = run.request
+            identity["context"] = [
+                run.flow.name,
+                request.user,
+                request.session,
+                request.chooser.identity(),
+            ]
+        return identity
+
+    async def _produce(self, call: Call) -> Any:
+        retry, failures = self._slot.retry, 0
+        while True:
+            try:
+                return self._run.masker.value(await self._try(call))
+            except NeedsModel:
+                raise
+            except CtxflowError as error:
+                failures += 1
+                if failures > retry.times:
+                    raise
+                pause = retry.pause(failures)
+                self._say(f"{error}; trying again in {format_duration(pause)}")
+            await asyncio.sleep(pause)
+
+    async def _try(self, call: Call) -> Any:
+        run = self._run
+        context = RunContext(
+            run_id=run.id,
+            user=run.request.user,
+            session=run.request.session,
+            agent=run.flow.name,
+            _complete=self._complete,
+        )
+        try:
+            async with asyncio.timeout(self._slot.timeout):
+                return await run.effects.produce(self._producer, self._arguments, call, context)
+        except TimeoutError:
+            limit = format_duration(self._slot.timeout)
+            raise ProducerError(f"timed out after {limit}; raise the slot's `timeout`") from None
+
+    async def _complete(self, prompt: str, system: str | None, model: str) -> str:
+        run = self._run
+        if run.request.dry_run:
+            raise NeedsModel("a dry run calls no model")
+        messages = [
+            Message(role, (Segment(run.masker.text(text)),))
+            for role, text in (("system", system), ("user", prompt))
+            if text is not None
+        ]
+        node = replace(self._slot, retry=Retry(2))
+        call = model_call(run, node, run.request.chooser.chain(model, {}))
+        return (await call.complete(messages)).text
+
+    def _warn(self, message: str) -> None:
+        self._warnings.append(self._run.masker.error(message))
+        self._say(message)
+
+    def _say(self, message: str) -> None:
+        self._run.stream.notice(f"{self._slot.label}: {message}")

@@ -1,0 +1,162 @@
+"""What the nodes of one run share."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ctxflow import events
+from ctxflow.errors import CtxflowError
+from ctxflow.graph.dag import Dag
+from ctxflow.language.spec import NodeSpec, Terms, WorkerSpec, label_of
+from ctxflow.masking import Masker
+from ctxflow.models.choice import Chooser
+from ctxflow.runtime.effects import Effects
+from ctxflow.runtime.stream import EventStream, Listener
+from ctxflow.scheduler.plan import Outcome, State
+from ctxflow.scheduler.scheduler import Scheduler
+from ctxflow.templates.environment import Placeholder
+from ctxflow.templates.template import Scope
+
+if TYPE_CHECKING:
+    from ctxflow.cache.cached import Cached
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    """A run's checked inputs and options."""
+
+    inputs: Mapping[str, Any]
+    secrets: Mapping[str, str]
+    chooser: Chooser
+    user: str
+    session: str | None
+    dry_run: bool
+    listener: Listener | None
+
+
+@dataclass(frozen=True, slots=True)
+class Produced:
+    """The value of a node that is done."""
+
+    value: Any
+    cached: bool = False
+    stale: bool = False
+    error: str | None = None
+    """In a dry run, why a placeholder stands where the value should."""
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """What a node's inputs were at one moment."""
+
+    scope: Scope
+    found: Mapping[str, str]
+    has_placeholder: bool
+
+
+def done(value: Any, **details: Any) -> Outcome:
+    return Outcome(State.DONE, Produced(value, **details))
+
+
+class RunState:
+    scheduler: Scheduler
+
+    def __init__(self, dag: Dag, request: Request, effects: Effects) -> None:
+        self.id = uuid.uuid4().hex
+        self.dag = dag
+        self.flow = dag.flow
+        self.request = request
+        self.effects = effects
+        self.masker = Masker(request.secrets.values())
+        self.stream = EventStream(request.listener, self.masker)
+        run = {"id": self.id, "user": request.user, "session": request.session}
+        self._names = {
+            "inputs": request.inputs,
+            "secrets": request.secrets,
+            "run": {**run, "agent": self.flow.name},
+            "now": datetime.fromtimestamp(effects.now()).astimezone(),
+        }
+
+    def status(self, node_id: str) -> str:
+        is_slot = node_id.startswith("slots.")
+        outcome = self.scheduler.outcomes.get(node_id)
+        if outcome is None or (is_slot and outcome.state is State.CANCELLED):
+            return "late"
+        if outcome.state is not State.DONE:
+            return str(outcome.state.value)
+        if isinstance(outcome.value.value, Placeholder):
+            return "failed" if outcome.value.error else "skipped"
+        return ("stale" if outcome.value.stale else "filled") if is_slot else "done"
+
+    def error_of(self, node_id: str) -> str | None:
+        outcome = self.scheduler.outcomes[node_id]
+        if outcome.state is State.DONE:
+            return outcome.value.error  # type: ignore[no-any-return]
+        if outcome.state is not State.FAILED:
+            return None
+        if outcome.cause:
+            return f"it requires {label_of(outcome.cause)}, which failed"
+        return self.describe(outcome.error)
+
+    def describe(self, error: BaseException | None) -> str:
+        plain = isinstance(error, CtxflowError)
+        return self.masker.error(str(error) if plain else f"{type(error).__name__}: {error}")
+
+    def view(self, reads: Mapping[str, Terms]) -> View:
+        groups: dict[str, dict[str, Any]] = {"slots": {}, "steps": {}}
+        found, absent, has_placeholder = {}, set(), False
+        for source, terms in reads.items():
+            kind, _, name = source.partition(".")
+            outcome = self.scheduler.outcomes.get(source)
+            found[source] = self.status(source)
+            if outcome and outcome.state is State.DONE:
+                groups[kind][name] = outcome.value.value
+                has_placeholder |= isinstance(outcome.value.value, Placeholder)
+            else:
+                groups[kind][name] = terms.default
+                absent.add(source)
+        return View(Scope({**self._names, **groups}, frozenset(absent)), found, has_placeholder)
+
+    def commit(self, reader: NodeSpec, view: View) -> None:
+        """Record that `reader` used this view, and say what it went without."""
+        if view.found:
+            self.stream.emit(events.ContextRead(self.stream.now(), reader.id, view.found))
+        for source in sorted(view.scope.absent):
+            self.went_without(reader, source, view.found[source])
+
+    def went_without(self, reader: NodeSpec, source: str, status: str) -> None:
+        if status == "failed":
+            why = f"it failed: {self.error_of(source)}"
+        elif status == "skipped":
+            if source.startswith("steps."):
+                return  # An untaken branch is no loss.
+            key = "needs" if self.scheduler.outcomes[source].cause else "when"
+            why = f"it was skipped by its `{key}`"
+        else:
+            why = "it was late; a longer `wait` would give it time"
+        self.stream.notice(f"{reader.label} went without {label_of(source)}: {why}")
+
+    def cached(self, node: WorkerSpec, identity: object) -> "Cached | None":
+        """The node's place in the cache, within its scope. None if it has no such place."""
+        from ctxflow.cache.cached import Cached
+        from ctxflow.cache.store import Store
+
+        assert node.cache is not None
+        user, session = self.request.user, self.request.session
+        if node.cache.scope == "session" and session is None:
+            return None
+        owner = {"shared": [], "user": [user], "session": [user, session]}[node.cache.scope]
+        return Cached(node, [owner, identity], Store(self.stream.notice), self.effects.now)
+
+    def refresh_failed(self, node: NodeSpec, error: BaseException) -> None:
+        self.stream.notice(
+            f"{node.label} is still stale: its refresh failed: {self.describe(error)}"
+        )
+
+    @cached_property
+    def input_files(self) -> frozenset[str]:
+        named = self.flow.inputs.items()
+        return frozenset(self.request.inputs[name] for name, spec in named if spec.type == "file")

@@ -1,0 +1,138 @@
+"""Running a model step."""
+
+import asyncio
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ctxflow import events
+from ctxflow.errors import RenderError
+from ctxflow.language.spec import StepSpec
+from ctxflow.messages import Message, Reply, Segment
+from ctxflow.models.calls import ModelCall
+from ctxflow.models.choice import provider_of
+from ctxflow.models.credentials import configured_bases
+from ctxflow.prompts.assembly import assemble
+from ctxflow.prompts.replies import step_value
+from ctxflow.runtime.model_watcher import model_call
+from ctxflow.runtime.state import RunState, View, done
+from ctxflow.scheduler.plan import Outcome
+from ctxflow.templates.environment import Placeholder
+
+if TYPE_CHECKING:
+    from ctxflow.cache.cached import Cached
+    from ctxflow.cache.store import Entry
+
+_CUT_SHORT = {
+    "length": "the reply was cut off at the limit on its length; raise `max_output_tokens`",
+    "content_filter": "the reply was cut off by the provider's content filter",
+}
+
+
+class StepRun:
+    def __init__(self, run: RunState, step: StepSpec, *, is_answer: bool) -> None:
+        self._run = run
+        self._step = step
+        self._is_answer = is_answer
+        self._chain = run.request.chooser.chain(step.model.text, step.parameters)
+
+    async def perform(self) -> Outcome:
+        if self._run.request.dry_run:
+            return self._rehearse()
+        if self._step.cache and (outcome := self._from_cache()):
+            return outcome
+        call = self._call()
+        await call.admit()
+        try:
+            view = self._view()  # Only now, so that the step gets all that has arrived.
+            self._run.commit(self._step, view)
+            messages = self._messages(view)
+        except BaseException:
+            call.release()
+            raise
+        self._announce(messages)
+        if cached := self._cached(messages):
+            return self._finish(await self._share(cached, call, messages))
+        return self._finish(self._data(await call.complete(messages)))
+
+    async def _share(self, cached: "Cached", call: ModelCall, messages: tuple[Message, ...]) -> Any:
+        if cached.in_flight:
+            call.release()
+        flight = cached.begin(partial(self._make_entry, call, messages))
+        # The place at the model passes to the computation, which may outlive this run.
+        flight.add_done_callback(lambda _task: call.release())
+        return (await asyncio.shield(flight)).value
+
+    def _call(self) -> ModelCall:
+        return model_call(self._run, self._step, self._chain, is_answer=self._is_answer)
+
+    def _view(self) -> View:
+        return self._run.view(self._run.dag.reads[self._step.id].body)
+
+    def _messages(self, view: View) -> tuple[Message, ...]:
+        mask = self._run.masker.text
+        return tuple(
+            Message(each.role, tuple(Segment(mask(s.text), s.sources) for s in each.segments))
+            for each in assemble(self._step, view.scope)
+        )
+
+    def _announce(self, messages: tuple[Message, ...]) -> None:
+        stream = self._run.stream
+        stream.emit(events.PromptBuilt(stream.now(), self._step.id, self._chain[0].name, messages))
+
+    def _rehearse(self) -> Outcome:
+        view = self._view()
+        self._run.commit(self._step, view)
+        try:
+            self._announce(self._messages(view))
+        except RenderError as error:
+            if not view.has_placeholder:
+                raise
+            self._run.stream.notice(f"{self._step.label} needs real values to be shown: {error}")
+        return done(Placeholder(f"<the reply of {self._step.label}>"))
+
+    def _from_cache(self) -> Outcome | None:
+        """Looked up before the model is made ready, which can take seconds."""
+        view = self._view()
+        try:
+            messages = self._messages(view)
+        except RenderError:
+            return None  # It may render once more slots have arrived.
+        cached = self._cached(messages)
+        hit = cached.look_up() if cached else None
+        if cached is None or hit is None:
+            return None
+        self._run.commit(self._step, view)
+        self._announce(messages)
+        if hit.stale:
+            compute = partial(self._make_entry, self._call(), messages)
+            cached.refresh(compute, partial(self._run.refresh_failed, self._step))
+        return self._finish(hit.entry.value, cached=True)
+
+    def _cached(self, messages: tuple[Message, ...]) -> "Cached | None":
+        if self._step.cache is None:
+            return None
+        model = self._chain[0]
+        identity = {
+            "model": [model.name, model.api_base or configured_bases(provider_of(model.name))],
+            "parameters": sorted(model.parameters.items()),
+            "messages": [message.to_dict() for message in messages],
+        }
+        return self._run.cached(self._step, identity)
+
+    async def _make_entry(self, call: ModelCall, messages: tuple[Message, ...]) -> "Entry":
+        from ctxflow.cache.store import Entry
+
+        reply = await call.complete(messages)
+        # A fallback's reply must not stand in for the first model's in later runs.
+        keep = call.model is self._chain[0]
+        return Entry(self._data(reply), self._run.effects.now(), keep=keep)
+
+    def _data(self, reply: Reply) -> dict[str, Any]:
+        return {"text": self._run.masker.text(reply.text), "finish_reason": reply.finish_reason}
+
+    def _finish(self, data: dict[str, Any], *, cached: bool = False) -> Outcome:
+        if problem := _CUT_SHORT.get(data["finish_reason"]):
+            self._run.stream.notice(f"{self._step.label}: {problem}")
+        elif not data["text"]:
+            self._run.stream.notice(f"{self._step.label}: the reply is empty")
+        return done(step_value(data["text"]), cached=cached)

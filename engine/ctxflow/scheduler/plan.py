@@ -1,0 +1,60 @@
+"""What the scheduler is given, and what it gives back."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    """A node's read of `source`. An optional read is waited for at most `wait` seconds."""
+
+    source: str
+    required: bool = True
+    wait: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    id: str
+    reads: tuple[Edge, ...] = ()
+    condition: tuple[Edge, ...] | None = None
+    """What the node's condition reads; None if it has no condition."""
+    needs: tuple[str, ...] = ()
+    lazy: bool = False
+    vital: bool = False
+    """Its failure ends the run."""
+
+    @property
+    def edges(self) -> tuple[Edge, ...]:
+        return (*(self.condition or ()), *self.reads)
+
+
+class Plan:
+    """Nodes in topological order. The run is over when the last of them, the goal, settles."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self.nodes = tuple(nodes)
+        self.rank = {node.id: rank for rank, node in enumerate(self.nodes)}
+        self.lazy = frozenset(node.id for node in self.nodes if node.lazy)
+        self.dependants: dict[str, list[int]] = {node.id: [] for node in self.nodes}
+        for rank, node in enumerate(self.nodes):
+            for source in {*node.needs, *(edge.source for edge in node.edges)}:
+                self.dependants[source].append(rank)
+
+
+class State(Enum):
+    DONE = "done"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    state: State
+    value: Any = None
+    error: BaseException | None = None
+    cause: str | None = None
+    """The node whose failure or skipping was passed on to this one."""

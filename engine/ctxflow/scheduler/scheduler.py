@@ -1,0 +1,202 @@
+"""The scheduler.
+
+Each node that has yet to start is a generator, `_approach`, which yields while it must wait.
+Whenever something settles, the affected generators are resumed in topological order, with no
+turn of the event loop between them. So whatever can settle at once, such as a cached value,
+has settled before anything downstream looks at it.
+"""
+
+import asyncio
+import heapq
+import math
+from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol
+
+from ctxflow.scheduler.plan import Edge, Node, Outcome, Plan, State
+
+Job = Callable[[], Awaitable[Outcome]]
+
+
+class Work(Protocol):
+    """What the nodes do. An exception from `admits`, `start` or a job fails that node."""
+
+    def admits(self, node: Node) -> bool:
+        """Decide the node's condition."""
+
+    def start(self, node: Node) -> Outcome | Job:
+        """Give the outcome if it takes no waiting, else the job that will."""
+
+    def settled(self, node: Node, outcome: Outcome) -> None: ...
+
+
+class Scheduler:
+    def __init__(self, plan: Plan, work: Work) -> None:
+        self.outcomes: dict[str, Outcome] = {}
+        self.fatal: str | None = None
+        """The node whose failure ended the run."""
+        self._plan = plan
+        self._work = work
+        self._loop = asyncio.get_running_loop()
+        self._waiting: dict[int, Generator[None, None, Outcome | None]] = {}
+        self._woken: list[int] = []
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._shielded: set[str] = set()
+        self._failed: set[str] = set()
+        self._demanded: set[str] = set()
+        self._over = asyncio.Event()
+
+    async def run(self) -> None:
+        """Return when the goal has settled or the run has failed. Every node is then settled."""
+        try:
+            for node in self._plan.nodes:
+                if not node.lazy:
+                    self._enter(node)
+            self._advance()
+            await self._over.wait()
+        finally:
+            self._close()
+
+    @contextmanager
+    def shield(self, node_id: str) -> Iterator[None]:
+        """Let this stretch of a job finish even if the run fails meanwhile."""
+        self._shielded.add(node_id)
+        try:
+            yield
+        except BaseException:
+            if self.fatal and node_id in self._running:
+                self._running[node_id].cancel()  # It may not try again.
+            raise
+        finally:
+            self._shielded.discard(node_id)
+
+    def _enter(self, node: Node) -> None:
+        rank = self._plan.rank[node.id]
+        self._waiting[rank] = self._approach(node)
+        heapq.heappush(self._woken, rank)
+
+    def _advance(self) -> None:
+        while self._woken:
+            rank = heapq.heappop(self._woken)
+            if rank not in self._waiting:
+                continue
+            try:
+                next(self._waiting[rank])
+                continue
+            except StopIteration as stop:
+                outcome = stop.value
+            except Exception as error:
+                outcome = Outcome(State.FAILED, error=error)
+            del self._waiting[rank]
+            if outcome:
+                self._settle(self._plan.nodes[rank], outcome)
+
+    def _approach(self, node: Node) -> Generator[None, None, Outcome | None]:
+        if node.condition is not None:
+            if failure := (yield from self._gather(node, node.condition)):
+                return failure
+            if not self._work.admits(node):
+                return Outcome(State.SKIPPED)
+        for need in node.needs:
+            while need not in self.outcomes:
+                yield
+        if node.needs and all(self.outcomes[need].state is State.SKIPPED for need in node.needs):
+            return Outcome(State.SKIPPED, cause=node.needs[0])
+        # What the condition has waited for has had its time.
+        reads = [edge for edge in node.reads if edge not in (node.condition or ())]
+        if failure := (yield from self._gather(node, reads)):
+            return failure
+        begun = self._work.start(node)
+        if isinstance(begun, Outcome):
+            return begun
+        self._running[node.id] = self._loop.create_task(self._perform(node, begun), name=node.id)
+        return None
+
+    def _gather(self, node: Node, edges: Sequence[Edge]) -> Generator[None, None, Outcome | None]:
+        """Wait for these reads. The result is the node's failure, if a required one failed."""
+        lazy = self._plan.lazy
+        required = [edge.source for edge in edges if edge.required]
+        if failure := (yield from self._require([each for each in required if each not in lazy])):
+            return failure
+        if wanted := [edge.source for edge in edges if edge.source in lazy]:
+            for source in set(wanted) - self._demanded:
+                self._demanded.add(source)
+                self._enter(self._plan.nodes[self._plan.rank[source]])
+            heapq.heappush(self._woken, self._plan.rank[node.id])
+            yield
+            if failure := (yield from self._require(required)):
+                return failure
+        since = self._loop.time()
+        for edge in edges:
+            if edge.wait and edge.source not in self.outcomes:
+                yield from self._linger(node, edge.source, since + edge.wait)
+        return None
+
+    def _require(self, sources: Sequence[str]) -> Generator[None, None, Outcome | None]:
+        for source in sources:
+            while source not in self.outcomes and not self._any_failed(sources):
+                yield
+        if not self._any_failed(sources):
+            return None
+        return Outcome(State.FAILED, cause=next(each for each in sources if each in self._failed))
+
+    def _any_failed(self, sources: Sequence[str]) -> bool:
+        return bool(self._failed) and not self._failed.isdisjoint(sources)
+
+    def _linger(self, node: Node, source: str, deadline: float) -> Iterator[None]:
+        expired = deadline <= self._loop.time()
+
+        def expire() -> None:
+            nonlocal expired
+            expired = True
+            heapq.heappush(self._woken, self._plan.rank[node.id])
+            self._advance()
+
+        timer = None if math.isinf(deadline) else self._loop.call_at(deadline, expire)
+        try:
+            while not expired and source not in self.outcomes:
+                yield
+        finally:
+            if timer:
+                timer.cancel()
+
+    async def _perform(self, node: Node, job: Job) -> None:
+        try:
+            outcome = await job()
+        except asyncio.CancelledError as error:
+            outcome = Outcome(State.CANCELLED if self.fatal else State.FAILED, error=error)
+        except Exception as error:
+            outcome = Outcome(State.FAILED, error=error)
+        if self._running.pop(node.id, None):
+            self._settle(node, outcome)
+            self._advance()
+
+    def _settle(self, node: Node, outcome: Outcome) -> None:
+        self.outcomes[node.id] = outcome
+        self._work.settled(node, outcome)
+        if outcome.state is State.FAILED:
+            self._failed.add(node.id)
+            if node.vital and not self.fatal:
+                self.fatal = node.id
+                self._stop(spare=self._shielded)
+        if node is self._plan.nodes[-1] or (self.fatal and not self._running):
+            self._stop()
+            self._over.set()
+        for rank in self._plan.dependants[node.id]:
+            heapq.heappush(self._woken, rank)
+
+    def _stop(self, spare: frozenset[str] | set[str] = frozenset()) -> None:
+        """Start nothing more, and cancel jobs without waiting for them to wind down."""
+        while self._waiting:
+            self._waiting.popitem()[1].close()
+        for node_id in self._running.keys() - spare:
+            self._running.pop(node_id).cancel()
+
+    def _close(self) -> None:
+        self._stop()
+        for node in self._plan.nodes:
+            if node.id not in self.outcomes:
+                unasked = node.lazy and node.id not in self._demanded
+                outcome = Outcome(State.SKIPPED if unasked else State.CANCELLED)
+                self.outcomes[node.id] = outcome
+                self._work.settled(node, outcome)

@@ -1,0 +1,178 @@
+"""The sandbox, and the operations that `rewrite` puts into every template."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import StrictUndefined, Undefined, pass_context
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from ctxflow import limits
+from ctxflow.diagnostics import suggest
+from ctxflow.errors import RenderError
+from ctxflow.templates.filters import FILTERS, check_growth
+from ctxflow.templates.printing import check_size, printed
+from ctxflow.values import Text, describe
+
+STATE = "ctxflow rendering"  # not an identifier, so no template can name it
+
+
+class Placeholder(Text):
+    """Stands in a dry run for a value that only a model can give. Any field of it is itself."""
+
+
+@dataclass(slots=True)
+class Rendering:
+    """What one rendering has used up, and which nodes it has no value for."""
+
+    absent: frozenset[str]
+    operations: int = 0
+    characters: int = 0
+    result: Any = None
+
+    def count_operation(self) -> None:
+        self.operations += 1
+        if self.operations > limits.TEMPLATE_OPERATIONS:
+            raise RenderError(
+                f"the template is over the limit of {limits.TEMPLATE_OPERATIONS:,} loop rounds "
+                "and calls; move this work into a producer"
+            )
+
+
+class Printed(str):
+    """The output of one `{{ }}`, with the names of what it was made from."""
+
+    sources: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return self  # Jinja calls str() on all output, which would otherwise drop `sources`.
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**", "+", "%"})
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        return self.getitem(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        """Data has fields and never methods, so a key named `items` or `title` is just a key."""
+        if obj is None or isinstance(obj, Placeholder):
+            return obj
+        if isinstance(obj, Text) and isinstance(argument, str):
+            obj = obj.fields
+        if not isinstance(obj, Mapping | list | str | int | float):
+            return super().getitem(obj, argument)
+        try:
+            return obj[argument]  # type: ignore[index]
+        except (LookupError, TypeError):
+            return self.undefined(hint=f"an item has no field `{argument}`")
+
+    def method(self, obj: Any, name: str) -> Any:
+        return super().getattr(obj, name)
+
+    def call(__self, __context: Context, __obj: Any, *args: Any, **kwargs: Any) -> Any:
+        __context[STATE].count_operation()
+        return super().call(__context, __obj, *args, **kwargs)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        sizes = [len(side) for side in (left, right) if isinstance(side, Sized)]
+        numbers = [side for side in (left, right) if isinstance(side, int)]
+        if operator == "+":
+            check_size(sum(sizes))
+        elif operator == "%":
+            check_growth("%", left, ())
+        elif sizes and numbers:
+            check_size(sizes[0] * numbers[0])
+        elif len(numbers) == 2:
+            bits = left.bit_length()
+            if (bits * right if operator == "**" else bits + right.bit_length()) > 10_000:
+                raise RenderError("the number is too large; keep it under 3,000 digits")
+        return super().call_binop(context, operator, left, right)
+
+
+@pass_context
+def _look_up(
+    context: Context, value: Any, keys: list[Any], label: str, node: str, lenient: bool
+) -> Any:
+    """Follow a chain of fields. `lenient` is for `default()` and `is defined`."""
+    if isinstance(value, Undefined) and not lenient:
+        raise RenderError(f"`{label}` has no value here")
+    for key in keys:
+        if isinstance(value, Undefined):
+            break
+        parent, value = value, ENVIRONMENT.getitem(value, key)
+        if isinstance(value, Undefined):
+            if node in context[STATE].absent:
+                return None
+            if not lenient:
+                raise RenderError(_no_such_field(label, parent, key))
+        label += f".{key}" if isinstance(key, str) else f"[{key}]"
+    return value
+
+
+def _no_such_field(label: str, parent: Any, key: Any) -> str:
+    fields = parent.fields if isinstance(parent, Text) else parent
+    if isinstance(fields, Mapping):
+        fix = suggest(str(key), map(str, fields), "add `| default(...)` if it may be missing")
+        return f"`{label}` has no field `{key}`; {fix}"
+    if isinstance(parent, list) and isinstance(key, int):
+        return f"`{label}` has no item {key}: its length is {len(parent)}"
+    kind = f": it is {describe(parent)}" if isinstance(parent, list | str | int | float) else ""
+    return f"`{label}` has no field `{key}`{kind}"
+
+
+@pass_context
+def _method(_context: Context, value: Any, name: str) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if value is None:
+            return args[1] if name == "get" and len(args) > 1 else None
+        if isinstance(value, str):
+            check_growth(name, value, args)
+        method = ENVIRONMENT.method(value, name)
+        if not isinstance(method, Undefined) and not ENVIRONMENT.is_safe_callable(method):
+            raise RenderError(f"`{name}` cannot be called from a template")
+        return method(*args, **kwargs)
+
+    return call
+
+
+@pass_context
+def _each(context: Context, items: Iterable[Any] | None) -> Iterator[Any]:
+    for item in () if items is None else items:
+        context[STATE].count_operation()
+        yield item
+
+
+@pass_context
+def _print(context: Context, value: Any, sources: tuple[str, ...]) -> Printed:
+    text = Printed(printed(value))
+    text.sources = sources
+    context[STATE].characters += len(text)
+    check_size(context[STATE].characters)
+    return text
+
+
+@pass_context
+def _keep(context: Context, value: Any) -> str:
+    context[STATE].result = value
+    return ""
+
+
+def _build() -> _Sandbox:
+    environment = _Sandbox(undefined=StrictUndefined, keep_trailing_newline=True, optimized=False)
+    del environment.globals["lipsum"]
+    environment.filters = {
+        **FILTERS,
+        "ctxflow.look_up": _look_up,
+        "ctxflow.method": _method,
+        "ctxflow.each": _each,
+        "ctxflow.print": _print,
+        "ctxflow.keep": _keep,
+        "ctxflow.sliceable": lambda value: "" if value is None else value,
+    }
+    environment.tests["in"] = lambda item, container: container is not None and item in container
+    return environment
+
+
+ENVIRONMENT = _build()

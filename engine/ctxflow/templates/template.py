@@ -1,0 +1,199 @@
+"""Templates: compiled once, rendered for each run."""
+
+import re
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+from jinja2 import nodes
+
+from ctxflow.diagnostics import Findings, Position
+from ctxflow.errors import CtxflowError, RenderError
+from ctxflow.messages import Segment
+from ctxflow.templates import analysis
+from ctxflow.templates.environment import ENVIRONMENT, STATE, Rendering
+from ctxflow.templates.printing import check_size, concrete, printed
+from ctxflow.templates.rewrite import Rewriter, apply
+from ctxflow.values import FrozenDict, FrozenList, freeze
+
+Locate = Callable[[int], Position]
+"""Gives the place in a file of an offset into a template's text."""
+
+_TAG = re.compile(r"\{[{%#]")
+_SYNTAX_FIX = "close each {{ }} and {% %}; put literal braces inside {% raw %}...{% endraw %}"
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """The names that a template sees. `absent` lists the nodes that stand at their default."""
+
+    names: Mapping[str, Any]
+    absent: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """A name that a template reads, such as root `slots` with path `("table", "rows")`."""
+
+    root: str
+    path: tuple[str, ...]
+    template: "Template"
+    line: int
+
+    @property
+    def at(self) -> Position:
+        name = rf"\W+{re.escape(self.path[0])}(?!\w)" if self.path else r"\b"
+        return self.template.find(rf"\b{re.escape(self.root)}{name}", self.line)
+
+
+class Template:
+    """Problems go to `findings`, and the template is then not fit to render."""
+
+    def __init__(self, text: str, locate: Locate, findings: Findings) -> None:
+        self.text = text
+        self.references: tuple[Reference, ...] = ()
+        self.is_expression = False
+        self._locate = locate
+        self._compiled: jinja2.Template | None = None
+        self.sources: tuple[str, ...] = ()
+        """What a sole expression is made from."""
+        if self.is_constant:
+            return
+        try:
+            self._compile(findings)
+        except jinja2.TemplateSyntaxError as error:
+            problem = str(error.message).split(". ")[0].rstrip(".")
+            at, fix = self._blame(error)
+            findings.error(at, f"template syntax: {problem}", fix)
+        except (RecursionError, SyntaxError, MemoryError, ValueError):
+            findings.error(locate(0), "the template is too deeply nested", "simplify it")
+
+    @classmethod
+    def expression(cls, text: str, locate: Locate, findings: Findings) -> "Template":
+        """One expression, written with or without braces."""
+        start = len(text) - len(text.lstrip())
+        text = text.strip()
+        if not text.startswith("{{") and not text.endswith("}}"):
+            text, start = f"{{{{ {text} }}}}", start - 3
+        template = cls(text, lambda offset: locate(max(0, offset + start)), findings)
+        if not template.is_expression and (template._compiled or template.is_constant):
+            fix = "write it without braces, as in `inputs.count > 1 and slots.table`"
+            findings.error(locate(0), "this must be a single expression", fix)
+        return template
+
+    @property
+    def at(self) -> Position:
+        return self._locate(0)
+
+    @property
+    def is_constant(self) -> bool:
+        return not _TAG.search(self.text)
+
+    def _compile(self, findings: Findings) -> None:
+        tree = ENVIRONMENT.parse(self.text)
+        self.references = tuple(
+            Reference(found.root, found.path, self, found.line)
+            for found in analysis.outside_mentions(tree)
+        )
+        misuses = list(analysis.misuses(tree))
+        for misuse in misuses:
+            findings.error(
+                self.find(re.escape(misuse.word), misuse.line), misuse.message, misuse.fix
+            )
+        if misuses:
+            return
+        rewriter = Rewriter()
+        if expression := self._sole_expression(tree):
+            self.is_expression = True
+            self.sources = rewriter.sources(expression)
+            tree.body = [nodes.Output([apply("keep", rewriter.visit(expression))], lineno=1)]
+        else:
+            rewriter.visit(tree)
+        self._compiled = ENVIRONMENT.from_string(tree.set_lineno(1).set_environment(ENVIRONMENT))  # type: ignore[arg-type]
+
+    def _sole_expression(self, tree: nodes.Template) -> nodes.Expr | None:
+        if self.text.startswith("{{") and self.text.endswith("}}") and len(tree.body) == 1:
+            output = tree.body[0]
+            if isinstance(output, nodes.Output) and len(output.nodes) == 1:
+                return output.nodes[0]
+        return None
+
+    def _blame(self, error: jinja2.TemplateSyntaxError) -> tuple[Position, str]:
+        """Jinja notices an unclosed block at the end of the text; the user needs its start."""
+        unclosed = re.search(r"end of template.*needs to be closed is '(\w+)'", str(error.message))
+        if not unclosed:
+            return self.find(_TAG.pattern, error.lineno), _SYNTAX_FIX
+        opened: list[int] = []
+        for tag in re.finditer(rf"\{{%[-+]?\s*(end)?{unclosed[1]}\b", self.text):
+            opened = opened[:-1] if tag[1] else [*opened, tag.start()]
+        return self._locate(opened[-1] if opened else 0), f"add {{% end{unclosed[1]} %}}"
+
+    def find(self, pattern: str, line: int) -> Position:
+        """Where `pattern` first matches in a tag on a line of the template, else that line."""
+        lines = self.text.split("\n")
+        line = min(line, len(lines))
+        start = sum(len(text) + 1 for text in lines[: line - 1])
+        text = lines[line - 1]
+        tag = _TAG.search(text)
+        search = re.compile(pattern).search
+        match = search(text, tag.start() if tag else 0) or search(text)
+        return self._locate(start + (match.start() if match else 0))
+
+    def evaluate(self, scope: Scope) -> Any:
+        """The text, or the value itself if the template is exactly one `{{ expression }}`."""
+        if not self.is_expression:
+            return "".join(segment.text for segment in self.render(scope))
+        return self._run(scope, lambda _pieces, state: freeze(concrete(state.result)))
+
+    def render(self, scope: Scope) -> tuple[Segment, ...]:
+        if self._compiled is None:
+            return (Segment(self.text),)
+        segments: tuple[Segment, ...] = self._run(scope, self._segments)
+        return segments
+
+    def _segments(self, pieces: list[str], state: Rendering) -> tuple[Segment, ...]:
+        if self.is_expression:
+            text = printed(state.result)
+            check_size(len(text))
+            return (Segment(text, self.sources),)
+        return tuple(Segment(str.__str__(each), getattr(each, "sources", ())) for each in pieces)
+
+    def _run(self, scope: Scope, finish: Callable[[list[str], Rendering], Any]) -> Any:
+        assert self._compiled is not None
+        state = Rendering(scope.absent)
+        try:
+            return finish(list(self._compiled.generate({**scope.names, STATE: state})), state)
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [frame.lineno or 1 for frame in frames if frame.filename == "<template>"]
+            at = self.find(_TAG.pattern, lines[-1] if lines else 1)
+            raise RenderError(f"{at}: {_explain(error)}") from None
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, CtxflowError | jinja2.TemplateError):
+        return str(error)
+    if "NoneType" in str(error):
+        return f"a value here is none ({error}); give it a `| default(...)`"
+    return f"the template failed: {error}"
+
+
+def evaluate_all(tree: Any, scope: Scope) -> Any:
+    """Evaluate the templates in nested lists and mappings."""
+    if isinstance(tree, Template):
+        return tree.evaluate(scope)
+    if isinstance(tree, dict):
+        return FrozenDict({key: evaluate_all(item, scope) for key, item in tree.items()})
+    if isinstance(tree, list):
+        return FrozenList([evaluate_all(item, scope) for item in tree])
+    return tree
+
+
+def references_in(tree: Any) -> Iterator[Reference]:
+    if isinstance(tree, Template):
+        yield from tree.references
+    elif isinstance(tree, dict | list):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from references_in(item)

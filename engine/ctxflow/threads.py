@@ -1,0 +1,64 @@
+"""Threads for blocking work that must never hold up the exit of the process."""
+
+import asyncio
+import contextvars
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class DaemonPool(ThreadPoolExecutor):
+    """A bounded pool of daemon threads, each of which ends when the queue is empty.
+
+    The standard pool joins its threads at exit. It is the base class only because asyncio
+    accepts nothing else as a loop's default executor.
+    """
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self._size = size
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._guard = threading.Lock()
+        self._jobs: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
+        self._workers = 0
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
+        with self._guard:
+            self._jobs.append((future, partial(fn, *args, **kwargs)))
+            if self._workers < self._size:
+                threading.Thread(target=self._work, name="ctxflow-worker", daemon=True).start()
+                self._workers += 1
+        return future
+
+    async def run(self, function: Callable[[], T]) -> T:
+        """Call `function` on a thread, with the caller's context variables."""
+        return await asyncio.wrap_future(self.submit(contextvars.copy_context().run, function))
+
+    def _work(self) -> None:
+        while True:
+            with self._guard:
+                if not self._jobs:
+                    self._workers -= 1
+                    return
+                future, job = self._jobs.popleft()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(job())
+                except BaseException as error:
+                    future.set_exception(error)
+
+
+# Apart from the producers' pool, so that stuck producers cannot starve a model call.
+engine_threads = DaemonPool(32)

@@ -1,0 +1,171 @@
+"""The values that pass between nodes: JSON data, or text with fields. All are immutable."""
+
+import datetime
+import json
+import math
+from collections.abc import Callable, Mapping
+from pathlib import PurePath
+from typing import Any, NoReturn, Self
+
+from ctxflow import limits
+from ctxflow.errors import CtxflowError
+
+
+class NotDataError(CtxflowError):
+    """A Python object has no JSON form."""
+
+
+def _refuse_change(*_args: object, **_kwargs: object) -> NoReturn:
+    raise TypeError("this value is shared between steps and cannot be changed; copy it first")
+
+
+class FrozenList(list[Any]):
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse_change
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse_change
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+class FrozenDict(dict[str, Any]):
+    __setitem__ = __delitem__ = __ior__ = _refuse_change
+    clear = pop = popitem = setdefault = update = _refuse_change
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class Text(str):
+    """Text with fields attached: `Text("a,b", rows=[...])` prints as text and has `.rows`.
+
+    `fields` holds them all, including any that share a name with a method of `str`.
+    """
+
+    fields: Mapping[str, Any]
+
+    def __new__(cls, text: str = "", /, **fields: object) -> Self:
+        self = super().__new__(cls, text)
+        self.__dict__["fields"] = freeze(fields)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self.__dict__["fields"][name]
+        except KeyError:
+            raise AttributeError(f"this text has no field {name!r}") from None
+
+    __setattr__ = __delattr__ = _refuse_change
+
+
+_SETTLED = frozenset({str, int, bool, type(None), FrozenList, FrozenDict})
+
+
+def freeze(value: object, depth: int = 0) -> Any:
+    """An immutable copy. Tuples become lists; dates and paths become text."""
+    if type(value) in _SETTLED or isinstance(value, Text):
+        return value
+    if depth > limits.NESTING:
+        raise NotDataError(f"it is nested over {limits.NESTING} levels deep, or contains itself")
+    if isinstance(value, Mapping):
+        return FrozenDict({_key(key): freeze(item, depth + 1) for key, item in value.items()})
+    if isinstance(value, list | tuple):
+        return FrozenList([freeze(item, depth + 1) for item in value])
+    return _scalar(value)
+
+
+def _scalar(value: object) -> object:
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise NotDataError(f"JSON has no number {value}")
+        return float(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, PurePath):
+        return str(value)
+    raise NotDataError(f"JSON has no form for a Python `{type(value).__name__}`")
+
+
+def _key(key: object) -> str:
+    plain = _scalar(key)
+    return plain if isinstance(plain, str) else json.dumps(key)
+
+
+def thaw(value: Any) -> Any:
+    """A copy made of ordinary lists and dicts, which its receiver may change."""
+    if isinstance(value, dict):
+        return {key: thaw(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [thaw(item) for item in value]
+    return value
+
+
+def map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """The frozen value with `change` applied to all its text, keys and fields included."""
+    if isinstance(value, Text):
+        return type(value)(change(str(value)), **map_text(value.fields, change))
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return FrozenDict({change(key): map_text(item, change) for key, item in value.items()})
+    if isinstance(value, list):
+        return FrozenList([map_text(item, change) for item in value])
+    return value
+
+
+def pack(value: Any) -> Any:
+    """Plain JSON data from which `unpack` restores the value, fields included."""
+    if isinstance(value, Text):
+        return {"text": str(value), "fields": pack(value.fields)}
+    if isinstance(value, dict):
+        return {"mapping": {key: pack(item) for key, item in value.items()}}
+    if isinstance(value, list):
+        return [pack(item) for item in value]
+    return value
+
+
+def unpack(data: Any) -> Any:
+    if isinstance(data, list):
+        return FrozenList([unpack(item) for item in data])
+    if not isinstance(data, dict):
+        return data
+    if "mapping" in data:
+        return FrozenDict({key: unpack(item) for key, item in data["mapping"].items()})
+    return Text(data["text"], **unpack(data["fields"]))
+
+
+def json_type(value: object) -> str:
+    """The name that JSON Schema gives to a value's type."""
+    kinds = (
+        (bool, "boolean"),
+        (int, "integer"),
+        (float, "number"),
+        (str, "string"),
+        (list, "array"),
+        (dict, "object"),
+    )
+    return next((name for kind, name in kinds if isinstance(value, kind)), "null")
+
+
+TYPE_WORDS = {
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "number": "a number",
+    "string": "text",
+    "array": "a list",
+    "object": "a mapping",
+    "null": "nothing",
+}
+
+
+def describe(value: object) -> str:
+    """A value in a few words, for an error message. Long text is not quoted: cut short, a
+    secret in it could no longer be recognised and masked."""
+    if isinstance(value, str):
+        return f"the text {json.dumps(value, ensure_ascii=False)}" if len(value) <= 60 else "text"
+    if isinstance(value, int | float):
+        return json.dumps(value)
+    return TYPE_WORDS[json_type(value)]

@@ -1,0 +1,51 @@
+version: 1
+name: excel2admin
+description: Turns a spreadsheet into the code of an admin page.
+
+inputs:
+  request: {type: string, description: what to build}
+  sheet: {type: file, required: false, description: a workbook or CSV file that shows the data}
+  system_prompt: {type: string, required: false, description: replaces the default instructions}
+  docs: {type: file, default: excel2admin/docs, description: a folder that documents your SDK}
+  database: {type: string, default: excel2admin/app.db, description: a SQLite file or SQLAlchemy URL}
+  tree_id: {type: integer, default: 0, description: the node of the service tree to write for}
+
+models:
+  default: {temperature: 0}
+
+slots:
+  instructions:
+    value: >-
+      {{ inputs.system_prompt or
+      "You write admin pages in Python with the SDK that is documented below. Reply with one code block." }}
+  docs:
+    use: knowledge
+    with: {path: "{{ inputs.docs }}"}
+  table:
+    use: csv
+    when: inputs.sheet
+    with: {file: "{{ inputs.sheet }}"}
+  package:
+    use: package_lookup
+    required: false
+    wait: 2s
+    with: {database: "{{ inputs.database }}", id: "{{ inputs.tree_id }}"}
+
+steps:
+  write:
+    system: |-
+      {{ slots.instructions }}
+      {%- if slots.docs %}
+
+      {{ slots.docs }}
+      {%- endif %}
+      {%- if slots.package %}
+
+      Current package: {{ slots.package }}
+      {%- endif %}
+    prompt: |-
+      {{ inputs.request }}
+      {%- if slots.table %}
+
+      {{ slots.table }}
+      {%- endif %}

@@ -1,0 +1,1 @@
+"""The built-in producers. They use the public API alone, like any other plugin."""

@@ -1,0 +1,35 @@
+"""The `csv` producer."""
+
+from pathlib import Path
+
+import ctxflow
+from ctxflow_plugins.tables.layout import find_table, shorten
+from ctxflow_plugins.tables.reading import read_sheet
+from ctxflow_plugins.tables.writing import csv_text, unique_names
+
+
+@ctxflow.producer
+def csv(
+    file: Path,
+    sheet: str | int | None = None,
+    header: int | bool = True,
+    max_rows: int | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+) -> ctxflow.Text:
+    """A sheet of an xlsx, xls, ods, csv or tsv file, as CSV. Fields: columns, rows, notes."""
+    if max_rows is not None and max_rows < 0:
+        raise ctxflow.ProducerError("`max_rows` cannot be negative")
+    grid = read_sheet(file, sheet, encoding, separator)
+    table = find_table(grid, header)
+    rows, cut = shorten(table.rows, max_rows)
+    omissions = [*grid.omissions, *cut, *([] if table.header or rows else ["The sheet is empty."])]
+    for omission in omissions:
+        ctxflow.warn(f"{file.name}: {omission}")
+    columns = unique_names(table.header or [""] * table.width)
+    return ctxflow.Text(
+        csv_text([table.header, *rows] if table.header else rows),
+        columns=columns,
+        rows=[dict(zip(columns, row, strict=True)) for row in rows],
+        notes=[*table.titles, *grid.remarks, *omissions],
+    )

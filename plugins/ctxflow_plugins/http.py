@@ -1,0 +1,124 @@
+"""The `http` producer."""
+
+import asyncio
+import json
+import re
+import ssl
+from datetime import timedelta
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import ctxflow
+
+if TYPE_CHECKING:
+    import httpx
+
+_MAX_REDIRECTS = 5
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+
+
+@ctxflow.producer
+async def http(
+    url: str,
+    params: dict[str, Any] | None = None,
+    headers: dict[str, Any] | None = None,
+    timeout: timedelta = timedelta(seconds=30),
+    max_bytes: int = 8 * 1024 * 1024,
+) -> ctxflow.Text:
+    """The text that a GET request gives. Fields: status, content_type, and data if it is JSON."""
+    if not re.match(r"https?://[^/\s]", url or "", re.IGNORECASE):
+        raise ctxflow.ProducerError(f"`url` must begin with http:// or https://, not `{url}`")
+    tls = await asyncio.to_thread(_tls_context)
+    import httpx
+
+    try:
+        async with (
+            asyncio.timeout(timeout.total_seconds()),
+            httpx.AsyncClient(verify=tls, timeout=None) as client,
+        ):
+            given = {name: value for name, value in (params or {}).items() if value is not None}
+            address = httpx.URL(url).copy_merge_params(given) if given else httpx.URL(url)
+            return await _get(client, address, _headers(headers or {}), max_bytes)
+    except TimeoutError:
+        problem = f"timed out after {timeout.total_seconds():g}s; raise `timeout` under `with`"
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        problem = f"failed ({error or type(error).__name__}); check the address and the server"
+    raise ctxflow.ProducerError(f"GET {_shown(url)} {problem}")
+
+
+@cache
+def _tls_context() -> ssl.SSLContext:
+    """The imports and the certificates take long enough to stall the event loop."""
+    import httpx
+
+    context = httpx.create_ssl_context()
+    httpx.AsyncHTTPTransport(verify=context)
+    __import__("anyio._backends._asyncio")
+    return context
+
+
+def _shown(url: object) -> str:
+    """An address without its query, which may hold a token."""
+    return str(url).split("?")[0]
+
+
+def _headers(given: dict[str, Any]) -> dict[bytes, bytes]:
+    headers = {}
+    for name, value in given.items():
+        if value is None:
+            continue
+        text = value.strip() if isinstance(value, str) else json.dumps(value)
+        if not _HEADER_NAME.fullmatch(name) or re.search("[\r\n\0]", text):
+            raise ctxflow.ProducerError(
+                f"the header {name!r} cannot be sent: keep its name plain and its value on one line"
+            )
+        headers[name.encode()] = text.encode()
+    return headers
+
+
+async def _get(
+    client: "httpx.AsyncClient", url: "httpx.URL", headers: dict[bytes, bytes], max_bytes: int
+) -> ctxflow.Text:
+    for _ in range(_MAX_REDIRECTS + 1):
+        async with client.stream("GET", url, headers=headers) as response:
+            if response.next_request is None:
+                return await _read(response, max_bytes)
+            target = response.next_request.url
+        same_server = (target.scheme, target.netloc) == (url.scheme, url.netloc)
+        to_https = (url.scheme, target.scheme, target.netloc) == ("http", "https", url.netloc)
+        # Any header may be a credential, and httpx would drop only Authorization.
+        url, headers = target, headers if same_server or to_https else {}
+    raise ctxflow.ProducerError(
+        f"GET {_shown(url)} redirects over {_MAX_REDIRECTS} times; use the final address"
+    )
+
+
+async def _read(response: "httpx.Response", max_bytes: int) -> ctxflow.Text:
+    request = f"GET {_shown(response.url)}"
+    if not response.is_success:
+        status = response.status_code
+        fix = "check `headers`" if status in (401, 403) else "check `url` and `params`"
+        fix = "give the slot a `retry`" if status == 429 or status >= 500 else fix
+        raise ctxflow.ProducerError(f"{request} gave {status} {response.reason_phrase}; {fix}")
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > max_bytes:
+            raise ctxflow.ProducerError(
+                f"{request} gave over {max_bytes:,} bytes; raise `max_bytes`"
+            )
+    # As in browsers, these labels stand for the larger sets that pages really use.
+    charset = response.charset_encoding
+    charset = {"gb2312": "gb18030", "gbk": "gb18030"}.get(charset or "", charset)
+    text = ctxflow.decode_text(bytes(body), name=f"the reply to {request}", encoding=charset)
+    content_type = response.headers.get("content-type", "").split(";")[0].strip()
+    return ctxflow.Text(
+        text, status=response.status_code, content_type=content_type, data=_data(text)
+    )
+
+
+def _data(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return None

@@ -1,0 +1,31 @@
+"""The `sql` producer."""
+
+from typing import Annotated, Any
+
+import ctxflow
+from ctxflow_plugins.databases import fetch
+from ctxflow_plugins.tables.writing import csv_text, unique_names
+
+_BIND_IT = ctxflow.Verbatim('write :name in the query, and `params: {name: "{{ ... }}"}` beside it')
+
+
+@ctxflow.producer
+def sql(
+    database: str,
+    query: Annotated[str, _BIND_IT],
+    params: dict[str, Any] | None = None,
+    max_rows: int = 10_000,
+) -> ctxflow.Text:
+    """A read-only query on a SQLite file or a SQLAlchemy URL, as CSV. Fields: columns, rows."""
+    if max_rows < 1:
+        raise ctxflow.ProducerError("`max_rows` must be at least 1")
+    names, rows = fetch(database, query, params or {}, max_rows + 1)
+    if len(rows) > max_rows:
+        ctxflow.warn(f"rows after the first {max_rows:,} were left out; raise `max_rows`")
+        del rows[max_rows:]
+    columns = unique_names(names)
+    return ctxflow.Text(
+        csv_text([names, *rows]) if rows else "",
+        columns=columns,
+        rows=[dict(zip(columns, row, strict=True)) for row in rows],
+    )

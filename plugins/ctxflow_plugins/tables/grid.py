@@ -1,0 +1,68 @@
+"""A sheet as rows of text, and the limits on its size."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import ctxflow
+
+MAX_FILE_BYTES = 64 * 1024 * 1024
+MAX_UNPACKED_BYTES = 256 * 1024 * 1024
+MAX_CELLS = 5_000_000
+MAX_CHARACTERS = 128 * 1024 * 1024
+
+Cell = tuple[int, int]
+"""A row and a column, counted from 0."""
+
+
+@dataclass
+class Grid:
+    rows: dict[int, list[str]]
+    """By the row's number as the user sees it. Rows are of equal length; none is empty."""
+    repeats: set[Cell] = field(default_factory=set)
+    """Cells that only repeat the merged cell to their left, as (row number, index in the row)."""
+    remarks: list[str] = field(default_factory=list)
+    omissions: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Details:
+    """What python-calamine does not report about a sheet."""
+
+    errors: dict[Cell, str] = field(default_factory=dict)
+    unsaved_formulas: dict[Cell, str] = field(default_factory=dict)
+    digits: dict[Cell, int] = field(default_factory=dict)
+    """Numbers that are shown padded with zeros, and to what length."""
+    merges: list[tuple[Cell, Cell]] = field(default_factory=list)
+
+
+def check_cells(rows: int, columns: int) -> None:
+    if rows * columns > MAX_CELLS:
+        raise ctxflow.ProducerError(
+            f"the sheet spans at least {rows:,} rows by {columns:,} columns, over the limit of "
+            f"{MAX_CELLS:,} cells; delete stray cells far from the table, or split it"
+        )
+
+
+def check_characters(count: int) -> None:
+    if count > MAX_CHARACTERS:
+        raise ctxflow.ProducerError(f"the sheet holds over {MAX_CHARACTERS:,} characters; split it")
+
+
+def padded_digits(number_format: str) -> int:
+    """3 for the format `000`, which shows 7 as 007; 0 for formats that do not pad."""
+    first = number_format.split(";")[0].removesuffix("_ ")
+    return len(first) if len(first) > 1 and set(first) == {"0"} else 0
+
+
+def address(cell: Cell) -> str:
+    row, column = cell
+    letters = ""
+    while column >= 0:
+        letters = chr(ord("A") + column % 26) + letters
+        column = column // 26 - 1
+    return f"{letters}{row + 1}"
+
+
+def some(items: Iterable[str]) -> str:
+    listed = list(items)
+    return ", ".join(listed[:8]) + (f" and {len(listed) - 8:,} more" if len(listed) > 8 else "")

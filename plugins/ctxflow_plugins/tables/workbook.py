@@ -1,0 +1,167 @@
+"""One sheet of a workbook: values from python-calamine, and the rest from the file itself."""
+
+import datetime
+import io
+import zipfile
+import zlib
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+from xml.etree.ElementTree import ParseError
+from xml.parsers.expat import ExpatError
+
+import python_calamine as calamine
+
+import ctxflow
+from ctxflow_plugins.tables.grid import Details, Grid, address, check_characters, some
+from ctxflow_plugins.tables.ods import ods_details
+from ctxflow_plugins.tables.xls import xls_details
+from ctxflow_plugins.tables.xlsx import xlsx_details
+
+# Each scans the file before calamine does, which fills a sheet's whole span in memory.
+_SCANNERS: dict[str, Callable[[bytes], Callable[[str], Details]]] = {
+    "xlsx": xlsx_details,
+    "xls": xls_details,
+    "ods": ods_details,
+}
+_DAMAGE = (
+    calamine.CalamineError,
+    zipfile.BadZipFile,
+    zlib.error,
+    ExpatError,
+    ParseError,
+    LookupError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    OSError,
+)
+
+
+def read_workbook(data: bytes, kind: str, wanted: str | int | None) -> Grid:
+    try:
+        details_of = _SCANNERS[kind](data)
+        with calamine.CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
+            sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
+            grid, name, empty = Grid({}), "", set()
+            for name in _candidates(sheets, wanted):
+                details = details_of(name)
+                grid = _grid(book.get_sheet_by_name(name), details)
+                if grid.rows:
+                    break
+                empty.add(name)
+    except calamine.PasswordError:
+        raise ctxflow.ProducerError(
+            "the workbook has a password; save a copy without one"
+        ) from None
+    except _DAMAGE as error:
+        raise ctxflow.ProducerError(
+            f"this is not a workbook, or it is damaged ({error}); open it and save it again"
+        ) from None
+    if others := [_described(each) for each in sheets if each.name not in {name, *empty}]:
+        note = f'Read sheet "{name}"; left out {some(others)}.'
+        if wanted in (None, ""):
+            grid.omissions.append(f"{note} Choose one with `sheet`.")
+        else:
+            grid.remarks.append(note)
+    return grid
+
+
+def _is_visible(sheet: calamine.SheetMetadata) -> bool:
+    return sheet.visible == calamine.SheetVisibleEnum.Visible
+
+
+def _described(sheet: calamine.SheetMetadata) -> str:
+    return f'"{sheet.name}"' + ("" if _is_visible(sheet) else " (hidden)")
+
+
+def _candidates(sheets: list[calamine.SheetMetadata], wanted: str | int | None) -> list[str]:
+    names = [sheet.name for sheet in sheets]
+    if wanted in (None, ""):
+        return [sheet.name for sheet in sheets if _is_visible(sheet)] or names
+    text = str(wanted).strip()
+    position = names[int(text) - 1 : int(text)] if text.isdecimal() and int(text) else []
+    named = [name for name in names if name.strip().casefold() == text.casefold()]
+    if found := position + named if isinstance(wanted, int) else named + position:
+        return found[:1]
+    listed = some(map(_described, sheets))
+    raise ctxflow.ProducerError(
+        f"there is no sheet `{wanted}`; choose from {listed}, or count from 1"
+    )
+
+
+def _grid(sheet: calamine.CalamineSheet, details: Details) -> Grid:
+    top, left = sheet.start or (0, 0)
+    cells: dict[int, dict[int, str]] = {}
+    size = 0
+    for row, values in enumerate(sheet.to_python(), top):
+        filled = {column: _text(value) for column, value in enumerate(values, left) if value != ""}
+        size += sum(map(len, filled.values()))
+        check_characters(size)
+        if filled:
+            cells[row] = filled
+    for (row, column), length in details.digits.items():
+        if cells.get(row, {}).get(column, "").isdecimal():
+            cells[row][column] = cells[row][column].zfill(length)
+    for (row, column), text in (details.errors | details.unsaved_formulas).items():
+        cells.setdefault(row, {})[column] = text
+    columns = sorted({column for filled in cells.values() for column in filled})
+    grid = Grid(
+        {
+            row + 1: [cells[row].get(column, "") for column in columns]
+            for row in sorted(cells)
+            if any(text.strip() for text in cells[row].values())
+        }
+    )
+    details.merges += sheet.merged_cell_ranges or ()
+    _fill_merges(grid, columns, details)
+    _remark(grid, details)
+    return grid
+
+
+def _fill_merges(grid: Grid, columns: list[int], details: Details) -> None:
+    """Only within rows and columns that hold something else: a merge adds none."""
+    numbers, merged, size = list(grid.rows), [], 0
+    for (top, left), (bottom, right) in details.merges:
+        inside = range(bisect_left(columns, left), bisect_right(columns, right))
+        if top + 1 not in grid.rows or not inside or columns[inside[0]] != left:
+            continue
+        value = grid.rows[top + 1][inside[0]]
+        for number in numbers[bisect_left(numbers, top + 1) : bisect_right(numbers, bottom + 1)]:
+            size += (len(value) + 16) * len(inside)
+            check_characters(size)
+            for index in inside:
+                grid.rows[number][index] = value
+            grid.repeats.update((number, index) for index in inside[1:])
+        if value:
+            merged.append(f"{address((top, left))}:{address((bottom, right))}")
+    if merged:
+        grid.remarks.append(f"Merged cells repeat their value: {some(merged)}.")
+
+
+def _remark(grid: Grid, details: Details) -> None:
+    if details.errors:
+        grid.remarks.append(f"Cells with errors: {some(map(address, details.errors))}.")
+    if details.unsaved_formulas:
+        grid.omissions.append(
+            f"Formulas with no saved result appear as written: "
+            f"{some(map(address, details.unsaved_formulas))}. Open the workbook and save it."
+        )
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "TRUE" if value else "FALSE"
+    if isinstance(value, float):
+        # Spreadsheets show 15 digits, which hides the noise in 0.1 + 0.2.
+        exact = value.is_integer() and abs(value) < 2**53
+        text = str(int(value)) if exact else f"{value:.15g}"
+        return f"{Decimal(text):f}" if 1e-15 < abs(value) < 1e21 else text
+    if isinstance(value, datetime.timedelta):
+        minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
+        sign = "-" if value.days < 0 else ""
+        return f"{sign}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+    if isinstance(value, datetime.datetime | datetime.time):
+        return value.isoformat(timespec="milliseconds" if value.microsecond else "seconds")
+    return str(value)

@@ -1,0 +1,120 @@
+"""Error cells, unsaved formulas and zero-padded numbers in an xlsx workbook."""
+
+import io
+import posixpath
+import zipfile
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+
+from ctxflow_plugins.tables.grid import Details, check_cells, check_characters, padded_digits
+from ctxflow_plugins.tables.xml_scan import scan
+
+
+def xlsx_details(data: bytes) -> Callable[[str], Details]:
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    members = {name.lower(): name for name in archive.namelist()}
+    book = _Book()
+    for part in ("workbook.xml", "_rels/workbook.xml.rels", "styles.xml", "sharedstrings.xml"):
+        if f"xl/{part}" in members:
+            scan(archive.open(members[f"xl/{part}"]), book)
+
+    def details_of(name: str) -> Details:
+        part = posixpath.normpath(posixpath.join("/xl", book.targets[book.sheets[name]]))
+        sheet = _Sheet(book)
+        scan(archive.open(members[part[1:].lower()]), sheet)
+        return sheet.details
+
+    return details_of
+
+
+class _Book:
+    def __init__(self) -> None:
+        self.sheets: dict[str, str] = {}
+        self.targets: dict[str, str] = {}
+        self.style_digits: dict[str, int] = {}
+        self.string_lengths: list[int] = []
+        self._formats: dict[str, str] = {}
+        self._styles: int | None = None
+
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        if tag == "si":
+            self.string_lengths.append(0)
+        elif tag == "sheet":
+            relation = next((value for key, value in attributes.items() if key.endswith(":id")), "")
+            self.sheets[attributes["name"]] = relation
+        elif tag == "Relationship":
+            self.targets[attributes["Id"]] = attributes["Target"]
+        elif tag == "numFmt":
+            self._formats.setdefault(attributes["numFmtId"], attributes.get("formatCode", ""))
+        elif tag == "cellXfs":
+            self._styles = 0
+        elif tag == "xf" and self._styles is not None:
+            if digits := padded_digits(self._formats.get(attributes.get("numFmtId", ""), "")):
+                self.style_digits[str(self._styles)] = digits
+            self._styles += 1
+
+    def end(self, tag: str, text: str) -> None:
+        if tag == "cellXfs":
+            self._styles = None
+        elif tag == "t" and self.string_lengths:
+            self.string_lengths[-1] += len(text)
+
+
+@lru_cache(maxsize=1024)
+def _column(letters: str) -> int:
+    number = 0
+    for letter in letters.upper():
+        number = number * 26 + ord(letter) - ord("A") + 1
+    return number - 1
+
+
+class _Sheet:
+    def __init__(self, book: _Book) -> None:
+        self.details = Details()
+        self._book = book
+        self._row = self._column = -1
+        self._cell: Mapping[str, str] = {}
+        self._formula: str | None = None
+        self._value: str | None = None
+        self._span: tuple[int, int, int, int] | None = None
+        self._characters = 0
+
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        if tag == "c":
+            self._cell, self._formula, self._value = attributes, None, None
+            if reference := attributes.get("r"):
+                letters = reference.rstrip("0123456789")
+                self._row, self._column = int(reference[len(letters) :]) - 1, _column(letters)
+            else:
+                self._column += 1
+        elif tag == "row":
+            self._row, self._column = int(attributes.get("r", self._row + 2)) - 1, -1
+
+    def end(self, tag: str, text: str) -> None:
+        if tag in ("v", "t"):
+            self._value = text
+        elif tag == "f":
+            self._formula = text
+        elif tag == "c" and (self._value is not None or self._formula is not None):
+            self._note_cell()
+
+    def _note_cell(self) -> None:
+        row, column = cell = self._row, self._column
+        top, left, bottom, right = self._span or (*cell, *cell)
+        self._span = top, left, bottom, right = (
+            min(top, row),
+            min(left, column),
+            max(bottom, row),
+            max(right, column),
+        )
+        check_cells(bottom - top + 1, right - left + 1)
+        kind = self._cell.get("t", "n")
+        if kind == "s" and self._value:
+            self._characters += self._book.string_lengths[int(self._value)]
+            check_characters(self._characters)
+        elif kind == "e":
+            self.details.errors[cell] = self._value or "#ERROR!"
+        elif self._formula is not None and not self._value and kind != "str":
+            self.details.unsaved_formulas[cell] = f"={self._formula or '(shared formula)'}"
+        elif kind == "n" and (digits := self._book.style_digits.get(self._cell.get("s", ""))):
+            self.details.digits[cell] = digits
