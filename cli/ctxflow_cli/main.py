@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import warnings
 from contextlib import suppress
 from typing import NoReturn
 
@@ -29,6 +30,8 @@ def cli() -> None:
 
 def main() -> NoReturn:
     streams.set_up()
+    # litellm draws these from pydantic; there is nothing that a user could do about them.
+    warnings.filterwarnings("ignore", module="pydantic|litellm")
     _leave(_exit_code())
 
 

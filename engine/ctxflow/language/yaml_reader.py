@@ -27,8 +27,10 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,100}|(0o[0-7]{1,100}|0x[0-9a-fA-F]{1,100})"
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]{1,100}(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _QUOTE_TEMPLATE = 'put the template in quotes, as in "{{ inputs.name }}"; YAML reads { as a mapping'
+_TOO_DEEP = f"nesting is over the limit of {limits.NESTING} levels"
 # Tried in order on the lines that the parser blames.
 _LIKELY_FIXES = (
+    (r"\\u[dD][89abAB]", "write the character itself; YAML has no surrogate pairs"),
     (r"^\s*\t", "indent with spaces, not tabs"),
     (r"(:\s+|-\s+|\[\s*|,\s*)\{[{%]", _QUOTE_TEMPLATE),
     (r"^[^:#]*：", "use a plain colon and a space (: ) after a key, not the full-width ："),
@@ -54,12 +56,15 @@ def read_yaml(path: Path, findings: Findings) -> Item | None:
 
 
 def parse_yaml(source: Source, findings: Findings) -> Item | None:
+    builder = _Builder(source, findings)
     try:
-        return _Builder(source, findings).document()
+        return builder.document()
     except _Refused as refusal:
         findings.error(*refusal.args)
     except yaml.MarkedYAMLError as error:
-        findings.error(*_explain(error, source))
+        at, message, fix = _explain(error, source)
+        if at.line not in builder.unquoted_lines:  # else it is the same fault, met again
+            findings.error(at, message, fix)
     except yaml.YAMLError as error:
         bad = _UNPRINTABLE.search(source.text)
         problem = f"the control character U+{ord(bad[0]):04X}" if bad else str(error)
@@ -73,6 +78,8 @@ def _explain(error: yaml.MarkedYAMLError, source: Source) -> tuple[Position, str
         marks.reverse()  # These are noticed some lines after the place where they began.
     places = [Position(source, mark.line + 1, mark.column + 1) for mark in marks]
     message = f"YAML: {error.problem}" + (f" {error.context}" if error.context else "")
+    if "nesting depth" in message:  # libyaml looks ahead, and meets its own limit before ours.
+        return places[0], _TOO_DEEP, "flatten it"
     above = Position(source, max(places[0].line - 1, 1))
     for place in (*places, above):
         for pattern, fix in _LIKELY_FIXES:
@@ -100,6 +107,7 @@ class _Builder:
         self._values = 0
         self._characters = 0
         self._deepest = 0
+        self.unquoted_lines: set[int] = set()
 
     def document(self) -> Item:
         found = None
@@ -155,9 +163,7 @@ class _Builder:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > limits.NESTING:
-            raise _Refused(
-                at, f"nesting is over the limit of {limits.NESTING} levels", "flatten it"
-            )
+            raise _Refused(at, _TOO_DEEP, "flatten it")
         if self._values > limits.YAML_VALUES or self._characters > limits.YAML_EXPANDED_CHARACTERS:
             message = (
                 f"with its aliases expanded, the file is over the limit of {limits.YAML_VALUES:,} "
@@ -175,6 +181,7 @@ class _Builder:
                 self._findings.error(
                     at, "a value that begins with {{ needs quotes", _QUOTE_TEMPLATE
                 )
+                self.unquoted_lines.add(at.line)
                 mapping.broken = True
                 continue
             name = getattr(event, "value", str(key.value))

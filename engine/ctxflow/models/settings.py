@@ -4,11 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ctxflow.diagnostics import Findings
-from ctxflow.errors import InputError
 from ctxflow.home import home
-from ctxflow.language.shape import check_shape
-from ctxflow.language.yaml_reader import read_yaml
+from ctxflow.language.data_files import read_data
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,14 +26,8 @@ def read_settings() -> Settings:
         return Settings()
     except OSError:
         pass  # Reading it will say what is wrong.
-    findings = Findings()
-    document = read_yaml(settings_path(), findings)
-    if document and document.value is not None:
-        check_shape(document, "config", findings)
-    if document is None or findings.has_errors:
-        raise InputError("\n".join(map(str, findings.sorted())))
+    data = read_data(settings_path(), "config")
     endpoints = {
-        each["api_base"].rstrip("/"): each.get("api_key_env")
-        for each in document.get("endpoints", [])
+        each["api_base"].rstrip("/"): each.get("api_key_env") for each in data.get("endpoints", [])
     }
-    return Settings(document.get("model"), endpoints)
+    return Settings(data.get("model"), endpoints)

@@ -5,6 +5,8 @@ import traceback
 
 def describe_crash(error: BaseException, filename: str) -> str:
     """The exception, then the last line of `filename` that it passed through."""
+    if isinstance(error.__cause__, StopIteration):  # as a coroutine passes that one on
+        error = error.__cause__
     summary = f"{type(error).__name__}: {error}".rstrip(": ")
     if isinstance(error, SyntaxError) and error.filename:
         return f"SyntaxError: {error.msg}\n  at {error.filename}:{error.lineno}"

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ctxflow.diagnostics import Findings, closest, suggest
+from ctxflow.diagnostics import closest, suggest
 from ctxflow.errors import InputError
+from ctxflow.language.data_files import read_data
 from ctxflow.language.input_types import convert_input, resolve_path
 from ctxflow.language.spec import FlowSpec, InputSpec
-from ctxflow.language.yaml_reader import read_yaml
 from ctxflow.values import FrozenDict
 
 
@@ -55,13 +55,7 @@ def read_secrets(flow: FlowSpec, *, require: bool) -> dict[str, str]:
 
 
 def read_inputs_file(flow: FlowSpec, path: Path) -> dict[str, Any]:
-    findings = Findings()
-    document = read_yaml(path, findings)
-    if document and not isinstance(document.value, dict):
-        findings.error(document.at, "this is not a mapping of inputs", 'write {"name": "value"}')
-    if document is None or findings.has_errors:
-        raise InputError("\n".join(map(str, findings.sorted())))
-    values: dict[str, Any] = document.plain()
+    values: dict[str, Any] = read_data(path)
     for name, value in values.items():
         if name in flow.inputs and flow.inputs[name].type == "file" and isinstance(value, str):
             values[name] = str(resolve_path(value, path.absolute().parent))

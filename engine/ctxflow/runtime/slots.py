@@ -21,7 +21,6 @@ from ctxflow.templates.template import evaluate_all
 from ctxflow.values import map_text, pack
 
 if TYPE_CHECKING:
-    from ctxflow.cache.cached import Cached
     from ctxflow.cache.store import Entry
 
 
@@ -63,7 +62,8 @@ class _Filling:
             return self._fill
         hit = cached.look_up()
         if hit is None:
-            return partial(self._fill_shared, cached)
+            # Begun here, so that it goes on even if the run ends before the job's first turn.
+            return partial(self._fill_shared, cached.begin(self._make_entry))
         if hit.stale and not self._run.request.dry_run:
             cached.refresh(self._make_entry, partial(self._run.refresh_failed, self._slot))
         return self._from_entry(hit.entry, cached=True, stale=hit.stale)
@@ -71,8 +71,8 @@ class _Filling:
     async def _fill(self) -> Outcome:
         return done(await self._produce(Call(self._run.flow.folder, self._warn)))
 
-    async def _fill_shared(self, cached: "Cached") -> Outcome:
-        return self._from_entry(await asyncio.shield(cached.begin(self._make_entry)))
+    async def _fill_shared(self, flight: "asyncio.Task[Entry]") -> Outcome:
+        return self._from_entry(await asyncio.shield(flight))
 
     def _from_entry(self, entry: "Entry", **details: bool) -> Outcome:
         for warning in entry.warnings:

@@ -22,7 +22,8 @@ Locate = Callable[[int], Position]
 """Gives the place in a file of an offset into a template's text."""
 
 _TAG = re.compile(r"\{[{%#]")
-_SYNTAX_FIX = "close each {{ }} and {% %}; put literal braces inside {% raw %}...{% endraw %}"
+_UNCLOSED_TAG = re.compile(r"\{[{%](?:(?![}%]\}|\{[{%]).)*+(?![}%]\})", re.DOTALL)
+_SYNTAX_FIX = "complete the tag, or put literal braces inside {% raw %}...{% endraw %}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,10 +125,13 @@ class Template:
         """Jinja notices an unclosed block at the end of the text; the user needs its start."""
         unclosed = re.search(r"end of template.*needs to be closed is '(\w+)'", str(error.message))
         if not unclosed:
+            tag = _UNCLOSED_TAG.search(self.text)
+            if tag and self.text.count("\n", 0, tag.start()) < error.lineno:
+                return self._locate(tag.start()), _SYNTAX_FIX
             return self.find(_TAG.pattern, error.lineno), _SYNTAX_FIX
         opened: list[int] = []
-        for tag in re.finditer(rf"\{{%[-+]?\s*(end)?{unclosed[1]}\b", self.text):
-            opened = opened[:-1] if tag[1] else [*opened, tag.start()]
+        for block in re.finditer(rf"\{{%[-+]?\s*(end)?{unclosed[1]}\b", self.text):
+            opened = opened[:-1] if block[1] else [*opened, block.start()]
         return self._locate(opened[-1] if opened else 0), f"add {{% end{unclosed[1]} %}}"
 
     def find(self, pattern: str, line: int) -> Position:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import ctxflow
 
@@ -33,6 +34,20 @@ class Details:
     digits: dict[Cell, int] = field(default_factory=dict)
     """Numbers that are shown padded with zeros, and to what length."""
     merges: list[tuple[Cell, Cell]] = field(default_factory=list)
+
+
+class Scan(Protocol):
+    """A look at a workbook before python-calamine reads it, filling a sheet's span in memory."""
+
+    def details(self, name: str) -> Details:
+        """Refuses a sheet that is over the limits."""
+
+    def is_empty(self, name: str) -> bool: ...
+
+
+class HasPassword(ctxflow.ProducerError):
+    def __init__(self) -> None:
+        super().__init__("the workbook is protected by a password; save a copy without one")
 
 
 def check_cells(rows: int, columns: int) -> None:

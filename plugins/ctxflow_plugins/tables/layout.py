@@ -10,6 +10,7 @@ from ctxflow_plugins.tables.grid import Grid
 Row = list[str]
 
 _SEARCHED_ROWS = 50
+_YEAR = re.compile(r"(19|20)\d\d年?")
 _NUMBER_OR_DATE = re.compile(r"[-+$€£¥(]?\s*\d[\d\s.,:/T年月日-]*[%)]?|TRUE|FALSE", re.IGNORECASE)
 
 
@@ -63,47 +64,56 @@ def _mostly_values(cells: list[str]) -> bool:
     return sum(map(_is_value, filled)) * 2 > len(filled)
 
 
+@dataclass(frozen=True)
+class _Line:
+    number: int
+    cells: dict[int, str]
+    spans_columns: bool
+
+    @property
+    def has_values(self) -> bool:
+        return any(map(_is_value, self.cells.values()))
+
+    @property
+    def is_caption(self) -> bool:
+        """Such as `Exported: | today`, or `Owner: Ann | Date: Monday`."""
+        texts = list(self.cells.values())
+        return texts[0].endswith((":", "：")) or all(re.search("[:：].", text) for text in texts)
+
+
 def _find_header(grid: Grid) -> int:
-    """The first of the fullest rows, unless a nearly full row above it is the likelier header."""
-    numbers = list(islice(grid.rows, _SEARCHED_ROWS))
-    rows = [_own_cells(grid, number) for number in numbers]
-    fullest = max(range(len(rows)), key=lambda index: len(rows[index]))
-    full = rows[fullest]
-    names_values = any(
-        _mostly_values([row.get(column, "") for row in rows[fullest + 1 :]]) for column in full
-    )
-    has_values = any(map(_is_value, full.values()))
-
-    def is_title(index: int) -> bool:
-        cells, next_number = rows[index], numbers[index + 1]
-        texts = list(cells.values())
-        if len(cells) == 1:  # unless it heads the values beside an unnamed first column
-            return not (
-                len(full) == 2 and index + 1 == fullest and has_values and min(cells) == max(full)
-            )
-        is_label = texts[0].endswith((":", "：")) or all(
-            re.search("[:：].", text) for text in texts
+    """The first of the fullest rows, unless a row above it is a header that lacks some names."""
+    lines = [
+        _Line(
+            number,
+            _own_cells(grid, number),
+            any((number, i) in grid.repeats for i in range(len(row))),
         )
-        stands_apart = next_number > numbers[index] + 1 and not has_values
-        spans_columns = any((numbers[index], column + 1) in grid.repeats for column in cells)
-        is_sparse = len(cells) * 2 <= len(full) and (not has_values or any(map(_is_value, texts)))
-        return (
-            is_label
-            or (spans_columns and not has_values)
-            or is_sparse
-            or (stands_apart and len(cells) < len(full) - 1)
-        )
+        for number, row in islice(grid.rows.items(), _SEARCHED_ROWS)
+    ]
+    at = max(range(len(lines)), key=lambda index: len(lines[index].cells))
+    full, below = lines[at], lines[at + 1 :]
+    above = [index for index in range(at) if not lines[index].is_caption]
+    if at - 1 in above and _lacks_only_a_corner(lines[at - 1], full):
+        return at - 1
+    above = [index for index in above if len(lines[index].cells) > 1]
+    wide = [index for index in above if len(lines[index].cells) * 2 > len(full.cells)]
+    if full.has_values and not all(map(_YEAR.fullmatch, filter(_is_value, full.cells.values()))):
+        # It is data, so the header is the fullest row of words above it.
+        worded = [index for index in above if not lines[index].has_values]
+        return max(reversed(worded or wide or [at]), key=lambda index: len(lines[index].cells))
+    if not full.has_values and any(
+        _mostly_values([e.cells.get(c, "") for e in below]) for c in full.cells
+    ):
+        return at  # Words over numbers or dates are names.
+    joined = (i for i in wide if lines[i].number + 1 == lines[i + 1].number)
+    return next((index for index in joined if not lines[index].spans_columns), at)
 
-    candidates = [index for index in range(fullest) if not is_title(index)]
-    if names_values and not has_values:
-        # Names over numbers or dates: it is the header, unless it is a first row with gaps in
-        # its numbers, under a header that lacks a name.
-        adjacent = fullest - 1 in candidates and len(rows[fullest - 1]) == len(full) - 1
-        return fullest - 1 if adjacent else fullest
-    if has_values:
-        worded = [index for index in candidates if not any(map(_is_value, rows[index].values()))]
-        return max(worded or candidates[:1] or [fullest], key=lambda index: len(rows[index]))
-    return candidates[0] if candidates else fullest
+
+def _lacks_only_a_corner(line: _Line, full: _Line) -> bool:
+    """As when the first column holds the names of the rows."""
+    missing = full.cells.keys() - line.cells.keys()
+    return missing == {min(full.cells)} and line.number + 1 == full.number
 
 
 def shorten(rows: list[Row], max_rows: int | None) -> tuple[list[Row], list[str]]:

@@ -3,28 +3,38 @@
 import io
 import re
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
-from ctxflow_plugins.tables.grid import Details, check_cells, check_characters
+from ctxflow_plugins.tables.grid import Details, HasPassword, check_cells, check_characters
 from ctxflow_plugins.tables.xml_scan import scan
 
 _CELL_TAGS = ("table-cell", "covered-table-cell")
 _ERROR = re.compile(r"#[A-Z/0]+[!?]?|Err:\d+")
 
 
-def ods_details(data: bytes) -> Callable[[str], Details]:
+class OdsScan:
     """Every sheet is scanned at once, because calamine loads them all when it opens the file."""
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    content = _Content()
-    manifest = "META-INF/manifest.xml"
-    if manifest not in archive.namelist() or b"encryption-data" not in archive.read(manifest):
-        scan(archive.open("content.xml"), content)
-    return content.sheets.__getitem__
+
+    def __init__(self, data: bytes) -> None:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        manifest = "META-INF/manifest.xml"
+        if manifest in archive.namelist() and b"encryption-data" in archive.read(manifest):
+            raise HasPassword
+        self._content = _Content()
+        scan(archive.open("content.xml"), self._content)
+
+    def details(self, name: str) -> Details:
+        return self._content.sheets[name]
+
+    def is_empty(self, name: str) -> bool:
+        return name not in self._content.filled
 
 
 class _Content:
     def __init__(self) -> None:
         self.sheets: dict[str, Details] = {}
+        self.filled: set[str] = set()
+        self._name = ""
         self._details = Details()
         self._row = self._column = self._width = self._characters = 0
         self._rows = 1
@@ -33,7 +43,8 @@ class _Content:
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         if tag == "table":
-            self._details = self.sheets[attributes.get("table:name", "")] = Details()
+            self._name = attributes.get("table:name", "")
+            self._details = self.sheets[self._name] = Details()
             self._row = self._width = 0
         elif tag == "table-row":
             self._rows, self._column = int(attributes.get("table:number-rows-repeated", 1)), 0
@@ -56,6 +67,7 @@ class _Content:
 
     def _note_cells(self, columns: int) -> None:
         cell, details, text = self._cell, self._details, self._text
+        self.filled.add(self._name)
         self._width = max(self._width, self._column + columns)
         check_cells(self._row + self._rows, self._width)
         self._characters += len(text) * columns * self._rows

@@ -14,17 +14,12 @@ from xml.parsers.expat import ExpatError
 import python_calamine as calamine
 
 import ctxflow
-from ctxflow_plugins.tables.grid import Details, Grid, address, check_characters, some
-from ctxflow_plugins.tables.ods import ods_details
-from ctxflow_plugins.tables.xls import xls_details
-from ctxflow_plugins.tables.xlsx import xlsx_details
+from ctxflow_plugins.tables.grid import Details, Grid, Scan, address, check_characters, some
+from ctxflow_plugins.tables.ods import OdsScan
+from ctxflow_plugins.tables.xls import XlsScan
+from ctxflow_plugins.tables.xlsx import XlsxScan
 
-# Each scans the file before calamine does, which fills a sheet's whole span in memory.
-_SCANNERS: dict[str, Callable[[bytes], Callable[[str], Details]]] = {
-    "xlsx": xlsx_details,
-    "xls": xls_details,
-    "ods": ods_details,
-}
+_SCANS: dict[str, Callable[[bytes], Scan]] = {"xlsx": XlsxScan, "xls": XlsScan, "ods": OdsScan}
 _DAMAGE = (
     calamine.CalamineError,
     zipfile.BadZipFile,
@@ -41,27 +36,26 @@ _DAMAGE = (
 
 def read_workbook(data: bytes, kind: str, wanted: str | int | None) -> Grid:
     try:
-        details_of = _SCANNERS[kind](data)
-        with calamine.CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
-            sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
-            grid, name, empty = Grid({}), "", set()
-            for name in _candidates(sheets, wanted):
-                details = details_of(name)
-                grid = _grid(book.get_sheet_by_name(name), details)
-                if grid.rows:
-                    break
-                empty.add(name)
-    except calamine.PasswordError:
-        raise ctxflow.ProducerError(
-            "the workbook has a password; save a copy without one"
-        ) from None
+        return _read(data, _SCANS[kind](data), None if wanted == "" else wanted)
     except _DAMAGE as error:
         raise ctxflow.ProducerError(
             f"this is not a workbook, or it is damaged ({error}); open it and save it again"
         ) from None
-    if others := [_described(each) for each in sheets if each.name not in {name, *empty}]:
-        note = f'Read sheet "{name}"; left out {some(others)}.'
-        if wanted in (None, ""):
+
+
+def _read(data: bytes, scan: Scan, wanted: str | int | None) -> Grid:
+    with calamine.CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
+        sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
+        filled = [sheet for sheet in sheets if not scan.is_empty(sheet.name)]
+        if wanted is not None:
+            name = _named(sheets, wanted)
+        else:
+            name = [*filter(_is_visible, filled), *filled, *sheets][0].name
+        details = scan.details(name)
+        grid = _grid(book.get_sheet_by_name(name), details)
+    if others := [s for s in sheets if s.name != name and (s in filled or not _is_visible(s))]:
+        note = f'Read sheet "{name}"; left out {some(map(_described, others))}.'
+        if wanted is None:
             grid.omissions.append(f"{note} Choose one with `sheet`.")
         else:
             grid.remarks.append(note)
@@ -76,15 +70,13 @@ def _described(sheet: calamine.SheetMetadata) -> str:
     return f'"{sheet.name}"' + ("" if _is_visible(sheet) else " (hidden)")
 
 
-def _candidates(sheets: list[calamine.SheetMetadata], wanted: str | int | None) -> list[str]:
+def _named(sheets: list[calamine.SheetMetadata], wanted: str | int) -> str:
     names = [sheet.name for sheet in sheets]
-    if wanted in (None, ""):
-        return [sheet.name for sheet in sheets if _is_visible(sheet)] or names
     text = str(wanted).strip()
     position = names[int(text) - 1 : int(text)] if text.isdecimal() and int(text) else []
     named = [name for name in names if name.strip().casefold() == text.casefold()]
     if found := position + named if isinstance(wanted, int) else named + position:
-        return found[:1]
+        return found[0]
     listed = some(map(_described, sheets))
     raise ctxflow.ProducerError(
         f"there is no sheet `{wanted}`; choose from {listed}, or count from 1"
@@ -123,7 +115,7 @@ def _grid(sheet: calamine.CalamineSheet, details: Details) -> Grid:
 def _fill_merges(grid: Grid, columns: list[int], details: Details) -> None:
     """Only within rows and columns that hold something else: a merge adds none."""
     numbers, merged, size = list(grid.rows), [], 0
-    for (top, left), (bottom, right) in details.merges:
+    for (top, left), (bottom, right) in sorted(details.merges):
         inside = range(bisect_left(columns, left), bisect_right(columns, right))
         if top + 1 not in grid.rows or not inside or columns[inside[0]] != left:
             continue

@@ -1,43 +1,64 @@
 """Error cells and zero-padded numbers in an xls workbook."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from ctxflow_plugins.tables.grid import Details, check_cells, padded_digits
+from ctxflow_plugins.tables.grid import Details, HasPassword, check_cells, padded_digits
+
+# An xlsx workbook with a password is kept, under this name, in the same container as an xls one.
+_ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")
 
 
-def xls_details(data: bytes) -> Callable[[str], Details]:
-    def details_of(name: str) -> Details:
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # xlrd raises all kinds, AssertionError included.
+        raise HasPassword if "encrypted" in str(error) else ValueError(str(error)) from None
+
+
+class XlsScan:
+    def __init__(self, data: bytes) -> None:
         import xlrd
 
         try:
-            book = xlrd.open_workbook(
-                file_contents=data,
-                formatting_info=True,
-                on_demand=True,
-                ragged_rows=True,
-                ignore_workbook_corruption=True,
-                logfile=io.StringIO(),
-            )
-            sheet = book.sheet_by_name(name)
-        except Exception as error:  # xlrd raises all kinds, AssertionError included.
-            raise ValueError(str(error)) from None
-        digits = [
-            padded_digits(getattr(book.format_map.get(style.format_key), "format_str", None) or "")
-            for style in book.xf_list
-        ]
-        details, width = Details(), 0
+            with _translated():
+                self._book = xlrd.open_workbook(
+                    file_contents=data,
+                    formatting_info=True,
+                    on_demand=True,
+                    ragged_rows=True,
+                    ignore_workbook_corruption=True,
+                    logfile=io.StringIO(),
+                )
+        except ValueError:
+            if _ENCRYPTED_XLSX in data:
+                raise HasPassword from None
+            raise
+
+    def _cells(self, name: str) -> Iterator[tuple[int, int, Any]]:
+        with _translated():
+            sheet = self._book.sheet_by_name(name)
         for row in range(sheet.nrows):
-            for column, cell in enumerate(sheet.row(row)):
-                if cell.ctype == xlrd.XL_CELL_ERROR:
-                    details.errors[row, column] = xlrd.error_text_from_code.get(
-                        cell.value, "#ERROR!"
-                    )
-                elif cell.ctype == xlrd.XL_CELL_NUMBER and digits[cell.xf_index]:
-                    details.digits[row, column] = digits[cell.xf_index]
-                if cell.value != "":
-                    width = max(width, column + 1)
-                    check_cells(row + 1, width)
+            cells = enumerate(sheet.row(row))
+            yield from ((row, column, cell) for column, cell in cells if cell.value != "")
+
+    def details(self, name: str) -> Details:
+        import xlrd
+
+        formats = (self._book.format_map.get(style.format_key) for style in self._book.xf_list)
+        digits = [padded_digits(getattr(each, "format_str", None) or "") for each in formats]
+        details, width = Details(), 0
+        for row, column, cell in self._cells(name):
+            width = max(width, column + 1)
+            check_cells(row + 1, width)
+            if cell.ctype == xlrd.XL_CELL_ERROR:
+                details.errors[row, column] = xlrd.error_text_from_code.get(cell.value, "#ERROR!")
+            elif cell.ctype == xlrd.XL_CELL_NUMBER and digits[cell.xf_index]:
+                details.digits[row, column] = digits[cell.xf_index]
         return details
 
-    return details_of
+    def is_empty(self, name: str) -> bool:
+        return next(self._cells(name), None) is None

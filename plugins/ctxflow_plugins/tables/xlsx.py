@@ -2,29 +2,41 @@
 
 import io
 import posixpath
+import re
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import IO
 
 from ctxflow_plugins.tables.grid import Details, check_cells, check_characters, padded_digits
 from ctxflow_plugins.tables.xml_scan import scan
 
+_CELL_CONTENT = re.compile(rb"<(\w+:)?(v|is|f)[ >]")
+_GLANCE_BYTES = 1024 * 1024
 
-def xlsx_details(data: bytes) -> Callable[[str], Details]:
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    members = {name.lower(): name for name in archive.namelist()}
-    book = _Book()
-    for part in ("workbook.xml", "_rels/workbook.xml.rels", "styles.xml", "sharedstrings.xml"):
-        if f"xl/{part}" in members:
-            scan(archive.open(members[f"xl/{part}"]), book)
 
-    def details_of(name: str) -> Details:
-        part = posixpath.normpath(posixpath.join("/xl", book.targets[book.sheets[name]]))
-        sheet = _Sheet(book)
-        scan(archive.open(members[part[1:].lower()]), sheet)
+class XlsxScan:
+    def __init__(self, data: bytes) -> None:
+        self._archive = zipfile.ZipFile(io.BytesIO(data))
+        self._members = {name.lower(): name for name in self._archive.namelist()}
+        self._book = _Book()
+        for part in ("workbook.xml", "_rels/workbook.xml.rels", "styles.xml", "sharedstrings.xml"):
+            if f"xl/{part}" in self._members:
+                scan(self._archive.open(self._members[f"xl/{part}"]), self._book)
+
+    def _open(self, name: str) -> IO[bytes]:
+        target = self._book.targets[self._book.sheets[name]]
+        part = posixpath.normpath(posixpath.join("/xl", target))
+        return self._archive.open(self._members[part[1:].lower()])
+
+    def details(self, name: str) -> Details:
+        sheet = _Sheet(self._book)
+        scan(self._open(name), sheet)
         return sheet.details
 
-    return details_of
+    def is_empty(self, name: str) -> bool:
+        with self._open(name) as xml:
+            return not _CELL_CONTENT.search(xml.read(_GLANCE_BYTES)) and not xml.read(1)
 
 
 class _Book:

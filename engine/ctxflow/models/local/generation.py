@@ -31,7 +31,11 @@ class Generator:
         self._end_ids: set[int] = {end for end in ends if end is not None}
         ctranslate2.set_log_level(40)
         threads = min(os.cpu_count() or 1, 8)
-        self._model = ctranslate2.Generator(str(folder), device="cpu", intra_threads=threads)
+        # Computing in int8 is a third faster, but it rounds activations too, and with that
+        # SmolLM2-1.7B loses the thread and repeats itself.
+        self._model = ctranslate2.Generator(
+            str(folder), device="cpu", compute_type="float32", intra_threads=threads
+        )
 
     def write(
         self,

@@ -1,0 +1,81 @@
+"""The live display, in a real pseudo-terminal."""
+
+import os
+import pty
+import select
+import subprocess
+import threading
+
+import pyte
+import pytest
+
+from support.command import COMMAND, wait_until
+from support.model_server import reply
+
+
+class Terminal:
+    def __init__(self, *arguments, stdout=None):
+        self.screen = pyte.Screen(80, 24)
+        self.stream = pyte.ByteStream(self.screen)
+        self.master, slave = pty.openpty()
+        env = {**os.environ, "TERM": "xterm", "COLUMNS": "80", "LINES": "24"}
+        self.process = subprocess.Popen(
+            [*COMMAND, *arguments], stdout=stdout or slave, stderr=slave, env=env
+        )
+        self.slave = slave
+
+    def text(self):
+        while select.select([self.master], [], [], 0)[0]:
+            self.stream.feed(os.read(self.master, 65536))
+        return "\n".join(" ".join(line.split()) for line in self.screen.display).strip()
+
+    def wait_for(self, text):
+        wait_until(lambda: text in self.text())
+
+    def finish(self):
+        wait_until(lambda: self.text() is not None and self.process.poll() is not None)
+        text = self.text()
+        os.close(self.master)
+        os.close(self.slave)
+        return text
+
+
+@pytest.fixture(autouse=True)
+def flow(write, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_BASE", server.url)
+    write(
+        "flow.yaml",
+        """
+        models: {default: openai/m}
+        slots: {greeting: {value: hi}}
+        steps: {answer: {prompt: "{{ slots.greeting }}", retry: {times: 1, delay: 0}}}
+        """,
+    )
+
+
+def test_nodes_are_shown_live_then_the_answer_streams_once_as_plain_text(server):
+    first, second = threading.Event(), threading.Event()
+    server.script = [reply(first, "[bold]你好 ", second, "\x1b[2Jend")]
+    terminal = Terminal("run", "flow.yaml")
+    terminal.wait_for("step answer running")
+    assert "slot greeting filled" in terminal.text()
+    first.set()
+    terminal.wait_for("[bold]你好")
+    second.set()
+    text = terminal.finish()
+    assert text.count("你好") == text.count("[bold]你好 \\x1b[2Jend\n") == 1
+    assert "11 tokens in, 5 out, cost unknown: no price for openai/m" in text
+    assert not terminal.screen.cursor.hidden
+
+
+def test_a_reply_that_broke_off_is_marked_void(server):
+    server.script = [reply("half", finish=None), reply("whole")]
+    text = Terminal("run", "flow.yaml").finish()
+    assert text.index("half") < text.index("the text above is void") < text.index("whole")
+
+
+def test_redirected_output_holds_only_the_final_answer(server, tmp_path):
+    server.script = [reply("half", finish=None), reply("whole")]
+    with (tmp_path / "out").open("w") as out:
+        assert "step answer done" in Terminal("run", "flow.yaml", stdout=out).finish()
+    assert (tmp_path / "out").read_text() == "whole\n"

@@ -1,0 +1,48 @@
+import os
+import re
+import textwrap
+
+import pytest
+from hypothesis import settings
+
+import ctxflow
+from ctxflow.plugins.producer import program_producers
+from support.model_server import ScriptedServer
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """A home of its own, and no credentials with which a real provider could be called."""
+    for name in list(os.environ):
+        if re.search(r"^CTXFLOW_|_(API_KEY|API_BASE|BASE_URL|AUTH_TOKEN)$", name):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("CTXFLOW_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    yield
+    program_producers.clear()
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, text):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        data = text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode()
+        path.write_bytes(data)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def load(write):
+    return lambda text: ctxflow.load(write("flow.yaml", text))
+
+
+@pytest.fixture
+def server():
+    with ScriptedServer() as running:
+        yield running

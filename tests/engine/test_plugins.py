@@ -1,0 +1,186 @@
+import asyncio
+import json
+import subprocess
+import sys
+import threading
+import time
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Literal
+
+import pytest
+
+import ctxflow
+from ctxflow import limits
+from ctxflow.testing import call_producer
+from support import command
+
+OUT = "\noutput: '{{ slots.a }}'"
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+@pytest.mark.parametrize("fault", ["json.loads('{')", "raise SystemExit(3)", "next(iter([]))"])
+def test_a_crash_names_the_slot_and_the_plugins_line(write, load, kind, fault):
+    plugin = write(
+        "crm.py", f"import json, ctxflow\n@ctxflow.producer\n{kind} crm():\n    {fault}\n"
+    )
+    error = load("plugins: [crm.py]\nslots: {a: {use: crm}}" + OUT).run().error
+    assert error.startswith("slot `a`")
+    assert error.endswith(f"at {plugin}:4: {fault}")
+
+
+def test_a_plugin_that_fails_to_import_is_a_diagnostic_unless_plugins_are_off(write):
+    write("crm.py", "import ctxflow\nimport not_installed")
+    flow = write("flow.yaml", "plugins: [crm.py]\nslots: {a: {use: crm}}" + OUT)
+    (found,) = ctxflow.validate(flow).diagnostics
+    assert "crm.py:2: import not_installed" in found.message
+    assert ctxflow.validate(flow, plugins=False).diagnostics == ()
+
+
+def test_a_flows_plugins_are_its_own_and_come_before_installed_ones(write):
+    for name in "ab":
+        write(
+            f"{name}/csv.py",
+            f"import csv, ctxflow\nassert csv.reader\n@ctxflow.producer(name='file')\ndef f(): return '{name}'",
+        )
+        write(f"{name}/flow.yaml", "plugins: [csv.py]\nslots: {a: {use: file}}" + OUT)
+    first, second = ctxflow.load("a/flow.yaml"), ctxflow.load("b/flow.yaml")
+    assert (first.run().output, second.run().output) == ("a", "b")
+    assert not ctxflow.validate(write("c.yaml", "slots: {a: {use: file}}" + OUT)).ok
+
+
+def test_arguments_follow_the_signature(write, tmp_path):
+    @ctxflow.producer
+    def show(
+        path: Path,
+        n: int,
+        text: str,
+        wait: timedelta,
+        rows: list,
+        mode: Literal["a", "b"] = "a",
+        k: int = 3,
+    ):
+        rows.append("mine")
+        return [path, n, text, wait.total_seconds(), rows, mode, k, date(2026, 1, 2), {1: (2,)}]
+
+    text = """
+        slots:
+          a:
+            use: show
+            with: {path: x.csv, n: "{{ 4 }}2", text: "{{ 7 }}", wait: 2m, rows: [], k: "{{ none }}", mode: b}
+        output: "{{ slots.a }}"
+    """
+    flow = ctxflow.load(write("sub/flow.yaml", text))
+    expected = [
+        str(tmp_path / "sub/x.csv"),
+        42,
+        "7",
+        120,
+        ["mine"],
+        "b",
+        3,
+        "2026-01-02",
+        {"1": [2]},
+    ]
+    assert [flow.run().output, flow.run().output] == [expected] * 2
+    (found,) = ctxflow.validate(write("bad.yaml", text.replace("mode: b", "mode: c"))).diagnostics
+    assert "must be `a` or `b`" in found.message
+
+
+@pytest.mark.parametrize(
+    ("value", "says"), [({1}, "`set`"), (b"x", "`bytes`"), (float("nan"), "nan")]
+)
+def test_a_value_that_is_not_data_is_refused(value, says):
+    with pytest.raises(ctxflow.ProducerError, match=f"must return JSON data.*{says}"):
+        call_producer(ctxflow.producer(lambda: [value]))
+
+
+def test_the_run_context_gives_the_user_and_the_models(load):
+    @ctxflow.producer
+    async def summary(context: "ctxflow.RunContext"):
+        return await context.complete(f"{context.user}/{context.session}/{context.agent}")
+
+    flow = load("name: n\nslots: {a: {use: summary}}" + OUT)
+    report = flow.run(model="echo", user="u", session="s").to_dict()
+    assert (report["output"], report["usage"]["unpriced_models"]) == ("u/s/n", ["echo"])
+    assert flow.run(dry_run=True).to_dict()["slots"]["a"]["status"] == "skipped"
+    assert (
+        call_producer(summary, context=ctxflow.RunContext(user="t"), reply=str.upper).value
+        == "T/NONE/"
+    )
+    shared = "slots: {a: {use: summary, cache: {scope: shared}}}" + OUT
+    with pytest.raises(ctxflow.FlowError, match="cannot be shared"):
+        load(shared)
+
+
+def test_an_async_producer_that_blocks_the_loop_is_named(load):
+    @ctxflow.producer
+    async def hog():
+        await asyncio.sleep(0)
+        time.sleep(0.25)
+
+    (notice,) = load("slots: {a: {use: hog}}" + OUT).run().to_dict()["notices"]
+    assert notice.startswith("slot `a`: its async producer blocked the event loop")
+
+
+def test_sync_producers_run_side_by_side_up_to_the_bound(load):
+    together, inside, counts = threading.Barrier(limits.PRODUCER_THREADS, timeout=30), [], []
+
+    @ctxflow.producer
+    def meet():
+        inside.append(1)
+        together.wait()
+        time.sleep(0.05)
+        counts.append(len(inside))
+        return inside.pop()
+
+    names = [f"s{number}" for number in range(2 * limits.PRODUCER_THREADS)]
+    slots = {name: {"use": "meet"} for name in names}
+    result = load(
+        json.dumps({"slots": slots, "output": {n: f"{{{{ slots.{n} }}}}" for n in names}})
+    ).run()
+    assert (result.status, max(counts)) == ("done", limits.PRODUCER_THREADS)
+
+
+def test_the_helper_checks_arguments_as_a_flow_would():
+    with pytest.raises(ctxflow.ProducerError, match="did you mean `limit`"):
+        call_producer(ctxflow.producer(lambda limit=1: limit), {"limt": 2})
+
+
+def test_an_installed_package_is_found_and_imported_only_when_used(write, tmp_path):
+    write(
+        "package/pyproject.toml",
+        """
+        [build-system]
+        requires = ["hatchling"]
+        build-backend = "hatchling.build"
+        [project]
+        name = "greeter"
+        version = "1"
+        [project.entry-points."ctxflow.plugins"]
+        greet = "greeter:greet"
+        broken = "greeter.missing:broken"
+        """,
+    )
+    write(
+        "package/greeter/__init__.py",
+        """
+        import ctxflow
+        print("greeter imported")
+
+        @ctxflow.producer
+        def greet(name: str = "you"):
+            "Says hello."
+            return f"hello {name}"
+        """,
+    )
+    options = ["--quiet", "--no-index", "--no-build-isolation", "--target", "site", "./package"]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options], check=True)
+    env = {"PYTHONPATH": str(tmp_path / "site")}
+    used = command.ctxflow("run", write("a.yaml", "slots: {a: {use: greet}}" + OUT), env=env)
+    assert (used.stdout, used.stderr) == ("hello you\n", "greeter imported\n")
+    other = write("b.yaml", "slots: {a: {use: file, with: {path: b.yaml}}}" + OUT)
+    assert command.ctxflow("run", other, env=env).stderr == ""
+    listed = command.ctxflow("plugins", env=env).stdout
+    assert "greet  (greeter)\n  Says hello.\n    name  text; default you" in listed
+    assert "error: producer `broken` failed to import" in listed

@@ -1,0 +1,50 @@
+import pytest
+
+import ctxflow
+
+CHINESE = [
+    "姓名,年龄\n张三,20",
+    "ID号,x\n1,2",
+    "id,name\n1,李",
+    "名称\n朱镕基，喆",
+    "a,b\n1,是\n2,否",
+]
+WESTERN = [
+    "a,b\n4,©",
+    "Größe;Maß\n1;2",
+    "AÇÃO,preço\n1,€5",
+    "café,naïve\n“é” – ñ",
+    "Öl,Müller,São Tomé",
+    "25°C,½",
+]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *(
+            (text, each)
+            for text in CHINESE
+            for each in ("gbk", "utf-8-sig", "utf-16", "utf-16-le", "utf-32")
+        ),
+        *((text, each) for text in WESTERN for each in ("cp1252", "utf-8", "utf-16-be")),
+        ("a,b\n" * 100_000 + "张三,北京", "gbk"),
+        ("姓名,電話,地址\n陳大文,123,臺北市", "big5"),
+        ("名前,住所\nたなか,東京都", "cp932"),
+        ("이름,주소,번호\n김철수,서울시,1", "cp949"),
+        ("Имя,Город\nИван,Москва\nМария,Санкт-Петербург", "cp1251"),
+    ],
+    ids=lambda value: ascii(value[-20:]),
+)
+def test_the_encoding_is_found(text, encoding):
+    assert ctxflow.decode_text(text.encode(encoding)) == text
+
+
+def test_damaged_utf8_is_refused_at_its_line_and_not_read_as_something_else():
+    with pytest.raises(ctxflow.InputError, match="not valid utf-8 at line 2"):
+        ctxflow.decode_text("你好，世界\n".encode() + b"\xff")
+
+
+def test_binary_data_is_refused():
+    with pytest.raises(ctxflow.InputError, match="not text"):
+        ctxflow.decode_text(b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR")

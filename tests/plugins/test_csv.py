@@ -1,0 +1,194 @@
+import csv as standard_csv
+import io
+import zipfile
+from datetime import date, datetime
+
+import openpyxl
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import ctxflow
+from ctxflow.testing import call_producer
+from ctxflow_plugins.csv import csv
+from support.workbooks import DIVISION_BY_ZERO, Padded, write_workbook
+
+
+def read(file, **arguments):
+    return call_producer(csv, {"file": file, **arguments}).value
+
+
+@pytest.fixture(params=["xlsx", "xls", "ods"])
+def book(request, tmp_path):
+    return lambda sheets, merges=(): write_workbook(tmp_path / f"b.{request.param}", sheets, merges)
+
+
+def test_cells_come_out_as_people_see_them(book):
+    cells = {
+        "31001": 31001,
+        "0.3": 0.1 + 0.2,
+        "0.00001": 1e-5,
+        "13800138000": 13800138000,
+        "007": "007",
+        "0042": Padded(42, 4),
+        "2026-03-02": date(2026, 3, 2),
+        "2026-03-02T09:30:00": datetime(2026, 3, 2, 9, 30),
+        "#DIV/0!": DIVISION_BY_ZERO,
+        'a, "b" | c\n第二行': 'a, "b" | c\n第二行',
+    }
+    table = read(
+        book({"s": [["n", "value"], *([n, value] for n, value in enumerate(cells.values()))]})
+    )
+    assert [row["value"] for row in table.rows] == list(cells)
+    assert [row[1] for row in standard_csv.reader(io.StringIO(table))] == ["value", *cells]
+    assert table.notes == ["Cells with errors: B10."]
+
+
+def test_titles_move_to_notes_merges_repeat_and_the_rules_row_stays(book):
+    rows = [
+        [],
+        [None, "Stock list"],
+        [],
+        [None, "Group", "Item", "Count"],
+        [None, "Tools", "Saw", 2],
+        [None, None, "Axe", 3],
+        [],
+        [None, "One of five", "Free text", "A whole number"],
+    ]
+    table = read(book({"s": rows}, merges=[(1, 1, 1, 3), (4, 1, 5, 1)]))
+    assert (
+        table == "Group,Item,Count\nTools,Saw,2\nTools,Axe,3\nOne of five,Free text,A whole number"
+    )
+    assert table.columns == ["Group", "Item", "Count"]
+    assert table.notes == ["Stock list", "Merged cells repeat their value: B2:D2, B5:B6."]
+    assert read(book({"s": rows}), header=5).columns == ["Tools", "Saw", "2"]
+
+
+def test_it_says_which_sheets_it_left_out(book):
+    path = book({"blank": [], "一": [["a"], [1]], "2024": [["b"], [2]], "unused": []})
+    called = call_producer(csv, {"file": path})
+    assert called.value == "a\n1"
+    assert called.value.notes == ['Read sheet "一"; left out "2024". Choose one with `sheet`.']
+    assert called.warnings == [f"{path.name}: {called.value.notes[0]}"]
+    assert read(path, sheet=3) == read(path, sheet="2024") == read(path, sheet=2024) == "b\n2"
+    with pytest.raises(ctxflow.ProducerError, match='choose from "blank", "一"'):
+        read(path, sheet="other")
+
+
+def test_the_contents_decide_the_format_not_the_name(book, write):
+    assert read(write("a.csv", book({"s": [["a"], [1]]}).read_bytes())) == "a\n1"
+    assert read(write("a.xls", "a\tb\n1\t2")) == "a,b\n1,2"
+
+
+def test_a_damaged_workbook_gets_a_plain_error(book, write):
+    data = book({"s": [["a"], [1]]}).read_bytes()
+    with pytest.raises(ctxflow.ProducerError, match="damaged"):
+        read(write("cut.xlsx", data[:700]))
+
+
+def test_a_formula_without_a_saved_result_is_not_blanked(tmp_path):
+    table = read(write_workbook(tmp_path / "b.xlsx", {"s": [["a", "b"], [1, "=A2*2"]]}))
+    assert table == "a,b\n1,=A2*2"
+    assert "no saved result" in table.notes[0]
+
+
+ROWS = [["编号", "名称", "备注"], ["007", "螺丝, 大", "a;b"], ["31001", 'say "hi"', "x|y"]]
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize(
+    ("encoding", "ending"), [("utf-8-sig", "\r\n"), ("utf-16", "\n"), ("gbk", "\r")]
+)
+def test_text_reads_the_same_however_it_was_saved(write, separator, encoding, ending):
+    text = io.StringIO()
+    rows = [["库存表"], [], ROWS[0], ROWS[1], ["", "", ""], ROWS[2]]
+    standard_csv.writer(text, delimiter=separator, lineterminator=ending).writerows(rows)
+    table = read(write("a.csv", text.getvalue().encode(encoding)))
+    assert table == '编号,名称,备注\n007,"螺丝, 大",a;b\n31001,"say ""hi""",x|y'
+    assert table.notes == ["库存表"]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "count"),
+    [
+        ("sep=;\na;b,c\n1;2", ["a", "b,c"], 1),
+        ("a;b\n1,5;2,5\n3,5;4,5", ["a", "b"], 2),
+        ('a, b\n1, "x, y"', ["a", "b"], 1),
+        ("name\nSmith; J\nLee\nWu", ["name"], 3),
+        ("a,b,\n1,2,\n", ["a", "b"], 1),
+        ("id,id,,id_2\n1,2,3,4", ["id", "id_3", "column_3", "id_2"], 1),
+        (",value\nx,1\ny,2", ["column_1", "value"], 2),
+        (",name,city\nx,Ann,Oslo", ["column_1", "name", "city"], 1),
+        ("a,b\n1,2,3,4\n5,6", ["a", "b", "column_3", "column_4"], 2),
+        ("Sales\nregion,2023,2024\nnorth,1,2", ["region", "2023", "2024"], 1),
+        ("Exported:,today\nname,city,team\nAnn,Oslo,red", ["name", "city", "team"], 1),
+        ("Date,2026-01-02\nname,age,team\nAnn,3,red", ["name", "age", "team"], 1),
+        ("Report,spring\nname,age,team\nAnn,3,red", ["name", "age", "team"], 1),
+        ("Title\nname,city\nAnn,\nBob,", ["name", "city"], 2),
+        ("name,born,\nAnn,1990,moved\nBob,1985,", ["name", "born", "column_3"], 2),
+        ("a,b", ["a", "b"], 0),
+        ("\n\n", [], 0),
+    ],
+)
+def test_the_header_is_found(write, text, columns, count):
+    table = read(write("a.csv", text))
+    assert (table.columns, len(table.rows)) == (columns, count)
+
+
+def test_a_sheet_may_have_no_header(write):
+    table = read(write("a.csv", "1,2\n3,4"), header=False)
+    assert (table, table.rows[0]) == ("1,2\n3,4", {"column_1": "1", "column_2": "2"})
+
+
+@pytest.mark.parametrize(
+    ("last", "kept", "note"),
+    [
+        ("唯一的整数,必填", True, "3 of 5 rows were left out"),
+        (',"Required, at most 20 letters"', True, "describes the columns"),
+        ("6,name6", False, "4 of 6 rows were left out"),
+    ],
+)
+def test_max_rows_keeps_a_last_row_of_rules_and_says_what_it_left_out(write, last, kept, note):
+    lines = ["id,name", *(f"{n},name{n}" for n in range(1, 6)), last]
+    table = read(write("a.csv", "\n".join(lines)), max_rows=2)
+    assert table.split("\n") == lines[:3] + [last] * kept
+    assert note in table.notes[0]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.lists(st.text(',;|\t"\r\n 中a1'), min_size=2, max_size=2), min_size=1))
+def test_any_cells_read_back_the_same(write, cells):
+    rows = [["id", "a", "b"], *([str(n), *row] for n, row in enumerate(cells))]
+    text = io.StringIO()
+    standard_csv.writer(text).writerows(rows)
+    table = read(write("a.csv", text.getvalue().encode()))
+    assert list(standard_csv.reader(io.StringIO(table, newline=""))) == rows
+
+
+@pytest.mark.parametrize(
+    ("data", "says"),
+    [
+        (b'a,b\n1,2\n3,"open\n5,6', "at line 3 never closes"),
+        (b"<html><table>", "a web page"),
+        (b"\x89PNG\x00\x00\x00\x00", "not text"),
+        (b"\xd0\xcf\x11\xe0" + "EncryptedPackage".encode("utf-16-le"), "password"),
+    ],
+)
+def test_what_cannot_be_read_names_the_file_and_the_cause(write, data, says):
+    with pytest.raises(ctxflow.ProducerError, match=f"a.csv: .*{says}"):
+        read(write("a.csv", data))
+
+
+def test_a_stray_far_cell_is_refused_before_memory_is_filled(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1048576"] = 1
+    book.save(tmp_path / "far.xlsx")
+    with pytest.raises(ctxflow.ProducerError, match="limit of 5,000,000 cells"):
+        read("far.xlsx")
+
+
+def test_a_workbook_that_unpacks_too_large_is_refused():
+    with zipfile.ZipFile("big.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("xl/workbook.xml", b" " * 270_000_000)
+    with pytest.raises(ctxflow.ProducerError, match="unpacks to over the limit"):
+        read("big.xlsx")

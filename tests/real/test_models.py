@@ -1,0 +1,58 @@
+"""A trained model, embedded and behind llama-server."""
+
+import ast
+import json
+
+import pytest
+
+from ctxflow.prompts.replies import first_code_block
+from support.command import ROOT, ctxflow
+
+pytestmark = pytest.mark.real
+
+
+def excel2admin(inputs, *arguments, env=None):
+    flow, inputs = ROOT / "flows/excel2admin.yaml", ROOT / "flows/excel2admin" / inputs
+    done = ctxflow("run", flow, "--inputs", inputs, "--json", *arguments, env=env, timeout=1200)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    (page,) = (
+        n for n in ast.parse(first_code_block(report["output"])).body if isinstance(n, ast.ClassDef)
+    )
+    assert page.name == "TicketPage"
+    assert len(page.body) >= 4
+    assert report["usage"]["input_tokens"] > 300
+    assert report["usage"]["output_tokens"] > 30
+    return report, done.stderr
+
+
+@pytest.fixture
+def served(llama_server):
+    return {"OPENAI_API_BASE": llama_server, "OPENAI_API_KEY": "llama-test-key"}
+
+
+@pytest.mark.parametrize("inputs", ["inputs.json", "inputs-zh.json"])
+def test_the_embedded_model_turns_the_sample_sheet_into_code(inputs):
+    report, stderr = excel2admin(inputs)
+    assert stderr.count("is small and often wrong") == 1
+    assert report["usage"]["cost_usd"] == 0
+
+
+@pytest.mark.parametrize("inputs", ["inputs.json", "inputs-zh.json"])
+def test_the_same_flow_runs_through_litellm(served, inputs):
+    report, _ = excel2admin(inputs, "--model", "openai/smol", env=served)
+    assert report["usage"]["unpriced_models"] == ["openai/smol"]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "key", "says"),
+    [
+        ("{{ 'word ' * 3000 }}", "llama-test-key", "too long for the context window"),
+        ("hi", "a-wrong-key", "check OPENAI_API_KEY"),
+    ],
+)
+def test_llama_servers_faults_get_plain_messages(write, served, prompt, key, says):
+    flow = write("flow.yaml", f'steps: {{s: {{model: openai/smol, prompt: "{prompt}"}}}}')
+    done = ctxflow("run", flow, env=served | {"OPENAI_API_KEY": key})
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert says in done.stderr

@@ -1,0 +1,38 @@
+"""Runs the `ctxflow` command as a user would."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "ctxflow_cli"]
+
+
+def ctxflow(*arguments, stdin=None, env=None, timeout=120):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        input=stdin or b"",
+        capture_output=True,
+        env={**os.environ, **(env or {})},
+        timeout=timeout,
+    )
+    done.raw = done.stdout
+    done.stdout, done.stderr = (
+        each.decode(errors="replace") for each in (done.stdout, done.stderr)
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def start(*arguments):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([*COMMAND, *map(str, arguments)], encoding="utf-8", **pipes)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
