@@ -1,5 +1,6 @@
 """The entry point, and how the process ends."""
 
+import gc
 import os
 import sys
 import threading
@@ -29,6 +30,7 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(50_000)  # Imports make many objects and little garbage.
     streams.set_up()
     # litellm draws these from pydantic; there is nothing that a user could do about them.
     warnings.filterwarnings("ignore", module="pydantic|litellm")
@@ -66,4 +68,5 @@ def _leave(code: int) -> NoReturn:
             with suppress(OSError, ValueError, AttributeError):
                 stream.flush()  # type: ignore[union-attr]
         os._exit(code)
+    gc.freeze()  # Spares the last collection, a quarter of a short command's time.
     sys.exit(code)

@@ -39,7 +39,11 @@ def test_in_a_pipe_only_the_result_is_printed(ask, write, argument, stdout):
 def test_a_file_input_is_relative_to_where_it_was_written(write, arguments):
     data = write("d/t.csv", "a;b\n1;2").read_bytes()
     write("d/in.yaml", "t: t.csv")
-    text = "inputs: {t: {type: file}}\nslots: {a: {use: csv, with: {file: '{{ inputs.t }}'}}}\noutput: {r: '{{ slots.a.rows }}'}"
+    text = """
+        inputs: {t: {type: file}}
+        slots: {a: {use: csv, with: {file: "{{ inputs.t }}"}}}
+        output: {r: "{{ slots.a.rows }}"}
+    """
     done = ctxflow("run", write("elsewhere/flow.yaml", text), *arguments, stdin=data)
     assert json.loads(done.stdout) == {"r": [{"a": "1", "b": "2"}]}
 
@@ -101,7 +105,11 @@ def test_a_failure_has_its_exit_code_and_still_prints_json(write, text, argument
 def test_a_stuck_optional_producer_delays_neither_answer_nor_exit(write, function):
     imports = "import asyncio, time, ctxflow\nfrom concurrent.futures import ThreadPoolExecutor"
     write("stuck.py", f"{imports}\n@ctxflow.producer\n{function}")
-    text = "plugins: [stuck.py]\nslots: {a: {use: stuck, required: false, wait: 100ms}}\noutput: '[{{ slots.a }}]'"
+    text = """
+        plugins: [stuck.py]
+        slots: {a: {use: stuck, required: false, wait: 100ms}}
+        output: "[{{ slots.a }}]"
+    """
     done = ctxflow("run", write("flow.yaml", text), timeout=60)
     assert (done.returncode, done.stdout) == (0, "[]\n")
     assert done.stderr.count("\n") == done.stderr.count("went without slot `a`: it was late") == 1

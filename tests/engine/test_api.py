@@ -38,7 +38,11 @@ def test_inputs_get_their_types_and_defaults(load, tmp_path):
         "file": Path("flow.yaml"),
     }
     assert load(INPUTS).run(given).output == {
-        "text": "007", "n": 12, "x": None, "flag": True, "tags": ["a"],
+        "text": "007",
+        "n": 12,
+        "x": None,
+        "flag": True,
+        "tags": ["a"],
         "file": str(tmp_path / "flow.yaml"),
     }
 
@@ -108,7 +112,7 @@ def test_a_dry_run_shows_every_step_and_calls_no_model(load):
           later: {use: file, with: {path: "{{ steps.plan.code }}"}}
         steps:
           plan: {prompt: "{{ slots.good }} {{ slots.bad }}"}
-          write: {when: steps.plan.text == 'x', prompt: "{{ steps.plan.text }} {{ slots.later.name }}"}
+          write: {when: steps.plan.code, prompt: "{{ steps.plan.text }} {{ slots.later.name }}"}
     """)
         .run(model="nobody/knows", dry_run=True)
         .to_dict()

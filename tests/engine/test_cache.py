@@ -106,7 +106,11 @@ def test_a_chain_of_cached_values_is_in_place_before_a_step_that_does_not_wait(l
           second: {prompt: "{{ steps.first }} {{ slots.b }}"}
         slots:
           b: {use: counter, with: {seconds: 1, key: "{{ slots.a }}"}, required: false, cache: true}
-          a: {use: counter, with: {seconds: 1, key: "{{ steps.first }}"}, required: false, cache: true}
+          a:
+            use: counter
+            with: {seconds: 1, key: "{{ steps.first }}"}
+            required: false
+            cache: true
     """)
 
     async def main():

@@ -41,7 +41,9 @@ def test_a_flows_plugins_are_its_own_and_come_before_installed_ones(write):
     for name in "ab":
         write(
             f"{name}/csv.py",
-            f"import csv, ctxflow\nassert csv.reader\n@ctxflow.producer(name='file')\ndef f(): return '{name}'",
+            f"from csv import reader\nimport ctxflow\n@ctxflow.producer(name='file')\n"
+            "def f():"
+            f" return '{name}'",
         )
         write(f"{name}/flow.yaml", "plugins: [csv.py]\nslots: {a: {use: file}}" + OUT)
     first, second = ctxflow.load("a/flow.yaml"), ctxflow.load("b/flow.yaml")
@@ -67,7 +69,8 @@ def test_arguments_follow_the_signature(write, tmp_path):
         slots:
           a:
             use: show
-            with: {path: x.csv, n: "{{ 4 }}2", text: "{{ 7 }}", wait: 2m, rows: [], k: "{{ none }}", mode: b}
+            with: {path: x.csv, n: "{{ 4 }}2", text: "{{ 7 }}", wait: 2m, rows: [],
+                   k: "{{ none }}", mode: b}
         output: "{{ slots.a }}"
     """
     flow = ctxflow.load(write("sub/flow.yaml", text))

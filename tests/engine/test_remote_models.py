@@ -123,7 +123,8 @@ def test_a_missing_key_or_provider_is_found_before_any_request(load, model, says
 def test_a_refused_connection_names_the_address(load):
     base = f"http://127.0.0.1:{free_port()}/v1"
     flow = load(
-        f"models: {{default: {{model: openai/m, api_base: '{base}'}}}}\nsteps: {{s: {{prompt: x, retry: 0}}}}"
+        f"models: {{default: {{model: openai/m, api_base: '{base}'}}}}\n"
+        "steps: {s: {prompt: x, retry: 0}}"
     )
     assert f"openai/m at {base}: connection refused; start the server" in flow.run().error
 

@@ -178,7 +178,8 @@ def test_a_slot_read_by_both_condition_and_prompt_is_waited_for_once(run):
 
 def test_an_optional_reader_waits_for_all_that_it_reads(run, produced):
     report = run("""
-        slots: {recall: {use: after, with: {value: "{{ steps.rewrite }}"}, required: false, wait: 5s}}
+        slots:
+          recall: {use: after, with: {value: "{{ steps.rewrite }}"}, required: false, wait: 5s}
         steps:
           rewrite: {model: test/2, prompt: better, required: false}
           answer: {prompt: "{{ slots.recall }}!"}
@@ -279,7 +280,10 @@ def test_each_try_has_its_own_timeout(run):
 def test_cancelling_a_run_leaves_no_task_behind_and_reports_how_far_it_got(load):
     flow = load("""
         slots: {slow: {use: after, with: {seconds: 60}}}
-        steps: {a: {model: test/1, prompt: a}, b: {model: test/9, prompt: b}, c: {prompt: "{{ slots.slow }}"}}
+        steps:
+          a: {model: test/1, prompt: a}
+          b: {model: test/9, prompt: b}
+          c: {prompt: "{{ slots.slow }}"}
     """)
     scripted(flow)
     seen = []

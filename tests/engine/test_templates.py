@@ -54,7 +54,8 @@ def render(write):
         ("{{ '../a b?' | urlencode }}", "..%2Fa%20b%3F"),
         ("{% macro m(x) %}<{{ x }}>{% endmacro %}{% set y = m(1) %}{{ y }}", "<1>"),
         (
-            "{% set n = namespace(i=0) %}{% for x in 'ab' %}{% set n.i = loop.length %}{% endfor %}{{ n.i }}",
+            "{% set n = namespace(i=0) %}"
+            "{% for x in 'ab' %}{% set n.i = loop.length %}{% endfor %}{{ n.i }}",
             "2",
         ),
         (
@@ -135,7 +136,8 @@ def test_a_value_is_never_a_template_or_a_role(load):
     "step",
     [
         "{system: S, history: inputs.turns, prompt: P}",
-        "{messages: [{role: system, content: S}, {history: '{{ inputs.turns }}'}, {role: user, content: P}]}",
+        "{messages: [{role: system, content: S}, {history: '{{ inputs.turns }}'},"
+        " {role: user, content: P}]}",
     ],
 )
 def test_history_goes_between_the_system_and_user_messages(load, step):

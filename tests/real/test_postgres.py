@@ -20,7 +20,8 @@ def url(postgres):
 
 
 def test_values_come_back_as_data(url):
-    query = "SELECT code, 1.50::numeric AS price, DATE '2026-01-02' AS day, '5%' AS rate FROM service_tree WHERE id = :id;"
+    query = """SELECT code, 1.50::numeric AS price, DATE '2026-01-02' AS day, '5%' AS rate
+        FROM service_tree WHERE id = :id;"""
     rows = call_producer(sql, {"database": url, "query": query, "params": {"id": 1}}).value.rows
     assert rows == [{"code": "商店", "price": 1.5, "day": "2026-01-02", "rate": "5%"}]
     assert call_producer(package_lookup, {"database": url, "id": 1}).value == "商店"

@@ -1,0 +1,45 @@
+"""The examples in the README and the docs do what they show."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.command import ROOT
+
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "```console" in page.read_text("utf-8")],
+    ids=lambda p: p.name,
+)
+def test_the_examples_print_what_they_show(page):
+    blocks = BLOCK.findall(page.read_text("utf-8"))
+    for _, title, text in blocks:
+        if title:
+            Path(title).write_text(text, "utf-8")
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    sessions = "".join(text for language, _, text in blocks if language == "console")
+    for example in re.split(r"^\$ ", sessions, flags=re.MULTILINE)[1:]:
+        command, _, shown = example.partition("\n")
+        done = subprocess.run(command, shell=True, env=env, capture_output=True, encoding="utf-8")
+        pattern = ".*".join(map(re.escape, shown.strip().split("...")))
+        assert re.fullmatch(pattern, done.stdout.strip(), re.DOTALL), (
+            command,
+            done.stdout,
+            done.stderr,
+        )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        text = (page.parent / target if target else page).read_text("utf-8")
+        headings = [each.lower().replace(" ", "-") for each in re.findall(r"^#+ (.+)", text, re.M)]
+        assert not anchor or anchor in headings
