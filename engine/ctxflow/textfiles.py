@@ -50,7 +50,10 @@ def read_text(
 def decode_text(data: bytes, *, name: str = "the data", encoding: str | None = None) -> str:
     """Bytes as text, finding the encoding unless it is given. Errors call the bytes `name`."""
     marked = next((codec for mark, codec in _MARKS if data.startswith(mark)), None)
-    codec = marked or encoding or _find_encoding(data)
+    codec = marked or encoding
+    if codec in (None, "utf-8") and _is_padded_utf8(data):
+        data = data.replace(b"\x00", b"")
+    codec = codec or _find_encoding(data)
     try:
         text = data.decode(codec) if codec else None
     except LookupError:
@@ -87,11 +90,24 @@ def _find_encoding(data: bytes) -> str | None:
     return _statistical_guess(data)
 
 
+def _is_padded_utf8(data: bytes) -> bool:
+    """Fixed-width exports leave NULs after their values."""
+    if b"\x00" not in data or _unmarked_utf16(data[:_SAMPLE]):
+        return False
+    text = data.replace(b"\x00", b"").decode("utf-8", "replace")
+    return bool(text) and "\ufffd" not in text and not _CONTROL.search(text)
+
+
 def _unmarked_utf16(sample: bytes) -> str | None:
     even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if b"\x00\x00\x00" in sample or min(even, odd) * 2 > max(even, odd):
+    if len(sample) % 2 or b"\x00\x00\x00" in sample or min(even, odd) * 2 > max(even, odd):
         return None
-    return "utf-16-le" if odd > even else "utf-16-be"
+    codec = "utf-16-le" if odd > even else "utf-16-be"
+    # A stray NUL is not enough: in UTF-16 the line ends must come out as line ends.
+    line_ends = sample.decode(codec, "replace").count("\n")
+    is_mostly_latin = max(even, odd) * 4 >= len(sample)
+    keeps_lines = max(even, odd) > 1 and line_ends * 2 > sample.count(b"\n")
+    return codec if is_mostly_latin or keeps_lines else None
 
 
 def _is_mostly_utf8(data: bytes) -> bool:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import ctxflow
+from ctxflow_plugins.tables.dates import dates_to_iso
 from ctxflow_plugins.tables.layout import find_table, shorten
 from ctxflow_plugins.tables.reading import read_sheet
 from ctxflow_plugins.tables.writing import csv_text, unique_names
@@ -22,14 +23,15 @@ def csv(
         raise ctxflow.ProducerError("`max_rows` cannot be negative")
     grid = read_sheet(file, sheet, encoding, separator)
     table = find_table(grid, header)
+    columns = unique_names(table.header or [""] * table.width)
+    doubts = dates_to_iso(columns, table.rows)
     rows, cut = shorten(table.rows, max_rows)
     omissions = [*grid.omissions, *cut, *([] if table.header or rows else ["The sheet is empty."])]
     for omission in omissions:
         ctxflow.warn(f"{file.name}: {omission}")
-    columns = unique_names(table.header or [""] * table.width)
     return ctxflow.Text(
         csv_text([table.header, *rows] if table.header else rows),
         columns=columns,
         rows=[dict(zip(columns, row, strict=True)) for row in rows],
-        notes=[*table.titles, *grid.remarks, *omissions],
+        notes=[*table.titles, *grid.remarks, *doubts, *omissions],
     )

@@ -111,6 +111,7 @@ def test_a_lasting_fault_gets_one_plain_message_and_no_retry(ask, server, fault,
         ("openai/gpt-4o-mini", "set the environment variable OPENAI_API_KEY"),
         ("anthropic/claude-x", "set the environment variable ANTHROPIC_API_KEY"),
         ("deepseek/deepseek-chat", "set the environment variable DEEPSEEK_API_KEY"),
+        ("huggingface/http://127.0.0.1:1/m", "cannot hold an address"),
         ("nobody/knows", "unknown model `nobody/knows`: write it as PROVIDER/NAME"),
     ],
 )

@@ -192,3 +192,27 @@ def test_a_workbook_that_unpacks_too_large_is_refused():
         archive.writestr("xl/workbook.xml", b" " * 270_000_000)
     with pytest.raises(ctxflow.ProducerError, match="unpacks to over the limit"):
         read("big.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected", "notes"),
+    [
+        (["2026/3/2", "2026/12/31 9:05"], ["2026-03-02", "2026-12-31T09:05:00"], 0),
+        (["2026年3月2日", "", "日期，必填"], ["2026-03-02", "", "日期，必填"], 0),
+        (["01/02/2026", "31/01/2026"], ["2026-02-01", "2026-01-31"], 0),
+        (["1/2/2026", "1/31/2026"], ["2026-01-02", "2026-01-31"], 0),
+        (["01/02/2026", "03/04/2026"], None, 1),
+        (["2026/3/2", "2026/13/40"], None, 0),
+    ],
+)
+def test_typed_dates_become_iso_only_where_there_is_one_reading(write, typed, expected, notes):
+    table = read(write("a.csv", "\n".join(["id,day", *(f"1,{each}" for each in typed)])))
+    assert [row["day"] for row in table.rows] == (expected or typed)
+    assert len(table.notes) == notes
+
+
+@pytest.mark.parametrize(
+    "data", [b"```csv\na,b\n1,xy\n```\n", b"a,b\n1,xy\x00\n", b"a,b\n1\x00,xy\x00\x00\x00"]
+)
+def test_a_fence_around_the_text_and_stray_nuls_are_dropped(write, data):
+    assert read(write("a.csv", data)) == "a,b\n1,xy"

@@ -8,7 +8,7 @@ from ctxflow.language.spec import OUTPUT, NodeSpec, SlotSpec, StepSpec
 
 
 def check(dag: Dag, findings: Findings) -> None:
-    last_step = next(reversed(list(dag.flow.steps.values())), None)
+    last_step = next(reversed(dag.flow.steps.values()), None)
     for node in dag.nodes.values():
         readers = [
             each for each in dag.graph.successors(node.id) if _reads(dag, each, node, last_step)

@@ -152,7 +152,7 @@ class FlowSpec:
     inputs: Mapping[str, InputSpec]
     models: Mapping[str, ModelSpec]
     slots: Mapping[str, SlotSpec]
-    steps: Mapping[str, StepSpec]
+    steps: dict[str, StepSpec]
     output: OutputSpec
 
     def nodes(self) -> dict[str, NodeSpec]:

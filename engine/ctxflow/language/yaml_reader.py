@@ -31,6 +31,12 @@ _TOO_DEEP = f"nesting is over the limit of {limits.NESTING} levels"
 # Tried in order on the lines that the parser blames.
 _LIKELY_FIXES = (
     (r"\\u[dD][89abAB]", "write the character itself; YAML has no surrogate pairs"),
+    (r"^```", "remove the ``` lines around the text"),
+    (r"^\s*(//|/\*)", "remove the comment, or begin it with #"),
+    (
+        r"^[^:#]*:[\xa0\u3000]",
+        "put a plain space after the colon, not a no-break or full-width one",
+    ),
     (r"^\s*\t", "indent with spaces, not tabs"),
     (r"(:\s+|-\s+|\[\s*|,\s*)\{[{%]", _QUOTE_TEMPLATE),
     (r"^[^:#]*：", "use a plain colon and a space (: ) after a key, not the full-width ："),

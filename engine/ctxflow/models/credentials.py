@@ -74,6 +74,8 @@ def pairing_advice(api_base: str, variable: str) -> str:
 
 
 def _provider(litellm: Any, model: Model) -> tuple[str, str, str | None]:
+    if "://" in model.name:  # Some providers would take it as the server, and send it their key.
+        raise ModelError("a model's name cannot hold an address; give that as its `api_base`")
     try:
         bare_name, provider, key, _base = litellm.get_llm_provider(model.name)
     except Exception:

@@ -36,14 +36,12 @@ async def call_producer(
         if inspect.isawaitable(returned):
             returned = _frozen(producer, await _watched(returned, call.warn))
         return returned
-    except CtxflowError:
+    except (CtxflowError, GeneratorExit):
         raise
-    except asyncio.CancelledError as error:
+    except BaseException as error:  # SystemExit too, and the panics of Rust extensions
         task = asyncio.current_task()
-        if task and task.cancelling():
+        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             raise
-        raise ProducerError(describe_crash(error, producer.filename)) from error
-    except (Exception, SystemExit) as error:
         raise ProducerError(describe_crash(error, producer.filename)) from error
     finally:
         current_call.reset(token)

@@ -15,7 +15,7 @@ def make_output(run: RunState) -> Outcome:
         view = run.view(run.dag.reads[OUTPUT].body)
         run.commit(output, view)
         return done(run.masker.value(evaluate_all(output.value, view.scope)))
-    for step in reversed(list(run.flow.steps.values())):
+    for step in reversed(run.flow.steps.values()):
         status = run.status(step.id)
         if status == "done":
             return done(str(run.scheduler.outcomes[step.id].value.value))
@@ -30,7 +30,7 @@ def is_answer(run: RunState, step: StepSpec) -> bool:
     if not step.terms.required:
         return False
     if output is None:
-        for later in reversed(list(run.flow.steps.values())):
+        for later in reversed(run.flow.steps.values()):
             if run.status(later.id) != "skipped":
                 return later is step
     written = "".join(output.text.split()) if isinstance(output, Template) else ""

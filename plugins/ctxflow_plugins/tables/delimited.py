@@ -11,12 +11,15 @@ from ctxflow_plugins.tables.grid import MAX_FILE_BYTES, Grid, check_cells
 
 _SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?[^\w\r\n]*(?:\r\n|\n|\r)', re.IGNORECASE)
+_FENCED = re.compile(r"```\w*\r?\n(.*\n)```\s*", re.DOTALL)
 _SAMPLE_ROWS = 200
 
 
 def read_delimited(text: str, separator: str | None, *, prefer_tab: bool) -> Grid:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
     text = text.removesuffix("\x1a")  # the end-of-file mark of DOS
+    if fenced := _FENCED.fullmatch(text):  # as when copied from a model's reply
+        text = f"\n{fenced[1]}"
     if declared := _DECLARED.match(text):
         text, separator = text[declared.end() :], separator or declared[1]
     separator = "\t" if separator in ("tab", "\\t") else separator
