@@ -87,7 +87,7 @@ class LiveDisplay(Display):
                 row.detail = ((row.detail if row.status == "writing" else "") + event.text)[-48:]
                 row.status = "writing"
             case events.TextStreamed():
-                row.status = "writing"
+                row.status = "answers below"  # The table stays as it is from here on.
             case events.ModelReplied():
                 row.detail = event.reply.model
             case events.NodeFinished():
@@ -142,15 +142,20 @@ class LiveDisplay(Display):
     def show_usage(self, report: dict[str, Any]) -> None:
         usage = report["usage"]
         if usage["input_tokens"] or usage["output_tokens"]:
-            unpriced = ", ".join(usage["unpriced_models"])
-            cost = (
-                f"cost unknown: no price for {unpriced}"
-                if unpriced
-                else f"${usage['cost_usd']:.4f}"
-            )
+            cost = _cost(usage)
             took = _duration((time.monotonic() - self._began) * 1000)
             tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
             self._console.print(Text(f"\n{took}, {tokens}, {cost}", "dim"))
+
+
+def _cost(usage: dict[str, Any]) -> str:
+    if usage["unpriced_models"]:
+        return f"cost unknown: no price for {', '.join(usage['unpriced_models'])}"
+    return (
+        "cost unknown: a call was cut off"
+        if usage["unfinished_calls"]
+        else f"${usage['cost_usd']:.4f}"
+    )
 
 
 def _duration(milliseconds: float) -> str:

@@ -64,9 +64,9 @@ def _leave(code: int) -> NoReturn:
     while one of them is inside a compiled library."""
     busy = {thread.name for thread in threading.enumerate()} - {"MainThread", "ctxflow-loop"}
     if busy or code == INTERRUPTED:
-        for stream in (sys.__stdout__, sys.stderr):
+        for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError, AttributeError):
-                stream.flush()  # type: ignore[union-attr]
+                stream.flush()
         os._exit(code)
     gc.freeze()  # Spares the last collection, a quarter of a short command's time.
     sys.exit(code)

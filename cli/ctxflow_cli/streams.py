@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from contextlib import AbstractContextManager, redirect_stdout
+from functools import cache
 from typing import TextIO
 
 import ctxflow
@@ -34,9 +34,12 @@ def repaired(argument: str) -> str:
     return ctxflow.decode_text(os.fsencode(argument), name="an argument")
 
 
+@cache
 def result_stream() -> TextIO:
-    """The real standard output, even while `sys.stdout` is redirected."""
-    return sys.__stdout__ or sys.stdout
+    """A copy of standard output, which `reserve_stdout` leaves alone."""
+    return os.fdopen(
+        os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors
+    )
 
 
 def harmless(text: str) -> str:
@@ -67,6 +70,8 @@ def say_error(message: str) -> None:
     say(message if _DIAGNOSTIC.match(message) else f"error: {message}")
 
 
-def quiet_stdout() -> AbstractContextManager[object]:
-    """Send what plugins and libraries print to standard error."""
-    return redirect_stdout(sys.stderr)
+def reserve_stdout() -> None:
+    """From now on, what plugins, libraries and their subprocesses print goes to standard error."""
+    result_stream()
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    sys.stdout = sys.stderr

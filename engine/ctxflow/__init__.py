@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ctxflow.compiler import Validation, validate
     from ctxflow.diagnostics import Diagnostic
-    from ctxflow.errors import CtxflowError, FlowError, InputError, ProducerError
+    from ctxflow.errors import CtxflowError, FlowError, InputError, ModelError, ProducerError
     from ctxflow.plugins.context import RunContext, source_path, warn
     from ctxflow.plugins.producer import producer
     from ctxflow.plugins.signature import Verbatim
@@ -23,7 +23,7 @@ else:
     _HOMES = {
         "compiler": ("Validation", "validate"),
         "diagnostics": ("Diagnostic",),
-        "errors": ("CtxflowError", "FlowError", "InputError", "ProducerError"),
+        "errors": ("CtxflowError", "FlowError", "InputError", "ModelError", "ProducerError"),
         "plugins.context": ("RunContext", "source_path", "warn"),
         "plugins.producer": ("producer",),
         "plugins.signature": ("Verbatim",),
@@ -53,6 +53,7 @@ __all__ = [
     "Flow",
     "FlowError",
     "InputError",
+    "ModelError",
     "ProducerError",
     "ProducerInfo",
     "Result",

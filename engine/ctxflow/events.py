@@ -24,6 +24,9 @@ class Event:
 class RunStarted(Event):
     run_id: str
     nodes: tuple[str, ...]
+    inputs: Mapping[str, Any]
+    user: str
+    session: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +45,16 @@ class ContextRead(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class ProducerCalled(Event):
+    """A try begins."""
+
+    node: str
+    producer: str
+
+
+@dataclass(frozen=True, slots=True)
 class PromptBuilt(Event):
-    """A step's exact messages. Each segment of them names the values that it came from."""
+    """The exact messages for a model. Each segment of them names the values that it came from."""
 
     node: str
     model: str
@@ -70,6 +81,15 @@ class TextStreamed(Event):
 class ModelReplied(Event):
     node: str
     reply: Reply
+
+
+@dataclass(frozen=True, slots=True)
+class ModelFailed(Event):
+    node: str
+    model: str
+    error: str
+    may_be_billed: bool
+    """The model may have begun to write."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from ctxflow.values import map_text
+from ctxflow.values import map_leaves
 
 MASK = "***"
 _CREDENTIAL_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_ID)?$")
@@ -25,7 +25,12 @@ class Masker:
         return self._pattern.sub(MASK, text) if self._pattern else text
 
     def value(self, value: Any) -> Any:
-        return map_text(value, self.text) if self._pattern else value
+        return map_leaves(value, self._leaf) if self._pattern else value
+
+    def _leaf(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        return MASK if type(value) in (int, float) and str(value) in self._forms else value
 
     def error(self, message: str) -> str:
         """Libraries quote credentials in their errors, so this masks undeclared ones too."""

@@ -30,7 +30,7 @@ class Result:
             "error": self.error,
             "slots": report.section("slots."),
             "steps": report.section("steps."),
-            "usage": _usage(report.replies),
+            "usage": _usage(report.replies, report.unfinished_calls),
             "notices": report.notices,
         }
 
@@ -39,6 +39,7 @@ class _Report:
     def __init__(self) -> None:
         self.nodes: dict[str, dict[str, Any]] = {}
         self.replies: list[Reply] = []
+        self.unfinished_calls = 0
         self.notices: list[str] = []
 
     def section(self, prefix: str) -> dict[str, Any]:
@@ -58,6 +59,10 @@ class _Report:
             case events.PromptBuilt():
                 messages = [message.to_dict() for message in event.messages]
                 self.nodes[event.node].update(model=event.model, messages=messages)
+            case events.ModelCalled():
+                self.unfinished_calls += 1
+            case events.ModelFailed(may_be_billed=False):
+                self.unfinished_calls -= 1
             case events.ModelReplied():
                 self._replied(event)
             case events.NodeFinished():
@@ -68,6 +73,7 @@ class _Report:
     def _replied(self, event: events.ModelReplied) -> None:
         reply = event.reply
         self.replies.append(reply)
+        self.unfinished_calls -= 1
         if event.node.startswith("steps."):
             self.nodes[event.node].update(
                 model=reply.model, finish_reason=reply.finish_reason, usage=_usage([reply])
@@ -87,11 +93,14 @@ def _blank(node: str) -> dict[str, Any]:
     return blank | {"text": None, "slots": {}} if node.startswith("steps.") else blank
 
 
-def _usage(replies: list[Reply]) -> dict[str, Any]:
+def _usage(replies: list[Reply], unfinished_calls: int = 0) -> dict[str, Any]:
     unpriced = sorted({reply.model for reply in replies if reply.cost_usd is None})
     return {
         "input_tokens": sum(reply.input_tokens for reply in replies),
         "output_tokens": sum(reply.output_tokens for reply in replies),
-        "cost_usd": None if unpriced else round(sum(r.cost_usd or 0.0 for r in replies), 10),
+        "cost_usd": None
+        if unpriced or unfinished_calls
+        else round(sum(r.cost_usd or 0.0 for r in replies), 10),
         "unpriced_models": unpriced,
+        "unfinished_calls": unfinished_calls,
     }

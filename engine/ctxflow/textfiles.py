@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ctxflow import limits
 from ctxflow.errors import InputError
+from ctxflow.plugins.context import warn
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -19,6 +20,8 @@ _SAMPLE = 256 * 1024
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 _NOT_ASCII = re.compile("[^\x00-\x7f]+")
 _KANA = re.compile("[\u3041-\u30ff]")
+# How Polish, Czech and Turkish letters look when they are read as cp1252.
+_OTHER_LATIN = re.compile("[£¥¹³¼¾](?=[a-z])|(?<=[a-z])[¿Ÿýþð]")
 _COMMON_HANGUL = frozenset("이다는의에을를가하고지기서로한은사리자도시대수어니일명름번호")
 
 
@@ -53,7 +56,7 @@ def decode_text(data: bytes, *, name: str = "the data", encoding: str | None = N
     codec = marked or encoding
     if codec in (None, "utf-8") and _is_padded_utf8(data):
         data = data.replace(b"\x00", b"")
-    codec = codec or _find_encoding(data)
+    codec = codec or _find_encoding(data, name)
     try:
         text = data.decode(codec) if codec else None
     except LookupError:
@@ -68,7 +71,7 @@ def decode_text(data: bytes, *, name: str = "the data", encoding: str | None = N
     return text.lstrip("\ufeff")
 
 
-def _find_encoding(data: bytes) -> str | None:
+def _find_encoding(data: bytes, name: str) -> str | None:
     if b"\x00" in data[:_SAMPLE]:
         return _unmarked_utf16(data[:_SAMPLE])
     if _is_mostly_utf8(data):
@@ -87,7 +90,10 @@ def _find_encoding(data: bytes) -> str | None:
                 return codec
         except UnicodeError:
             continue
-    return _statistical_guess(data)
+    guess = _statistical_guess(data)
+    if guess:
+        warn(f"guessed that {name} is in {guess}; if its letters look wrong, save it as UTF-8")
+    return guess
 
 
 def _is_padded_utf8(data: bytes) -> bool:
@@ -106,7 +112,7 @@ def _unmarked_utf16(sample: bytes) -> str | None:
     # A stray NUL is not enough: in UTF-16 the line ends must come out as line ends.
     line_ends = sample.decode(codec, "replace").count("\n")
     is_mostly_latin = max(even, odd) * 4 >= len(sample)
-    keeps_lines = max(even, odd) > 1 and line_ends * 2 > sample.count(b"\n")
+    keeps_lines = line_ends * 2 > sample.count(b"\n")
     return codec if is_mostly_latin or keeps_lines else None
 
 
@@ -163,6 +169,7 @@ def _is_western(text: str) -> bool:
     odd = sum(
         len(run) > 2 or bool(re.search("[¤¦¨¬¯¸¶]|[¡-¿][À-ÿ]", run.lstrip("¿¡«"))) for run in runs
     )
+    odd += len(_OTHER_LATIN.findall(text))
     return odd <= len(runs) / 5
 
 
@@ -173,6 +180,7 @@ def _is_traditional_chinese(text: str) -> bool:
 def _statistical_guess(data: bytes) -> str | None:
     from charset_normalizer import from_bytes
 
-    likely = ["gb18030", "cp950", "cp932", "euc_jp", "cp949", "cp1252", "cp1251", "cp1253"]
+    likely = ["gb18030", "cp950", "cp932", "euc_jp", "cp949"]
+    likely += ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254"]
     best = from_bytes(data, cp_isolation=likely).best()
     return best.encoding if best else None

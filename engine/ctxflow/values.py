@@ -3,7 +3,7 @@
 import datetime
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, NoReturn, Self
 
@@ -103,17 +103,23 @@ def thaw(value: Any) -> Any:
     return value
 
 
-def map_text(value: Any, change: Callable[[str], str]) -> Any:
-    """The frozen value with `change` applied to all its text, keys and fields included."""
+def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """The frozen value with `change` applied to each of its scalars, keys and fields included."""
     if isinstance(value, Text):
-        return type(value)(change(str(value)), **map_text(value.fields, change))
-    if isinstance(value, str):
-        return change(value)
+        return type(value)(change(str(value)), **map_leaves(value.fields, change))
     if isinstance(value, dict):
-        return FrozenDict({change(key): map_text(item, change) for key, item in value.items()})
+        return FrozenDict({change(key): map_leaves(item, change) for key, item in value.items()})
     if isinstance(value, list):
-        return FrozenList([map_text(item, change) for item in value])
-    return value
+        return FrozenList([map_leaves(item, change) for item in value])
+    return change(value)
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
 
 
 def pack(value: Any) -> Any:

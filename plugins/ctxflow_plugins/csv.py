@@ -4,8 +4,9 @@ from pathlib import Path
 
 import ctxflow
 from ctxflow_plugins.tables.dates import dates_to_iso
-from ctxflow_plugins.tables.layout import find_table, shorten
+from ctxflow_plugins.tables.layout import find_table
 from ctxflow_plugins.tables.reading import read_sheet
+from ctxflow_plugins.tables.shortening import shorten
 from ctxflow_plugins.tables.writing import csv_text, unique_names
 
 
@@ -27,7 +28,7 @@ def csv(
     doubts = dates_to_iso(columns, table.rows)
     rows, cut = shorten(table.rows, max_rows)
     omissions = [*grid.omissions, *cut, *([] if table.header or rows else ["The sheet is empty."])]
-    for omission in omissions:
+    for omission in filter(None, [table.doubt, *omissions]):
         ctxflow.warn(f"{file.name}: {omission}")
     return ctxflow.Text(
         csv_text([table.header, *rows] if table.header else rows),

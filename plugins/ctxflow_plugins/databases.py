@@ -1,7 +1,6 @@
 """Read-only queries, on SQLite directly and on other databases through SQLAlchemy."""
 
 import datetime
-import json
 import math
 import re
 import sqlite3
@@ -14,6 +13,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import ctxflow
+from ctxflow_plugins.sql_text import prepare
 
 Table = tuple[list[str], list[Sequence[Any]]]
 
@@ -36,16 +36,14 @@ def fetch(database: str, query: str, params: Mapping[str, Any], limit: int) -> T
         raise ctxflow.ProducerError("`database` is empty; give a SQLite file or a SQLAlchemy URL")
     if not _READING.match(query):
         raise ctxflow.ProducerError(_ONLY_READS)
-    bound = {
-        name: json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
-        for name, value in params.items()
-    }
-    if url := _SQLITE_URL.match(database):
-        columns, rows = _from_sqlite(unquote(url[1]), query, bound, limit)
-    elif "://" in database:
+    sqlite_url = _SQLITE_URL.match(database)
+    is_server = "://" in database and not sqlite_url
+    query, bound = prepare(query, params, for_sqlalchemy=is_server)
+    if is_server:
         columns, rows = _from_server(database, query, bound, limit)
     else:
-        columns, rows = _from_sqlite(database, query, bound, limit)
+        file = unquote(sqlite_url[1]) if sqlite_url else database
+        columns, rows = _from_sqlite(file, query, bound, limit)
     return columns, [[_as_data(value) for value in row] for row in rows]
 
 
@@ -75,7 +73,7 @@ def _sqlite_text(data: bytes) -> str:
 
 
 def _advised(problem: str) -> str:
-    if re.search("bind(ing)? parameter|binding 1", problem, re.IGNORECASE):
+    if re.search("binding", problem, re.IGNORECASE):
         return f"{problem.rstrip('.')}; write parameters as :name, and give each under `params`"
     return f"{problem}; check the database and the query"
 
@@ -84,6 +82,7 @@ def _advised(problem: str) -> str:
 def _engine(url: str) -> Any:
     import sqlalchemy
 
+    url = re.sub("^postgres://", "postgresql://", url)  # as hosting services write it
     return sqlalchemy.create_engine(url, pool_pre_ping=True, hide_parameters=True)
 
 
@@ -102,7 +101,7 @@ def _from_server(url: str, query: str, params: dict[str, Any], limit: int) -> Ta
         ) from None
     except (sqlalchemy.exc.ArgumentError, ValueError):
         raise ctxflow.ProducerError(
-            "`database` is not a URL that SQLAlchemy knows; write dialect://user:password@host/name"
+            "`database` is not a URL that SQLAlchemy knows; write dialect://user@host/name"
         ) from None
     try:
         with engine.connect() as connection:  # Leaving it rolls back.

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import httpx
 
 _MAX_REDIRECTS = 5
+_NOT_TEXT = re.compile(r"audio/|video/|image/(?!svg)|application/(pdf|zip|vnd\.openxml)")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
@@ -95,30 +96,42 @@ async def _get(
 
 async def _read(response: "httpx.Response", max_bytes: int) -> ctxflow.Text:
     request = f"GET {_shown(response.url)}"
+    kind = response.headers.get("content-type", "").split(";")[0].strip().lower()
     if not response.is_success:
-        status = response.status_code
-        fix = "check `headers`" if status in (401, 403) else "check `url` and `params`"
-        fix = "give the slot a `retry`" if status == 429 or status >= 500 else fix
-        raise ctxflow.ProducerError(f"{request} gave {status} {response.reason_phrase}; {fix}")
+        raise ctxflow.ProducerError(f"{request} gave {await _failure(response)}")
+    if _NOT_TEXT.match(kind):
+        raise ctxflow.ProducerError(f"{request} gave {kind}, which is not text; check `url`")
+    body = await _body(response, max_bytes)
+    if body is None:
+        raise ctxflow.ProducerError(f"{request} gave over {max_bytes:,} bytes; raise `max_bytes`")
+    # As in browsers, these labels stand for the larger set that pages really use.
+    charset = response.charset_encoding
+    charset = {"gb2312": "gb18030", "gbk": "gb18030"}.get(charset or "", charset)
+    text = ctxflow.decode_text(body, name=f"the reply to {request}", encoding=charset)
+    fields: dict[str, Any] = {"status": response.status_code, "content_type": kind}
+    try:
+        fields["data"] = json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError) as error:
+        if kind.endswith(("/json", "+json")) and text.strip():
+            raise ctxflow.ProducerError(
+                f"{request} gave broken JSON ({error}); give the slot a `retry`"
+            ) from None
+    return ctxflow.Text(text, **fields)
+
+
+async def _body(response: "httpx.Response", max_bytes: int) -> bytes | None:
     body = bytearray()
     async for chunk in response.aiter_bytes():
         body += chunk
         if len(body) > max_bytes:
-            raise ctxflow.ProducerError(
-                f"{request} gave over {max_bytes:,} bytes; raise `max_bytes`"
-            )
-    # As in browsers, these labels stand for the larger sets that pages really use.
-    charset = response.charset_encoding
-    charset = {"gb2312": "gb18030", "gbk": "gb18030"}.get(charset or "", charset)
-    text = ctxflow.decode_text(bytes(body), name=f"the reply to {request}", encoding=charset)
-    content_type = response.headers.get("content-type", "").split(";")[0].strip()
-    return ctxflow.Text(
-        text, status=response.status_code, content_type=content_type, data=_data(text)
-    )
+            return None
+    return bytes(body)
 
 
-def _data(text: str) -> Any:
-    try:
-        return json.loads(text, parse_constant=str)
-    except (ValueError, RecursionError):
-        return None
+async def _failure(response: "httpx.Response") -> str:
+    status = response.status_code
+    fix = "check `headers`" if status in (401, 403) else "check `url` and `params`"
+    fix = "give the slot a `retry`" if status == 429 or status >= 500 else fix
+    # Quoted whole or not at all: a secret that is cut in two cannot be masked.
+    said = (await _body(response, 400) or b"").decode(errors="replace").strip()
+    return f"{status} {response.reason_phrase}{f' ({said})' if said else ''}; {fix}"

@@ -37,6 +37,8 @@ def knowledge(path: Path | None = None, documents: list[Any] | str | None = None
     """
     found = [*(_from_folder(path) if path else ()), *_from_rows(documents)]
     kept = [each for each in found if each.is_completed]
+    if path and not kept:
+        ctxflow.warn(f"{path} has no documents" + (" whose status is `completed`" if found else ""))
     return ctxflow.Text(
         "\n\n".join(f"## {each.title}\n{each.content}".rstrip() for each in kept),
         documents=[{k: v for k, v in asdict(each).items() if k != "status"} for each in kept],
@@ -86,6 +88,8 @@ def _files(folder: Path) -> list[Path]:
     found = []
     for parent, folders, names in os.walk(folder, onerror=lambda error: ctxflow.warn(str(error))):
         folders[:] = [name for name in folders if not name.startswith((".", "__"))]
+        for link in (Path(parent, name) for name in folders if Path(parent, name).is_symlink()):
+            ctxflow.warn(f"left out {link}, a link to a folder; give it a slot of its own")
         found += [Path(parent, name) for name in names if not _is_clutter(name)]
     return sorted((file for file in found if file.is_file()), key=lambda file: file.parts)
 

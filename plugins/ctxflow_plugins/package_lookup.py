@@ -23,7 +23,9 @@ def package_lookup(
             raise ctxflow.ProducerError(f"`{argument}` must be a plain name; else use `sql`")
     if id in (None, 0, "0", ""):
         return ""
-    query = f"SELECT {column} AS found FROM {table} WHERE {id_column} = :id"
-    rows = sql(database, query, {"id": id}, max_rows=1).rows
-    values = [value for row in rows for value in row.values() if value is not None]
-    return str(values[0]) if values else ""
+    query = f"SELECT DISTINCT {column} FROM {table} WHERE {id_column} = :id"
+    rows = sql(database, query, {"id": id}).rows
+    found = [str(value) for row in rows for value in row.values() if value is not None]
+    if len(found) > 1:
+        raise ctxflow.ProducerError(f"id {id} has {len(found)} packages in {table}; keep one")
+    return found[0] if found else ""

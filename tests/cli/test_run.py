@@ -149,3 +149,11 @@ def test_a_dry_run_prints_the_exact_messages(write):
     assert ctxflow("run", flow, "--dry-run", "--model", "a/b").stdout == (
         "=== step s, model a/b; slots: a filled ===\n--- system ---\nS\n--- user ---\n一\n b\n"
     )
+
+
+def test_what_a_plugins_subprocess_prints_stays_out_of_the_result(write):
+    write("p.py", "import os, ctxflow\n@ctxflow.producer\ndef p(): return os.system('echo noise')")
+    done = ctxflow(
+        "run", write("f.yaml", "{plugins: [p.py], slots: {a: {use: p}}, output: '{{ slots.a }}'}")
+    )
+    assert (done.stdout, done.stderr) == ("0\n", "noise\n")

@@ -22,7 +22,8 @@ INPUTS = """
 
 def test_the_public_names_are_these():
     assert [name for name in ctxflow.__all__ if getattr(ctxflow, name)] == [
-        *("CtxflowError", "Diagnostic", "Flow", "FlowError", "InputError", "ProducerError"),
+        *("CtxflowError", "Diagnostic", "Flow", "FlowError", "InputError", "ModelError"),
+        "ProducerError",
         *("ProducerInfo", "Result", "RunContext", "Text", "Validation", "Verbatim", "decode_text"),
         *("finish_background", "list_producers", "load", "producer", "read_text", "source_path"),
         *("validate", "warn"),
@@ -52,7 +53,7 @@ def test_all_bad_inputs_are_reported_together(load, tmp_path):
         load(INPUTS).run({"flga": 1, "n": True, "x": "nan", "tags": "a,b", "file": "gone"})
     assert str(caught.value).split("\n") == [
         "unknown input `flga`; did you mean `flag`?",
-        "input `text` is missing (What to say); give it, as in -i text=VALUE",
+        "input `text` is missing (What to say); give it (on the command line: -i text=VALUE)",
         "input `n` must be a whole number, not true",
         'input `x` must be a number, not the text "nan"',
         'input `tags` must be a list, written as JSON: ["a", "b"], not the text "a,b"',

@@ -141,7 +141,9 @@ def test_a_producer_with_the_run_context_is_cached_by_session(load):
         return context.session
 
     flow = load("{slots: {a: {use: whose, cache: true}}, output: '{{ slots.a }}'}")
-    assert [flow.run(session=each).output for each in "aba"] == ["a", "b", "a"]
+    reports = [flow.run(session=each).to_dict() for each in "aba"]
+    found = [(report["output"], report["slots"]["a"]["cached"]) for report in reports]
+    assert found == [("a", False), ("b", False), ("a", True)]
 
 
 PLUGIN = """
@@ -149,11 +151,11 @@ PLUGIN = """
     import ctxflow, {helper}
 
     @ctxflow.producer
-    def reader(folder: Path, name: str):
+    def reader(folder: Path, name: str, other: list):
         with open("log.txt", "a") as log:
             log.write("x")
         Path("log.txt").read_text()
-        return [Path(name).read_text(), Path("fixed.txt").read_text()]
+        return [Path(name).read_text(), Path("fixed.txt").read_text(), *Path("listed").glob("*")]
 """
 
 
@@ -164,17 +166,31 @@ PLUGIN = """
         "helper_of_plugin.py",
         "folder/deep/a.txt",
         "folder/new.txt",
+        "listed/new.txt",
+        "input.txt",
         "named.txt",
         "fixed.txt",
     ],
 )
 def test_editing_the_plugins_code_or_a_file_it_reads_is_a_miss(write, load, tmp_path, edited):
     write("plugin.py", PLUGIN.format(helper="helper_of_plugin"))
-    for name in ("helper_of_plugin.py", "folder/deep/a.txt", "named.txt", "fixed.txt"):
+    for name in (
+        "listed/a.txt",
+        "input.txt",
+        "helper_of_plugin.py",
+        "folder/deep/a.txt",
+        "named.txt",
+        "fixed.txt",
+    ):
         write(name, "1\n")
     text = """
         plugins: [plugin.py]
-        slots: {a: {use: reader, with: {folder: folder, name: named.txt}, cache: true}}
+        inputs: {file: {type: file, default: input.txt}}
+        slots:
+          a:
+            use: reader
+            with: {folder: folder, name: named.txt, other: ["{{ inputs.file }}"]}
+            cache: true
         output: "{{ slots.a }}"
     """
 
@@ -282,3 +298,48 @@ def test_a_run_goes_on_without_an_unusable_cache(load, write, calls, obstacle):
     report = load(CACHED).run().to_dict()
     assert report["output"] == 1
     assert "running without the cache" in report["notices"][0]
+
+
+def test_a_locked_cache_is_gone_without(load, calls, tmp_path):
+    (tmp_path / "home/cache").mkdir(parents=True)
+    with closing(sqlite3.connect(tmp_path / "home/cache/cache.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        report = load(CACHED).run().to_dict()
+    assert (report["output"], "it is locked" in report["notices"][0]) == (1, True)
+
+
+def test_what_a_producer_makes_without_its_model_in_a_dry_run_is_not_kept(load):
+    @ctxflow.producer
+    async def summary(context: ctxflow.RunContext):
+        try:
+            return await context.complete("good")
+        except ctxflow.CtxflowError:
+            return "degraded"
+
+    flow = load("{slots: {a: {use: summary, cache: true}}, output: '{{ slots.a }}'}")
+    flow.run(model="echo", dry_run=True)
+    assert flow.run(model="echo").output == "good"
+
+
+def test_a_cached_optional_step_is_in_place_for_a_reader_that_does_not_wait(load):
+    flow = load("{steps: {s: {prompt: x, cache: true, required: false, wait: 5s}}}")
+    assert flow.run(model="echo").output == "x"
+    hasty = load("{steps: {s: {prompt: x, cache: true, required: false}}, output: '{{ steps.s }}'}")
+    assert hasty.run(model="echo").output == "x"
+
+
+def test_a_refresh_and_a_step_with_the_same_key_do_not_deadlock_on_the_model(load):
+    flow = load("""
+        models: {default: {model: test/1, concurrency: 1}}
+        steps:
+          a: {prompt: x, cache: {ttl: 1s, stale: 1h}, retry: 1}
+          b: {prompt: x, cache: {ttl: 1s}}
+    """)
+    scripted(flow)
+
+    async def main():
+        await flow.arun()
+        await asyncio.sleep(10 - now())
+        return (await flow.arun()).output, now() <= 12
+
+    assert virtually(main()) == ("x", True)

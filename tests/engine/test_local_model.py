@@ -30,6 +30,7 @@ def test_it_converts_and_streams_whole_characters(ask):
         "output_tokens": 12,
         "cost_usd": 0,
         "unpriced_models": [],
+        "unfinished_calls": 0,
     }
 
 

@@ -32,6 +32,9 @@ def test_an_alias_is_replaced_alone(load):
     assert chosen(flow, model="small") == ["a/s", "a/s"]
     with pytest.raises(ctxflow.InputError, match="did you mean `small`"):
         flow.run(model={"smal": "echo"})
+    for odd in (3, ["a"], {1: "a"}, ""):
+        with pytest.raises(ctxflow.InputError):
+            flow.run(model=odd)
 
 
 def test_a_faulty_config_is_reported_at_its_line_before_anything_runs(load, write):

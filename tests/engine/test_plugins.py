@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import json
 import subprocess
 import sys
@@ -187,3 +188,63 @@ def test_an_installed_package_is_found_and_imported_only_when_used(write, tmp_pa
     listed = command.ctxflow("plugins", env=env).stdout
     assert "greet  (greeter)\n  Says hello.\n    name  text; default you" in listed
     assert "error: producer `broken` failed to import" in listed
+
+
+def test_each_flow_gets_the_modules_beside_its_own_plugin_as_they_are_when_it_is_loaded(write):
+    plugin = """
+        import ctxflow, helper
+        from shared.words import WORD
+
+        @ctxflow.producer
+        def mine():
+            import later
+            return helper.NAME + WORD + later.NAME
+    """
+
+    def loaded(folder, name):
+        write(f"{folder}/plugin.py", plugin)
+        write(f"{folder}/helper.py", f"NAME = '{name}'")
+        write(f"{folder}/later.py", "from helper import NAME")
+        write(f"{folder}/shared/words.py", "WORD = '-'")
+        return ctxflow.load(
+            write(f"{folder}/f.yaml", "plugins: [plugin.py]\nslots: {a: {use: mine}}" + OUT)
+        )
+
+    first, second = loaded("a", "A"), loaded("b", "B")
+    assert (first.run().output, second.run().output) == ("A-A", "B-B")
+    assert loaded("a", "C").run().output == "C-C"
+
+
+def test_an_exit_inside_a_producers_task_leaves_later_runs_working(load):
+    async def leave():
+        raise SystemExit(1)
+
+    @ctxflow.producer
+    async def leaving():
+        await asyncio.create_task(leave())
+
+    assert "SystemExit" in load("slots: {a: {use: leaving}}" + OUT).run().error
+    assert load("output: x").run(on_event=sys.exit).output == "x"
+
+
+def test_a_context_variable_does_not_pass_from_one_producer_to_the_next(load):
+    variable = contextvars.ContextVar("variable")
+    variable.set("caller")
+
+    @ctxflow.producer
+    async def swap(after=None):
+        return variable.set("producer").old_value
+
+    flow = load("slots: {b: {use: swap}, a: {use: swap, with: {after: '{{ slots.b }}'}}}" + OUT)
+    assert flow.run().output == "caller"
+
+
+def test_stuck_optional_producers_leave_threads_for_required_ones(load):
+    release = threading.Event()
+    ctxflow.producer(name="stuck")(lambda: release.wait(60))
+    ctxflow.producer(name="quick")(lambda: 1)
+    flow = load("slots: {b: {use: stuck, required: false}, a: {use: quick, timeout: 20s}}" + OUT)
+    try:
+        assert all(flow.run().output for _ in range(limits.PRODUCER_THREADS + 2))
+    finally:
+        release.set()

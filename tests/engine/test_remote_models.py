@@ -53,6 +53,7 @@ def test_a_reply_streams_and_is_counted_and_priced(ask, server):
         "output_tokens": 500,
         "cost_usd": pytest.approx(1000 * 0.15e-6 + 500 * 0.6e-6),
         "unpriced_models": [],
+        "unfinished_calls": 0,
     }
 
 
@@ -172,8 +173,25 @@ def test_a_key_goes_to_a_server_that_the_user_paired_with_it(
     if paired_by == "environment":
         monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1/")
     else:
-        own = ", api_key_env: MINE" if variable == "MINE" else ""
+        own = ", api_key_env: MINE" if variable == "MINE" else ", provider: openai"
         write("home/config.yaml", f"endpoints: [{{api_base: '{server.url}/v1'{own}}}]")
     report = ask(error(401, f"bad key {KEY}"))
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
     assert f"(bad key ***); check {variable}" in report["error"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "known"), [(error(429), True), (reply("half", finish=None), False)]
+)
+def test_a_try_that_broke_off_makes_the_cost_unknown(ask, fault, known):
+    usage = ask(fault, reply("whole"))["usage"]
+    assert (usage["cost_usd"] is not None, usage["unfinished_calls"]) == (known, int(not known))
+
+
+def test_a_server_paired_with_one_provider_gets_no_other_providers_key(
+    ask, server, write, monkeypatch
+):
+    monkeypatch.setenv("DEEPSEEK_API_KEY", KEY)
+    write("home/config.yaml", f"endpoints: [{{api_base: '{server.url}/v1', provider: openai}}]")
+    assert ask(model="deepseek/m")["output"] == "ok"
+    assert KEY not in repr(server.requests)

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+import ctxflow
 from ctxflow.errors import ModelError
 from support.virtual_time import declare_after, now, scripted, virtually
 
@@ -302,3 +303,37 @@ def test_cancelling_a_run_leaves_no_task_behind_and_reports_how_far_it_got(load)
         "cancelled",
         "cancelled",
     ]
+
+
+def test_the_default_output_does_not_wait_again_for_an_earlier_optional_step(run):
+    report = run("""
+        steps:
+          hint: {model: test/30, prompt: h, required: false, wait: 5s}
+          answer: {model: test/1, prompt: "a{{ steps.hint }}"}
+    """)
+    assert (report["output"], report["took"]) == ("a", 6)
+
+
+def test_after_a_failure_neither_a_producer_nor_a_cached_step_calls_a_model_again(load):
+    @ctxflow.producer
+    async def chatty(context: ctxflow.RunContext):
+        return [await context.complete("again", model="test/10") for _ in range(5)]
+
+    flow = load("""
+        slots: {a: {use: chatty}}
+        steps:
+          bad: {model: test/1, prompt: bad}
+          flaky: {model: test/2, prompt: flaky, cache: true}
+          kept: {model: test/3, prompt: kept, cache: true}
+          reader: {model: test/0, prompt: "{{ slots.a }}"}
+    """)
+    faults = {"test/1": [ModelError("no")], "test/2": [ModelError("busy", transient=True)]}
+    models = scripted(flow, faults=faults)
+
+    async def main():
+        report, took = (await flow.arun()).to_dict(), now()
+        await asyncio.sleep(100)
+        return report["steps"]["kept"]["text"], took
+
+    assert virtually(main()) == ("kept", 10)
+    assert [at for at, _, _ in models.calls] == [0, 0, 0, 0]

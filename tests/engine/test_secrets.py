@@ -41,9 +41,24 @@ def test_a_secret_reaches_the_producer_and_nothing_else(write, tmp_path):
     assert json.loads(done.stdout)["output"] == '23 *** *** {"***": 1}'
     stored = [path.read_bytes().decode("latin-1") for path in (tmp_path / "home").rglob("*.db*")]
     assert stored
+    assert "slot `a`: a secret's value was replaced by ***" in done.stderr
     for text in (done.stdout, done.stderr, *stored):
         assert not any(form in text for form in ("odd+chars", quote(SECRET), "hunter22"))
     assert "asks for the secrets CRM" in command.ctxflow("validate", flow).stdout
+
+
+def test_a_secret_that_comes_back_as_a_number_is_masked(load, monkeypatch):
+    @ctxflow.producer
+    def echo(pin: int):
+        return [pin, 1]
+
+    monkeypatch.setenv("PIN", "48151623")
+    flow = load("""
+        secrets: [PIN]
+        slots: {a: {use: echo, with: {pin: "{{ secrets.PIN }}"}}}
+        output: "{{ slots.a }}"
+    """)
+    assert flow.run().output == ["***", 1]
 
 
 def test_a_missing_secret_is_refused_before_anything_runs(load):

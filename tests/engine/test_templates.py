@@ -33,6 +33,7 @@ def render(write):
     [
         ("{{ slots.data.items }}", [1, "二"]),
         ("{{ 1 + 1 }}", 2),
+        ("{{ ['12' | int, '' | int, 'x' | int(5), '1.5' | float] }}", [12, 0, 5, 1.5]),
         (" {{ 1 + 1 }}", " 2"),
         ("={{ slots.data }}", '={"items": [1, "二"], "name": "Ann", "gap": null}'),
         ("{{ {'<': '二'} | tojson }}", '{"<": "二"}'),
@@ -80,6 +81,8 @@ def test_a_template_gives(render, template, expected):
         ("{{ slots.table.row }}", "did you mean `rows`?"),
         ("{{ slots.table.rows[5] }}", "its length is 2"),
         ("{{ slots.table.rows | map(attribute='z') }}", "has no field `z`"),
+        ("{{ ['1,200'] | map('int') | sum }}", 'the text "1,200" is not a number'),
+        ("{% for row in slots.table %}{% endfor %}", "use a field: rows"),
         ("{{ slots.gone + 1 }}", "default("),
         ("{{ slots.data.items.append(1) }}", "unsafe"),
         ("{{ now.__class__ }}", "has no field `__class__`"),
@@ -181,3 +184,22 @@ def test_code_is_the_first_fenced_block(load, reply, code):
         "{inputs: {r: {}}, steps: {s: {prompt: '{{ inputs.r }}'}}, output: '{{ steps.s.code }}'}"
     )
     assert flow.run({"r": reply}, model="echo").output == code
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "{% with x = slots.a %}{{ x }}{% endwith %}",
+        "{% macro m() %}{{ slots.a }}{% endmacro %}{{ m() }}",
+        "{% filter upper %}{{ slots.a }}{% endfilter %}",
+        "{% set x %}{{ slots.a }}{% endset %}{{ x }}",
+    ],
+)
+def test_a_segment_keeps_its_source_through_blocks(load, prompt):
+    seen = []
+    flow = load(json.dumps({"slots": {"a": {"value": "A"}}, "steps": {"s": {"prompt": prompt}}}))
+    flow.run(model="echo", on_event=seen.append)
+    (built,) = (event for event in seen if isinstance(event, events.PromptBuilt))
+    assert [(each.text, each.sources) for each in built.messages[0].segments] == [
+        ("A", ("slots.a",))
+    ]

@@ -48,3 +48,16 @@ def test_damaged_utf8_is_refused_at_its_line_and_not_read_as_something_else():
 def test_binary_data_is_refused():
     with pytest.raises(ctxflow.InputError, match="not text"):
         ctxflow.decode_text(b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "warns"),
+    [
+        ("Łukasz Wiśniewski,Łódź", "cp1250", True),
+        ("Ayşe Yılmaz", "cp1254", True),
+        ("Müller", "cp1252", False),
+    ],
+)
+def test_a_doubtful_guess_is_not_silent(caplog, text, encoding, warns):
+    ctxflow.decode_text(text.encode(encoding), name="a.csv")
+    assert ("guessed that a.csv is in" in caplog.text) == warns

@@ -64,6 +64,7 @@ ERRORS = [
     (step("prompt: '{{ ‸steps[inputs.name] }}'"), "cannot tell which", "steps.NAME"),
     (step("prompt: x\nwhen: 1 < ‸inputs.n"), "unknown input `n`", "`name`"),
     (step("prompt: x\nwhen: '‸{{ 1 }} == 1'"), "single expression", "without braces"),
+    (step("prompt: x\nwhen: ‸no"), "unknown name `no`", "`false`"),
     (step("prompt: x\nneeds: [‸t]"), "unknown step `t`", "`s`"),
     (step("prompt: x\nslots: {‸a: {required: true}}"), "unknown slot `a`", "declare"),
     (step("prompt: |\n  one\n\n  two ‸{{ 1 + }}\n  three"), "template syntax", "complete"),
@@ -99,6 +100,9 @@ ERRORS = [
 
 FILE = "use: file, with: {path: x}"
 WARNINGS = [
+    (step("prompt: Hi ‸{inputs.name}"), "not filled in", "{{ inputs.name }}"),
+    (step("prompt: 你好‸｛｛ inputs.name ｝｝"), "not filled in", "{{ inputs.name }}"),
+    (step("prompt: ‸Fix bug #12 now"), "as a comment", "quotes"),
     ("slots: {‸a: {value: 1}}\noutput: x", "nothing reads slot `a`", "remove"),
     (f"slots: {{‸a: {{{FILE}, required: false}}}}" + OUT, "cannot arrive in time", "`wait`"),
     (

@@ -126,6 +126,17 @@ def test_text_reads_the_same_however_it_was_saved(write, separator, encoding, en
         ("Report,spring\nname,age,team\nAnn,3,red", ["name", "age", "team"], 1),
         ("Title\nname,city\nAnn,\nBob,", ["name", "city"], 2),
         ("name,born,\nAnn,1990,moved\nBob,1985,", ["name", "born", "column_3"], 2),
+        ("Review\nGreat\nLoved it\nGood, but slow\nBad", ["Review", "column_2"], 4),
+        ("Task,,,Owner\na,b,c,d\ne,f,g,h", ["Task", "column_2", "column_3", "Owner"], 2),
+        ("Betrag\n1,50\n2,75", ["Betrag", "column_2"], 2),
+        ("Name, Vorname;Preis, EUR\nMüller, Hans;1,50", ["Name, Vorname", "Preis, EUR"], 1),
+        ('title\tyear\n"Heroes\t1977\nLow\t1977\n12" mix\t1980', ["title", "year"], 3),
+        ('a,b\n"x"y,1\n"two\nlines",2', ["a", "b"], 2),
+        (
+            "地区,2025,,2026,\n,收入,成本,收入,成本\n北,1,2,3,4",
+            ["地区", "2025 收入", "2025 成本", "2026 收入", "2026 成本"],
+            1,
+        ),
         ("a,b", ["a", "b"], 0),
         ("\n\n", [], 0),
     ],
@@ -169,6 +180,7 @@ def test_any_cells_read_back_the_same(write, cells):
     ("data", "says"),
     [
         (b'a,b\n1,2\n3,"open\n5,6', "at line 3 never closes"),
+        (b'a,b\n"x,1\ny,2\n12" mix,3', "at line 2 never closes"),
         (b"<html><table>", "a web page"),
         (b"\x89PNG\x00\x00\x00\x00", "not text"),
         (b"\xd0\xcf\x11\xe0" + "EncryptedPackage".encode("utf-16-le"), "password"),
@@ -216,3 +228,18 @@ def test_typed_dates_become_iso_only_where_there_is_one_reading(write, typed, ex
 )
 def test_a_fence_around_the_text_and_stray_nuls_are_dropped(write, data):
     assert read(write("a.csv", data)) == "a,b\n1,xy"
+
+
+def test_a_merged_header_of_two_rows_becomes_one(book):
+    rows = [["Area", "Sales", None], [None, "2025", "2026"], ["north", 1, 2]]
+    table = read(book({"s": rows}, merges=[(0, 0, 1, 0), (0, 1, 0, 2)]))
+    assert table == "Area,Sales 2025,Sales 2026\nnorth,1,2"
+
+
+@pytest.mark.parametrize(
+    ("text", "warns"),
+    [("Top\na,b\nc,d", True), ("Top\n\na,b\nc,d", False), ("Top\na,b\nc,1", False)],
+)
+def test_it_says_so_when_a_title_might_have_been_part_of_the_table(write, text, warns):
+    called = call_producer(csv, {"file": write("a.csv", text)})
+    assert (called.value.notes, len(called.warnings)) == (["Top"], warns)

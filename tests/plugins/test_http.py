@@ -42,6 +42,9 @@ def test_headers_follow_a_redirect_only_on_the_same_server(server):
     ("response", "arguments", "says"),
     [
         (raw(status=404), {}, "gave 404 Not Found"),
+        (raw(b"token expired", 401), {}, "token expired.; check `headers`"),
+        (raw(b'{"a": 1', headers={"Content-Type": "application/json"}), {}, "broken JSON"),
+        (raw(b"%PDF-1.4", headers={"Content-Type": "application/pdf"}), {}, "not text"),
         (raw(status=302, headers={"Location": "/"}), {}, "redirects over 5 times"),
         (raw(b"x" * 101), {"max_bytes": 100}, "over 100 bytes"),
         (

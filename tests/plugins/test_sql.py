@@ -75,7 +75,9 @@ def test_it_says_when_rows_were_left_out():
         ({"database": "sqlite:///gone.db"}, "there is no database"),
         ({"database": "nodb://x"}, "not a URL that SQLAlchemy knows"),
         ({"database": "mssql+pymssql://x"}, "install `pymssql`"),
-        ({"query": "SELECT :a"}, "give each under `params`"),
+        ({"query": "SELECT :a"}, "give it under `params`"),
+        ({"query": "SELECT ?"}, "write parameters as :name"),
+        ({"query": "SELECT '%:a%'", "params": {"a": 1}}, "does not use `a`"),
         ({"query": "SELECT * FROM nope"}, "no such table: nope"),
     ],
 )
@@ -108,3 +110,19 @@ def test_a_change_to_the_database_misses_the_cache(load, database):
         assert [flow.run().to_dict()["slots"]["a"]["cached"] for _ in range(2)] == [False, True]
         connection.execute("UPDATE service_tree SET code = 'new'")
         assert flow.run().output == "new"
+
+
+@pytest.mark.parametrize(
+    ("condition", "ids", "found"),
+    [
+        ("in (:ids)", [1, 2], [1, 2]),
+        ("IN :ids", [2], [2]),
+        ("NOT IN (:ids)", [], [0, 1, 2]),
+        ("in (:ids, 0)", 1, [0, 1]),
+    ],
+)
+def test_a_list_is_spelt_out_after_in(condition, ids, found):
+    rows = query(
+        f"SELECT id FROM service_tree WHERE id {condition}", params={"ids": ids}
+    ).value.rows
+    assert [row["id"] for row in rows] == found

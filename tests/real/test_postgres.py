@@ -40,3 +40,9 @@ def test_nothing_can_be_written_and_the_password_is_not_shown(url, query):
         call_producer(sql, {"database": url, "query": query})
     assert "hunter22" not in str(caught.value)
     assert call_producer(package_lookup, {"database": url, "id": 1}).value == "商店"
+
+
+def test_casts_lists_and_colons_in_quotes_work_as_written(url):
+    query = "SELECT ':x' AS text, :n::int AS n FROM service_tree WHERE id IN :ids"
+    arguments = {"database": url, "query": query, "params": {"n": "7", "ids": [1, 2]}}
+    assert call_producer(sql, arguments).value.rows == [{"text": ":x", "n": 7}]

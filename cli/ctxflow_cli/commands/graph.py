@@ -15,5 +15,5 @@ from ctxflow_cli import streams
 )
 def graph(flow: str, format: Literal["mermaid", "dot"]) -> None:
     """Print a flow's graph. Optional edges are dashed."""
-    with streams.quiet_stdout():
-        streams.write_result(ctxflow.load(flow).graph(format))
+    streams.reserve_stdout()
+    streams.write_result(ctxflow.load(flow).graph(format))

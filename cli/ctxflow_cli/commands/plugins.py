@@ -13,8 +13,8 @@ from ctxflow_cli import streams
 @click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
 def plugins(files: tuple[str, ...], as_json: bool) -> None:
     """List the producers and their arguments: those installed, and those in the given files."""
-    with streams.quiet_stdout():
-        producers = ctxflow.list_producers(files)
+    streams.reserve_stdout()
+    producers = ctxflow.list_producers(files)
     if as_json:
         streams.write_json([asdict(producer) for producer in producers])
     else:

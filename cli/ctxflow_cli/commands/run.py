@@ -57,8 +57,8 @@ class _Options:
 def run(**given: Any) -> int:
     """Validate a flow, then run it."""
     command = _Command(_Options(**given))
-    with streams.quiet_stdout():
-        return command.execute()
+    streams.reserve_stdout()
+    return command.execute()
 
 
 class _Command:

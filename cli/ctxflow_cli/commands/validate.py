@@ -25,8 +25,8 @@ _FLOW_KEY = re.compile(
 def validate(paths: tuple[str, ...], as_json: bool, no_plugins: bool) -> int:
     """Report every problem in flows, without running them."""
     files = dict.fromkeys(file for path in paths for file in _flows_at(Path(path)))
-    with streams.quiet_stdout():
-        reports = {str(file): ctxflow.validate(file, plugins=not no_plugins) for file in files}
+    streams.reserve_stdout()
+    reports = {str(file): ctxflow.validate(file, plugins=not no_plugins) for file in files}
     ok = all(report.ok for report in reports.values())
     if as_json:
         flows = [

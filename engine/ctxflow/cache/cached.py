@@ -3,18 +3,20 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from ctxflow.cache import sharing
 from ctxflow.cache.fingerprints import fingerprint
 from ctxflow.cache.store import Entry, Store
 from ctxflow.home import home
-from ctxflow.language.spec import WorkerSpec
+from ctxflow.language.spec import SlotSpec, WorkerSpec
 
 Compute = Callable[[], Awaitable[Entry]]
 
 _FORMAT = 1
+_LOCK_SECONDS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,17 +27,23 @@ class Hit:
 
 class Cached:
     def __init__(
-        self, node: WorkerSpec, identity: object, store: Store, clock: Callable[[], float]
+        self,
+        node: WorkerSpec,
+        identity: object,
+        store: Store,
+        clock: Callable[[], float],
+        manner: Hashable = None,
     ) -> None:
-        """`identity` is JSON data that covers all that the value depends on."""
+        """`identity` is JSON data that covers all that the value depends on. A computation is
+        shared only by those who would also go about it in the same `manner`."""
         assert node.cache is not None
         self._policy = node.cache
-        self._patience = node.timeout
         self._store = store
         self._clock = clock
         self._key = hashlib.sha256(json.dumps([_FORMAT, identity]).encode()).hexdigest()
-        # Nodes with other limits do not share a computation: each must get its own timeout.
-        self._flight = (home(), self._key, node.timeout, node.retry)
+        self._flight = (home(), self._key, node.timeout, node.retry, manner)
+        # A step holds a place at its model, for which the holder of a lock might be waiting.
+        self._patience = min(node.timeout, _LOCK_SECONDS) if isinstance(node, SlotSpec) else None
 
     @property
     def in_flight(self) -> bool:
@@ -53,7 +61,7 @@ class Cached:
         return Hit(entry, stale=age >= self._policy.ttl)
 
     def begin(self, compute: Compute) -> asyncio.Task[Entry]:
-        """Start computing the value, or join whoever is. Await it through `asyncio.shield`."""
+        """Start computing the value, or join whoever is. Await it through `sharing.wait_for`."""
         return sharing.flight(self._flight, lambda: self._compute(compute))
 
     def refresh(self, compute: Compute, on_failure: Callable[[BaseException], None]) -> None:
@@ -67,7 +75,8 @@ class Cached:
             sharing.mark_as_refresh(task)
 
     async def _compute(self, compute: Compute) -> Entry:
-        async with sharing.turn_to_compute(self._key, self._patience):
+        patience = self._patience
+        async with sharing.turn_to_compute(self._key, patience) if patience else nullcontext():
             if (hit := self.look_up()) and not hit.stale:
                 return hit.entry
             entry = await compute()

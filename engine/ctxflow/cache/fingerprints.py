@@ -4,8 +4,10 @@ import hashlib
 import os
 import stat
 import sys
+import sysconfig
 import time
 import uuid
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,13 +17,19 @@ from ctxflow.plugins.context import current_call
 
 # Lookups happen on the event loop, so larger files are known by size and time alone.
 _HASHED_BYTES = 16 * limits.MIB
-_NOT_DATA = (sys.prefix, sys.base_prefix, "/proc/", "/sys/", "/dev/", "/etc/")
+_LIBRARIES = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_NOT_DATA = tuple(f"{folder}{os.sep}" for folder in (*_LIBRARIES, "/proc", "/sys", "/dev"))
+_LISTING = f"{os.sep}*"  # after a folder's path, for the names in it alone
+_EVENTS = frozenset({"open", "sqlite3.connect", "os.listdir", "os.scandir"})
 _WRITING = os.O_WRONLY | os.O_RDWR
 
 
 def fingerprint(path: str) -> str:
     """Of a file's contents, or of the names and contents of the files in a folder."""
     try:
+        if path.endswith(_LISTING):
+            names = sorted(child.name for child in Path(path.removesuffix(_LISTING)).iterdir())
+            return hashlib.sha256(os.fsencode("\0".join(names))).hexdigest()
         if not Path(path).is_dir():
             # SQLite may hold a database's latest rows in a file beside it.
             log = Path(f"{path}-wal")
@@ -56,7 +64,7 @@ def _of_file(path: str) -> str:
         return "unreadable"
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=65_536)
 def _hashed(path: str, _identity: str) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
@@ -64,20 +72,26 @@ def _hashed(path: str, _identity: str) -> str:
 class FileWatch:
     """The files that one producer call reads, as they were when it first opened them."""
 
-    def __init__(self) -> None:
+    def __init__(self, in_key: Iterable[str]) -> None:
+        """What is `in_key` needs no second look."""
         _listen_for_opens()
+        self._in_key = [Path(path) for path in in_key]
         self._read: dict[str, str] = {}
         self._written: set[str] = set()
 
     def saw(self, path: str, written: bool) -> None:
         if written:
             self._written.add(path)
-        elif path not in self._read:
+        elif path not in self._read and not self._is_in_key(Path(path)):
             token = current_call.set(None)  # Taking the fingerprint opens files too.
             try:
                 self._read[path] = fingerprint(path)
             finally:
                 current_call.reset(token)
+
+    def _is_in_key(self, path: Path) -> bool:
+        inside = (path.relative_to(known) for known in self._in_key if path.is_relative_to(known))
+        return any(not any(part.startswith(".") for part in rest.parts) for rest in inside)
 
     def sources(self) -> dict[str, str]:
         """A file that the producer writes is its own scratch, not a source."""
@@ -90,15 +104,14 @@ def _listen_for_opens() -> None:
 
 
 def _on_audit(event: str, args: tuple[Any, ...]) -> None:
-    if event != "open" and event != "sqlite3.connect":
+    call = current_call.get() if event in _EVENTS else None
+    if not (call and call.saw_file and isinstance(args[0], str | bytes | os.PathLike)):
         return
-    call = current_call.get()
-    if call and call.saw_file and isinstance(args[0], str | bytes | os.PathLike):
-        path = Path(os.fsdecode(args[0])).absolute()
-        is_code = path.suffix in (".py", ".pyc") and _importing()
-        if not is_code and not str(path).startswith(_NOT_DATA) and not os.path.isdir(path):  # noqa: PTH112
-            call.saw_file(str(path), event == "open" and bool(args[2] & _WRITING))
-
-
-def _importing() -> bool:
-    return sys._getframe(2).f_code.co_filename.startswith("<frozen importlib")
+    path = str(Path(os.fsdecode(args[0])).absolute())
+    is_import = sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
+    if is_import or f"{path}{os.sep}".startswith(_NOT_DATA):
+        return
+    if event.startswith("os."):
+        call.saw_file(path + _LISTING, False)
+    elif not os.path.isdir(path):  # noqa: PTH112  (unlike Path.is_dir, it never raises)
+        call.saw_file(path, event == "open" and bool(args[2] & _WRITING))

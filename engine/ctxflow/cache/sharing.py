@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from ctxflow.home import private_folder
 
@@ -12,6 +13,7 @@ T = TypeVar("T")
 
 _POLL_SECONDS = 0.02
 _flights: dict[tuple[asyncio.AbstractEventLoop, Hashable], asyncio.Task[Any]] = {}
+_waiters: WeakKeyDictionary[asyncio.Task[Any], int] = WeakKeyDictionary()
 _refreshes: set[asyncio.Task[Any]] = set()
 
 
@@ -33,6 +35,20 @@ def flight(key: Hashable, compute: Callable[[], Coroutine[Any, Any, T]]) -> asyn
         _flights[loop, key] = loop.create_task(compute())
         _flights[loop, key].add_done_callback(landed)
     return _flights[loop, key]
+
+
+async def wait_for(task: asyncio.Task[T]) -> T:
+    """The computation's result. Cancelling this does not end it."""
+    _waiters[task] = _waiters.get(task, 0) + 1
+    try:
+        return await asyncio.shield(task)
+    finally:
+        _waiters[task] -= 1
+
+
+def end_if_unwanted(task: asyncio.Task[Any]) -> None:
+    if not _waiters.get(task) and task not in _refreshes:
+        task.cancel()
 
 
 def mark_as_refresh(task: asyncio.Task[Any]) -> None:

@@ -3,7 +3,9 @@
 import json
 import math
 import sqlite3
+import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +18,11 @@ from ctxflow.home import home, private_folder
 from ctxflow.values import pack, unpack
 
 T = TypeVar("T")
+
+_LOCK_SECONDS = 1
+_REST_SECONDS = 10
+# Each home's last fault and its time. Trying again at once would stall the loop each time.
+_faults: dict[Path, tuple[float, str]] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +52,10 @@ class _BytesOnly(diskcache.Disk):  # type: ignore[misc]
 def _open(_home: Path) -> Any:
     folder = private_folder("cache")
     (folder / "cache.db").touch(mode=0o600)  # SQLite gives its side files the same mode.
-    return diskcache.Cache(str(folder), timeout=1, disk=_BytesOnly)
+    # While the database is locked, the constructor retries for a minute whatever its timeout.
+    with closing(sqlite3.connect(folder / "cache.db", timeout=_LOCK_SECONDS)) as probe:
+        probe.execute("BEGIN IMMEDIATE")
+    return diskcache.Cache(str(folder), timeout=_LOCK_SECONDS, disk=_BytesOnly)
 
 
 class Store:
@@ -72,13 +82,20 @@ class Store:
         self._guarded(lambda cache: cache.set(key, json.dumps(data).encode(), expire=expire))
 
     def _guarded(self, action: Callable[[Any], T]) -> T | None:
-        folder = home() / "cache"
-        try:
-            return action(_open(home()))
-        except (OSError, sqlite3.Error, diskcache.Timeout) as error:
-            is_corrupt = type(error) is sqlite3.DatabaseError
-            fix = "delete that folder" if is_corrupt else "check it, or set CTXFLOW_HOME"
-            reason = "it is locked" if isinstance(error, diskcache.Timeout) else error
+        since, problem = _faults.get(home(), (-math.inf, ""))
+        if time.monotonic() - since > _REST_SECONDS:
+            try:
+                return action(_open(home()))
+            except (OSError, sqlite3.Error, diskcache.Timeout) as error:
+                problem = _explain(error)
             _open.cache_clear()
-            self._warn(f"running without the cache in {folder} ({reason}); {fix}")
-            return None
+            _faults[home()] = time.monotonic(), problem
+        self._warn(f"running without the cache in {home() / 'cache'} {problem}")
+        return None
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, diskcache.Timeout) or "locked" in str(error):
+        return "(it is locked); close the program that holds it"
+    is_corrupt = type(error) is sqlite3.DatabaseError
+    return f"({error}); {'delete that folder' if is_corrupt else 'check it, or set CTXFLOW_HOME'}"

@@ -36,7 +36,8 @@ def _problem(reference: Reference, declared: dict[str, Collection[str]]) -> tupl
     if root not in ROOTS:
         if _follows_hyphen(root, reference, declared):
             return None
-        return f"unknown name `{root}`", _elsewhere(root, declared) or suggest(root, ROOTS)
+        fix = "write `true` or `false`" if root.lower() in ("yes", "no", "on", "off") else ""
+        return f"unknown name `{root}`", _elsewhere(root, declared) or fix or suggest(root, ROOTS)
     if not path or root == "now":
         return None
     name = path[0]

@@ -51,7 +51,11 @@ class Dag:
     def _reads(self, node: NodeSpec) -> Reads:
         body = self._terms(node, node.body_references())
         if node is self.flow.output and self.flow.output.value is None:
-            body = {step.id: step.terms for step in self.flow.steps.values()}
+            # An optional step is worth its wait only if no required step follows it.
+            followed = False
+            for step in reversed(self.flow.steps.values()):
+                body[step.id] = replace(step.terms, wait=0.0) if followed else step.terms
+                followed |= step.terms.required
         return Reads(self._terms(node, node.when.references if node.when else ()), body)
 
     def _terms(self, reader: NodeSpec, references: Iterable[Reference]) -> dict[str, Terms]:

@@ -4,6 +4,7 @@ It builds what it can of a faulty document, so that the checks after it still ha
 """
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -145,6 +146,9 @@ class Parser:
 
     def _text(self, item: Item) -> Template:
         if isinstance(item.value, str):
+            if not item.style and re.search(r"\S #\S", item.at.line_text[item.at.column - 1 :]):
+                message = "YAML takes the # on this line as a comment, and drops the rest"
+                self._findings.warning(item.at, message, "put the text in quotes")
             return Template(item.value, item.locate, self._findings)
         source = Source("", "")
         if file := item.child("file"):

@@ -36,7 +36,7 @@ def find_producer(use: Item, registry: Registry, findings: Findings) -> Producer
         findings.error(use.at, str(error), error.fix)
         return None
     if producer is None and registry.complete:
-        fix = "add its file to `plugins`, or install its package; `ctxflow plugins` lists the rest"
+        fix = "mark it with @ctxflow.producer and list its file in `plugins`, or install it"
         if match := closest(use.value, registry.names()):
             fix = f"did you mean `{match}`?"
         findings.error(use.at, f"unknown producer `{use.value}`", fix)

@@ -136,7 +136,7 @@ def _bad_value(name: str, error: ValidationError) -> tuple[str, str]:
         types = [rule] if isinstance(rule, str) else rule
         wanted = " or ".join(TYPE_WORDS[each] for each in types)
         return f"{name} must be {wanted}, not {found}", _type_fix(types, error.instance, schema)
-    if keyword == "enum" and error.instance in map(str, rule):
+    if keyword == "enum" and str(error.instance) in map(str, rule):
         return f"{name} cannot be {found}", "remove the quotes"
     if keyword == "enum":
         return f"{name} cannot be {found}", suggest(str(error.instance), map(str, rule))

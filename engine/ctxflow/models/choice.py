@@ -9,7 +9,7 @@ from typing import Any
 from ctxflow.diagnostics import suggest
 from ctxflow.errors import InputError
 from ctxflow.language.spec import ECHO, ModelSpec
-from ctxflow.models.settings import Settings, read_settings
+from ctxflow.models.settings import Endpoint, Settings, read_settings
 
 LOCAL_PREFIX = "local/"
 EMBEDDED = "local/HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -21,18 +21,21 @@ class Model:
     api_base: str | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
     concurrency: int = 16
-    trusted_base: bool = False
-    """The user's configuration lists `api_base`."""
-    key_variable: str | None = None
+    endpoint: Endpoint | None = None
+    """What the user's configuration says of `api_base`."""
 
 
 class Chooser:
-    def __init__(self, declared: Mapping[str, ModelSpec], picked: Mapping[str, str]) -> None:
+    def __init__(
+        self, declared: Mapping[str, ModelSpec], picked: str | Mapping[str, str] | None
+    ) -> None:
+        if not isinstance(picked, Mapping):
+            picked = {} if picked is None else {"default": picked}
         self._declared = {"default": ModelSpec(), **declared}
         self._picked = picked
         for alias, name in picked.items():
             if alias not in self._declared:
-                fix = suggest(alias, self._declared, "add it to `models`")
+                fix = suggest(str(alias), self._declared, "add it to `models`")
                 raise InputError(f"the flow has no model `{alias}` to replace; {fix}")
             if not isinstance(name, str) or not name.strip():
                 raise InputError(f"give a name for model `{alias}`, such as openai/gpt-4o-mini")
@@ -74,7 +77,6 @@ class Chooser:
     def _model(self, spec: ModelSpec, parameters: Mapping[str, Any]) -> Model:
         assert spec.model is not None
         base = spec.api_base.rstrip("/") if spec.api_base else None
-        endpoints = self._settings.endpoints if base else {}
         # Aliases of one model share its limit.
         limits = [
             other.concurrency
@@ -89,8 +91,7 @@ class Chooser:
             api_base=base,
             parameters={**spec.parameters, **parameters},
             concurrency=int(min(limits, default=spec.concurrency or usual)),
-            trusted_base=base in endpoints,
-            key_variable=endpoints.get(base or ""),
+            endpoint=self._settings.endpoints.get(base) if base else None,
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ctxflow.errors import ModelError
 from ctxflow.models.choice import Model
-from ctxflow.models.settings import settings_path
+from ctxflow.models.settings import Endpoint, settings_path
 
 # Without a key of its own, litellm would send the provider's usual one to any server.
 NO_KEY = "no-key"
@@ -43,18 +43,20 @@ def configured_bases(provider: str) -> list[str]:
 def find_route(litellm: Any, model: Model) -> Route:
     bare_name, provider, found_key = _provider(litellm, model)
     bases = configured_bases(provider)
-    variable = model.key_variable or f"{provider.upper()}_API_KEY"
+    endpoint = model.endpoint or Endpoint()
+    variable = endpoint.api_key_env or f"{provider.upper()}_API_KEY"
+    unpaired = model.api_base not in (None, *bases) and endpoint.provider != provider
     key = None
-    if model.key_variable:
+    if unpaired and provider not in KEY_ONLY_PROVIDERS:
+        raise ModelError(
+            f"{model.name} could send your credentials to {model.api_base}, which only the flow "
+            f"pairs them with; if you trust it, {pairing_advice(model, f'provider: {provider}')}"
+        )
+    if endpoint.api_key_env:
         key = os.environ.get(variable, "").strip()
         if not key:
             raise ModelError(f"{model.name} needs a key: set {variable}, as {settings_path()} says")
-    elif model.api_base and not model.trusted_base and model.api_base not in bases:
-        if provider not in KEY_ONLY_PROVIDERS:
-            raise ModelError(
-                f"{model.name} could send your credentials to {model.api_base}, which only the "
-                f"flow names; if you trust it, {pairing_advice(model.api_base, variable)}"
-            )
+    elif unpaired:
         key = NO_KEY
     elif not found_key and (missing := _missing_key(litellm, model.name, provider)):
         if not bases and not model.api_base:
@@ -66,11 +68,8 @@ def find_route(litellm: Any, model: Model) -> Route:
     return Route(provider, bare_name, key, variable, model.api_base or next(iter(bases), None))
 
 
-def pairing_advice(api_base: str, variable: str) -> str:
-    return (
-        f'add `endpoints: [{{api_base: "{api_base}", api_key_env: {variable}}}]` '
-        f"to {settings_path()}"
-    )
+def pairing_advice(model: Model, grant: str) -> str:
+    return f'add `endpoints: [{{api_base: "{model.api_base}", {grant}}}]` to {settings_path()}'
 
 
 def _provider(litellm: Any, model: Model) -> tuple[str, str, str | None]:

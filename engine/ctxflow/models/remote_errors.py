@@ -10,7 +10,7 @@ from email.utils import parsedate_to_datetime
 from ctxflow.errors import ModelError
 from ctxflow.masking import MASK, Masker
 from ctxflow.models.choice import Model
-from ctxflow.models.credentials import NO_KEY, Route, pairing_advice
+from ctxflow.models.credentials import NO_KEY, Route, configured_bases, pairing_advice
 
 _WRAPPING = re.compile(r"^(?:(?:litellm\.)?\w*(?:Error|Exception|Timeout)\w*(?::| -) )+")
 _OVERFLOW = re.compile(r"context[ _](length|size|window)|prompt is too long", re.IGNORECASE)
@@ -93,8 +93,8 @@ def _unreachable(error: Exception, target: str) -> ModelError:
 def _key_advice(model: Model, route: Route) -> str:
     if route.api_key != NO_KEY:
         return f"check {route.key_variable}"
-    if model.api_base and not model.trusted_base:
-        advice = pairing_advice(model.api_base, route.key_variable)
+    if model.api_base and model.api_base not in configured_bases(route.provider):
+        advice = pairing_advice(model, f"api_key_env: {route.key_variable}")
         return f"no key is sent to a server that only the flow names. To send one, {advice}"
     return f"set {route.key_variable}"
 

@@ -9,10 +9,17 @@ from ctxflow.language.data_files import read_data
 
 
 @dataclass(frozen=True, slots=True)
+class Endpoint:
+    """Which credentials a server may be sent: one variable's key, or one provider's usual ones."""
+
+    api_key_env: str | None = None
+    provider: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Settings:
     model: str | None = None
-    endpoints: Mapping[str, str | None] = field(default_factory=dict)
-    """Trusted servers, each with the environment variable that holds its key, if it has its own."""
+    endpoints: Mapping[str, Endpoint] = field(default_factory=dict)
 
 
 def settings_path() -> Path:
@@ -28,6 +35,6 @@ def read_settings() -> Settings:
         pass  # Reading it will say what is wrong.
     data = read_data(settings_path(), "config")
     endpoints = {
-        each["api_base"].rstrip("/"): each.get("api_key_env") for each in data.get("endpoints", [])
+        each.pop("api_base").rstrip("/"): Endpoint(**each) for each in data.get("endpoints", [])
     }
     return Settings(data.get("model"), endpoints)

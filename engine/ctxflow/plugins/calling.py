@@ -18,7 +18,8 @@ from ctxflow.values import NotDataError, freeze
 
 BLOCKING_SECONDS = 0.2
 
-_threads = DaemonPool(limits.PRODUCER_THREADS)
+# Late optional producers pile up in a busy process, and must not take the required ones' threads.
+_threads = {optional: DaemonPool(limits.PRODUCER_THREADS) for optional in (False, True)}
 
 
 async def call_producer(
@@ -32,7 +33,7 @@ async def call_producer(
         if producer.is_async:
             returned = producer.function(**bound)
         else:
-            returned = await _threads.run(lambda: _call_sync(producer, bound))
+            returned = await _threads[call.optional].run(lambda: _call_sync(producer, bound))
         if inspect.isawaitable(returned):
             returned = _frozen(producer, await _watched(returned, call.warn))
         return returned

@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import marshal
 from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -30,24 +31,24 @@ def digest_code(function: Callable[..., Any]) -> str:
     for path in files:
         source = path.read_bytes()
         digest.update(source)
-        for imported in _imported_files(source, path, root):
+        for imported in _imported_files(source, path, {root, file.parent}):
             if imported.is_relative_to(within) and imported not in files and imported.is_file():
                 files.append(imported)
     return digest.hexdigest()
 
 
-def _imported_files(source: bytes, path: Path, root: Path) -> Iterator[Path]:
+def _imported_files(source: bytes, path: Path, roots: set[Path]) -> Iterator[Path]:
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
         return
     for node in ast.walk(tree):
-        base, modules = root, []
+        bases, modules = sorted(roots), []
         if isinstance(node, ast.Import):
             modules = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.level <= len(path.parents):
-            base = path.parents[node.level - 1] if node.level else root
+            bases = [path.parents[node.level - 1]] if node.level else bases
             modules = [node.module or "", *(f"{node.module or ''}.{a.name}" for a in node.names)]
-        for module in modules:
+        for base, module in product(bases, modules):
             stem = base.joinpath(*filter(None, module.split(".")))
             yield from (Path(f"{stem}.py"), stem / "__init__.py")

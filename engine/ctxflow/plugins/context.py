@@ -39,6 +39,8 @@ class Call:
 
     folder: Path
     warn: Callable[[str], None]
+    node: str = ""
+    optional: bool = False
     saw_file: Callable[[str, bool], None] | None = None
     """Told of each path that is read (False) or written (True), if the slot is cached."""
 

@@ -1,14 +1,12 @@
 """Finds producers by name: in the flow's files, then the program, then installed packages."""
 
-import hashlib
-import linecache
-import sys
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
 
 from ctxflow.errors import CtxflowError
 from ctxflow.plugins.crashes import describe_crash
+from ctxflow.plugins.plugin_files import PluginFolder
 from ctxflow.plugins.producer import Producer, importing_plugin, producer_of, program_producers
 
 GROUP = "ctxflow.plugins"
@@ -26,6 +24,7 @@ class Registry:
         """False once a plugin file has gone unread: an unknown name may then be in that file."""
         self._local: dict[str, Producer] = {}
         self._entries: dict[str, list[EntryPoint]] | None = None
+        self._folders: dict[Path, PluginFolder] = {}
         self._loaded: dict[str, Producer] = {}
 
     def add_file(self, path: Path, *, run_it: bool = True) -> None:
@@ -35,7 +34,9 @@ class Registry:
             raise PluginError(f"there is no Python file {path}", fix)
         if not run_it:
             return
-        module = _import_file(path)
+        if path.parent not in self._folders:
+            self._folders[path.parent] = PluginFolder(path.parent)
+        module = _import_file(path, self._folders[path.parent])
         self.complete = was_complete
         for found in _producers_in(module):
             known = self._local.get(found.name)
@@ -109,21 +110,12 @@ def _load_entry(entry: EntryPoint) -> Producer:
     return found
 
 
-def _import_file(path: Path) -> ModuleType:
-    """Compiled from source each time: bytecode can miss an edit made within the same second."""
-    unique = hashlib.sha256(bytes(path)).hexdigest()[:12]
-    module = ModuleType(f"ctxflow_plugin_{unique}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # Last, so that a plugin named csv.py shadows nothing.
-    linecache.checkcache(str(path))
+def _import_file(path: Path, folder: PluginFolder) -> ModuleType:
     try:
         with importing_plugin():
-            exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+            return folder.load(path)
     except (Exception, SystemExit) as error:
         missing = isinstance(error, ModuleNotFoundError)
         fix = "install that package where ctxflow is installed" if missing else "repair that line"
         message = f"plugin {path.name} failed to import: {describe_crash(error, str(path))}"
         raise PluginError(message, fix) from None
-    return module

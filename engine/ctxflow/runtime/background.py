@@ -9,6 +9,7 @@ import os
 import threading
 from collections.abc import Coroutine
 from concurrent import futures
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from ctxflow.errors import CtxflowError
@@ -27,8 +28,15 @@ def _loop() -> asyncio.AbstractEventLoop:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
             loop.set_default_executor(DaemonPool(64))
-            threading.Thread(target=loop.run_forever, name=_THREAD_NAME, daemon=True).start()
+            threading.Thread(target=_serve, args=(loop,), name=_THREAD_NAME, daemon=True).start()
         return _loops[os.getpid()]
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while not loop.is_closed():
+        # A task that raises one of these stops the loop, after passing it to whoever awaits it.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:

@@ -1,5 +1,6 @@
 """A loaded flow: the Python API."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -50,12 +51,12 @@ class Flow:
         for name, value in (("user", user), ("session", session)):
             if value is not None and (not isinstance(value, str) or not value.strip()):
                 raise InputError(f"the {name} must be text that is not empty, or be left out")
+        if inspect.iscoroutinefunction(on_event):
+            raise InputError("`on_event` must be a plain function; it can put events on a queue")
         request = Request(
             inputs=check_inputs(flow, {} if inputs is None else inputs),
             secrets=read_secrets(flow, require=not dry_run),
-            chooser=Chooser(
-                flow.models, {"default": model} if isinstance(model, str) else model or {}
-            ),
+            chooser=Chooser(flow.models, model),
             user=user or "local",
             session=session,
             dry_run=dry_run,

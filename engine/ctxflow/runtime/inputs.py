@@ -39,7 +39,7 @@ def _value(name: str, spec: InputSpec, given: object) -> Any:
     if given is None and spec.required:
         about = f" ({spec.description.strip().rstrip('.')})" if spec.description else ""
         example = "PATH" if spec.type == "file" else "VALUE"
-        raise ValueError(f"is missing{about}; give it, as in -i {name}={example}")
+        raise ValueError(f"is missing{about}; give it (on the command line: -i {name}={example})")
     value = spec.default if given is None else convert_input(given, spec.type, Path.cwd())
     # A default that is missing fails only the slots that read it.
     if spec.type == "file" and given is not None and not os.path.exists(value):  # noqa: PTH110

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from ctxflow import events
-from ctxflow.language.spec import WorkerSpec
+from ctxflow.errors import ModelError
+from ctxflow.language.spec import StepSpec, WorkerSpec
 from ctxflow.messages import Reply
 from ctxflow.models.backend import OnText
 from ctxflow.models.calls import ModelCall
@@ -28,16 +29,26 @@ class _Watcher:
 
     @contextmanager
     def trying(self, model: Model) -> Iterator[OnText]:
-        held = ""
+        held, streamed = "", False
 
         def on_text(text: str) -> None:
-            nonlocal held
+            nonlocal held, streamed
             safe, held = self._run.masker.split_stream(held + text)
+            streamed = True
             self._show(safe)
 
-        self._stream.emit(events.ModelCalled(self._stream.now(), self._node.id, model.name))
-        with self._run.scheduler.shield(self._node.id):
-            yield on_text
+        stream, node = self._stream, self._node
+        stream.emit(events.ModelCalled(stream.now(), node.id, model.name))
+        try:
+            with self._run.scheduler.shield(node.id, ends_job=isinstance(node, StepSpec)):
+                yield on_text
+        except (ModelError, TimeoutError) as error:
+            timed_out = isinstance(error, TimeoutError)
+            reason = "timed out" if timed_out else self._run.describe(error)
+            stream.emit(
+                events.ModelFailed(stream.now(), node.id, model.name, reason, streamed or timed_out)
+            )
+            raise
         self._show(held)
 
     def _show(self, text: str) -> None:

@@ -14,7 +14,7 @@ def make_output(run: RunState) -> Outcome:
     if output.value is not None:
         view = run.view(run.dag.reads[OUTPUT].body)
         run.commit(output, view)
-        return done(run.masker.value(evaluate_all(output.value, view.scope)))
+        return done(run.masked(output, evaluate_all(output.value, view.scope)))
     for step in reversed(run.flow.steps.values()):
         status = run.status(step.id)
         if status == "done":

@@ -4,20 +4,19 @@ import asyncio
 from contextlib import suppress
 
 from ctxflow import events
-from ctxflow.errors import CtxflowError
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import OUTPUT, SlotSpec, StepSpec, label_of
 from ctxflow.models.choice import Model
 from ctxflow.result import Result
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.output import is_answer, make_output
-from ctxflow.runtime.slots import NeedsModel, start_slot
-from ctxflow.runtime.state import Request, RunState, done
+from ctxflow.runtime.rehearsal import rehearse_slot
+from ctxflow.runtime.slots import start_slot
+from ctxflow.runtime.state import Request, RunState
 from ctxflow.runtime.steps import StepRun
 from ctxflow.runtime.stream import log
 from ctxflow.scheduler.plan import Node, Outcome, Plan, State
 from ctxflow.scheduler.scheduler import Job, Scheduler
-from ctxflow.templates.environment import Placeholder
 from ctxflow.values import thaw
 
 
@@ -30,7 +29,13 @@ class Run:
 
     async def execute(self) -> Result:
         first_models = self._certain_models()
-        self._stream.emit(events.RunStarted(0.0, self._run.id, tuple(self._nodes)))
+        run, request = self._run, self._run.request
+        inputs = run.masker.value(request.inputs)
+        self._stream.emit(
+            events.RunStarted(
+                0.0, run.id, tuple(self._nodes), inputs, request.user, request.session
+            )
+        )
         warming = [asyncio.create_task(self._warm_up(model)) for model in first_models]
         try:
             await self._scheduler.run()
@@ -72,38 +77,16 @@ class Run:
         return bool(spec.when.evaluate(view.scope))
 
     def start(self, node: Node) -> Outcome | Job:
-        spec = self._nodes[node.id]
         self._stream.emit(events.NodeStarted(self._stream.now(), node.id))
+        return self._begin(node)
+
+    def _begin(self, node: Node) -> Outcome | Job:
+        run, spec = self._run, self._nodes[node.id]
         if isinstance(spec, StepSpec):
-            return StepRun(self._run, spec, is_answer=is_answer(self._run, spec)).perform
-        if not isinstance(spec, SlotSpec):
-            return make_output(self._run)
-        return (
-            self._rehearse_slot(spec) if self._run.request.dry_run else start_slot(self._run, spec)
-        )
-
-    def _rehearse_slot(self, slot: SlotSpec) -> Outcome | Job:
-        """A dry run shows every step, so a slot that cannot be filled leaves a placeholder."""
-
-        def excuse(error: CtxflowError) -> Outcome:
-            if isinstance(error, NeedsModel):
-                return done(Placeholder(f"<{slot.label}, which needs a model>"))
-            if self._run.dag.is_patient(slot.id):
-                raise error
-            placeholder = Placeholder(f"<{slot.label}, which failed>")
-            return done(placeholder, error=self._run.describe(error))
-
-        async def attempt(job: Job) -> Outcome:
-            try:
-                return await job()
-            except CtxflowError as error:
-                return excuse(error)
-
-        try:
-            begun = start_slot(self._run, slot)
-        except CtxflowError as error:
-            return excuse(error)
-        return begun if isinstance(begun, Outcome) else lambda: attempt(begun)
+            return StepRun(run, spec, is_answer=is_answer(run, spec)).start()
+        if isinstance(spec, SlotSpec):
+            return rehearse_slot(run, spec) if run.request.dry_run else start_slot(run, spec)
+        return make_output(run)
 
     def settled(self, node: Node, outcome: Outcome) -> None:
         now = self._stream.now()

@@ -1,11 +1,14 @@
 """Filling a slot."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ctxflow import events
+from ctxflow.cache import sharing
+from ctxflow.cache.fingerprints import FileWatch, fingerprint
 from ctxflow.durations import format_duration
 from ctxflow.errors import CtxflowError, ProducerError
 from ctxflow.language.input_types import resolve_path
@@ -18,7 +21,7 @@ from ctxflow.scheduler.plan import Outcome
 from ctxflow.scheduler.scheduler import Job
 from ctxflow.templates.environment import Placeholder
 from ctxflow.templates.template import evaluate_all
-from ctxflow.values import map_text, pack
+from ctxflow.values import pack, texts_in
 
 if TYPE_CHECKING:
     from ctxflow.cache.store import Entry
@@ -60,19 +63,21 @@ class _Filling:
         cached = self._run.cached(self._slot, self._identity()) if self._slot.cache else None
         if cached is None:
             return self._fill
-        hit = cached.look_up()
-        if hit is None:
-            # Begun here, so that it goes on even if the run ends before the job's first turn.
-            return partial(self._fill_shared, cached.begin(self._make_entry))
-        if hit.stale and not self._run.request.dry_run:
-            cached.refresh(self._make_entry, partial(self._run.refresh_failed, self._slot))
-        return self._from_entry(hit.entry, cached=True, stale=hit.stale)
+        dry_run = self._run.request.dry_run
+        if hit := cached.look_up():
+            if hit.stale and not dry_run:
+                cached.refresh(self._make_entry, partial(self._run.refresh_failed, self._slot))
+            return self._from_entry(hit.entry, cached=True, stale=hit.stale)
+        if dry_run and self._producer.signature.context_name:
+            return self._fill  # What it makes without its models must not reach a real run.
+        # Begun here, so that it goes on even if the run ends before the job's first turn.
+        return partial(self._fill_shared, cached.begin(self._make_entry))
 
     async def _fill(self) -> Outcome:
-        return done(await self._produce(Call(self._run.flow.folder, self._warn)))
+        return done(await self._produce())
 
     async def _fill_shared(self, flight: "asyncio.Task[Entry]") -> Outcome:
-        return self._from_entry(await asyncio.shield(flight))
+        return self._from_entry(await sharing.wait_for(flight))
 
     def _from_entry(self, entry: "Entry", **details: bool) -> Outcome:
         for warning in entry.warnings:
@@ -80,33 +85,28 @@ class _Filling:
         return done(self._run.masker.value(entry.value), **details)
 
     async def _make_entry(self) -> "Entry":
-        from ctxflow.cache.fingerprints import FileWatch
         from ctxflow.cache.store import Entry
 
-        watch = FileWatch()
-        value = await self._produce(Call(self._run.flow.folder, self._warn, watch.saw))
+        watch = FileWatch(self._given_files())
+        value = await self._produce(watch.saw)
         return Entry(value, self._run.effects.now(), watch.sources(), tuple(self._warnings))
 
-    def _identity(self) -> object:
-        from ctxflow.cache.fingerprints import fingerprint
-
-        run, signature = self._run, self._producer.signature
-        files = []
-
-        def note_input_file(text: str) -> str:
-            files.extend([text] if text in run.input_files else [])
-            return text
-
-        map_text(self._arguments, note_input_file)
+    def _given_files(self) -> list[str]:
+        """Arguments that the producer takes as paths, and file inputs anywhere among them."""
+        files = set(texts_in(self._arguments)) & self._run.input_files
         for name, value in self._arguments.items():
-            parameter = signature.parameters.get(name)
+            parameter = self._producer.signature.parameters.get(name)
             if parameter and "path" in parameter.kinds and isinstance(value, str) and value:
-                files.append(str(resolve_path(value, run.flow.folder)))
+                files.add(str(resolve_path(value, self._run.flow.folder)))
+        return sorted(files)
+
+    def _identity(self) -> object:
+        run, signature = self._run, self._producer.signature
         identity = {
             "producer": [self._producer.name, self._producer.code_digest],
             "folder": str(run.flow.folder.resolve()),
             "arguments": pack(dict(sorted(self._arguments.items()))),
-            "files": [fingerprint(file) for file in sorted(set(files))],
+            "files": [fingerprint(file) for file in self._given_files()],
         }
         if signature.context_name:
             request = run.request
@@ -118,11 +118,13 @@ class _Filling:
             ]
         return identity
 
-    async def _produce(self, call: Call) -> Any:
+    async def _produce(self, saw_file: Callable[[str, bool], None] | None = None) -> Any:
+        run, slot = self._run, self._slot
+        call = Call(run.flow.folder, self._warn, slot.id, run.dag.is_patient(slot.id), saw_file)
         retry, failures = self._slot.retry, 0
         while True:
             try:
-                return self._run.masker.value(await self._try(call))
+                return run.masked(slot, await self._try(call))
             except NeedsModel:
                 raise
             except CtxflowError as error:
@@ -142,6 +144,7 @@ class _Filling:
             agent=run.flow.name,
             _complete=self._complete,
         )
+        run.stream.emit(events.ProducerCalled(run.stream.now(), call.node, self._producer.name))
         try:
             async with asyncio.timeout(self._slot.timeout):
                 return await run.effects.produce(self._producer, self._arguments, call, context)
@@ -153,13 +156,14 @@ class _Filling:
         run = self._run
         if run.request.dry_run:
             raise NeedsModel("a dry run calls no model")
-        messages = [
+        messages = tuple(
             Message(role, (Segment(run.masker.text(text)),))
             for role, text in (("system", system), ("user", prompt))
             if text is not None
-        ]
+        )
         node = replace(self._slot, retry=Retry(2))
         call = model_call(run, node, run.request.chooser.chain(model, {}))
+        run.stream.emit(events.PromptBuilt(run.stream.now(), node.id, call.model.name, messages))
         return (await call.complete(messages)).text
 
     def _warn(self, message: str) -> None:

@@ -1,7 +1,7 @@
 """What the nodes of one run share."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -11,7 +11,7 @@ from ctxflow import events
 from ctxflow.errors import CtxflowError
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import NodeSpec, Terms, WorkerSpec, label_of
-from ctxflow.masking import Masker
+from ctxflow.masking import MASK, Masker
 from ctxflow.models.choice import Chooser
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.stream import EventStream, Listener
@@ -19,6 +19,7 @@ from ctxflow.scheduler.plan import Outcome, State
 from ctxflow.scheduler.scheduler import Scheduler
 from ctxflow.templates.environment import Placeholder
 from ctxflow.templates.template import Scope
+from ctxflow.values import pack
 
 if TYPE_CHECKING:
     from ctxflow.cache.cached import Cached
@@ -139,7 +140,9 @@ class RunState:
             why = "it was late; a longer `wait` would give it time"
         self.stream.notice(f"{reader.label} went without {label_of(source)}: {why}")
 
-    def cached(self, node: WorkerSpec, identity: object) -> "Cached | None":
+    def cached(
+        self, node: WorkerSpec, identity: object, manner: Hashable = None
+    ) -> "Cached | None":
         """The node's place in the cache, within its scope. None if it has no such place."""
         from ctxflow.cache.cached import Cached
         from ctxflow.cache.store import Store
@@ -149,7 +152,14 @@ class RunState:
         if node.cache.scope == "session" and session is None:
             return None
         owner = {"shared": [], "user": [user], "session": [user, session]}[node.cache.scope]
-        return Cached(node, [owner, identity], Store(self.stream.notice), self.effects.now)
+        return Cached(node, [owner, identity], Store(self.stream.notice), self.effects.now, manner)
+
+    def masked(self, node: NodeSpec, value: Any) -> Any:
+        """A secret may be an everyday word, so changing a value is never silent."""
+        masked = self.masker.value(value)
+        if masked is not value and pack(masked) != pack(value):
+            self.stream.notice(f"{node.label}: a secret's value was replaced by {MASK}")
+        return masked
 
     def refresh_failed(self, node: NodeSpec, error: BaseException) -> None:
         self.stream.notice(

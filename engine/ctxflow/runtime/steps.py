@@ -1,10 +1,10 @@
 """Running a model step."""
 
-import asyncio
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ctxflow import events
+from ctxflow.cache import sharing
 from ctxflow.errors import RenderError
 from ctxflow.language.spec import StepSpec
 from ctxflow.messages import Message, Reply, Segment
@@ -16,6 +16,7 @@ from ctxflow.prompts.replies import step_value
 from ctxflow.runtime.model_watcher import model_call
 from ctxflow.runtime.state import RunState, View, done
 from ctxflow.scheduler.plan import Outcome
+from ctxflow.scheduler.scheduler import Job
 from ctxflow.templates.environment import Placeholder
 
 if TYPE_CHECKING:
@@ -33,34 +34,49 @@ class StepRun:
         self._run = run
         self._step = step
         self._is_answer = is_answer
+        self._called = False
         self._chain = run.request.chooser.chain(step.model.text, step.parameters)
 
-    async def perform(self) -> Outcome:
+    def start(self) -> Outcome | Job:
         if self._run.request.dry_run:
-            return self._rehearse()
-        if self._step.cache and (outcome := self._from_cache()):
-            return outcome
+            return self._rehearse
+        return (self._step.cache and self._from_cache()) or self._perform
+
+    def build_prompt(self) -> tuple[Message, ...]:
+        """Read the slots as they are now, and put that on record."""
+        view = self._view()
+        self._run.commit(self._step, view)
+        return self._announce(self._messages(view))
+
+    async def _perform(self) -> Outcome:
         call = self._call()
         await call.admit()
         try:
-            view = self._view()  # Only now, so that the step gets all that has arrived.
-            self._run.commit(self._step, view)
-            messages = self._messages(view)
+            messages = self.build_prompt()  # Only now, so that it gets all that has arrived.
+            cached = self._cached(messages)
         except BaseException:
             call.release()
             raise
-        self._announce(messages)
-        if cached := self._cached(messages):
-            return self._finish(await self._share(cached, call, messages))
+        if cached:
+            return await self._share(cached, call, messages)
         return self._finish(self._data(await call.complete(messages)))
 
-    async def _share(self, cached: "Cached", call: ModelCall, messages: tuple[Message, ...]) -> Any:
+    async def _share(
+        self, cached: "Cached", call: ModelCall, messages: tuple[Message, ...]
+    ) -> Outcome:
         if cached.in_flight:
             call.release()
         flight = cached.begin(partial(self._make_entry, call, messages))
         # The place at the model passes to the computation, which may outlive this run.
         flight.add_done_callback(lambda _task: call.release())
-        return (await asyncio.shield(flight)).value
+        try:
+            entry = await sharing.wait_for(flight)
+        finally:
+            if self._run.scheduler.fatal:
+                sharing.end_if_unwanted(flight)
+        if not self._called and not entry.keep:
+            self._run.stream.notice(f"{self._step.label}: a fallback model gave the reply")
+        return self._finish(entry.value, cached=not self._called)
 
     def _call(self) -> ModelCall:
         return model_call(self._run, self._step, self._chain, is_answer=self._is_answer)
@@ -69,23 +85,22 @@ class StepRun:
         return self._run.view(self._run.dag.reads[self._step.id].body)
 
     def _messages(self, view: View) -> tuple[Message, ...]:
-        mask = self._run.masker.text
+        mask = partial(self._run.masked, self._step)
         return tuple(
             Message(each.role, tuple(Segment(mask(s.text), s.sources) for s in each.segments))
             for each in assemble(self._step, view.scope)
         )
 
-    def _announce(self, messages: tuple[Message, ...]) -> None:
+    def _announce(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
         stream = self._run.stream
         stream.emit(events.PromptBuilt(stream.now(), self._step.id, self._chain[0].name, messages))
+        return messages
 
-    def _rehearse(self) -> Outcome:
-        view = self._view()
-        self._run.commit(self._step, view)
+    async def _rehearse(self) -> Outcome:
         try:
-            self._announce(self._messages(view))
+            self.build_prompt()
         except RenderError as error:
-            if not view.has_placeholder:
+            if not self._view().has_placeholder:
                 raise
             self._run.stream.notice(f"{self._step.label} needs real values to be shown: {error}")
         return done(Placeholder(f"<the reply of {self._step.label}>"))
@@ -117,18 +132,20 @@ class StepRun:
             "parameters": sorted(model.parameters.items()),
             "messages": [message.to_dict() for message in messages],
         }
-        return self._run.cached(self._step, identity)
+        return self._run.cached(self._step, identity, manner=repr(self._chain))
 
     async def _make_entry(self, call: ModelCall, messages: tuple[Message, ...]) -> "Entry":
         from ctxflow.cache.store import Entry
 
+        self._called = True
         reply = await call.complete(messages)
         # A fallback's reply must not stand in for the first model's in later runs.
         keep = call.model is self._chain[0]
         return Entry(self._data(reply), self._run.effects.now(), keep=keep)
 
     def _data(self, reply: Reply) -> dict[str, Any]:
-        return {"text": self._run.masker.text(reply.text), "finish_reason": reply.finish_reason}
+        text = self._run.masked(self._step, reply.text)
+        return {"text": text, "finish_reason": reply.finish_reason}
 
     def _finish(self, data: dict[str, Any], *, cached: bool = False) -> Outcome:
         if problem := _CUT_SHORT.get(data["finish_reason"]):

@@ -36,7 +36,7 @@ class EventStream:
         if self._listener:
             try:
                 self._listener(event)
-            except Exception:
+            except (Exception, SystemExit):
                 self._listener = None
                 log.exception("the run's `on_event` raised, and will not be called again")
 

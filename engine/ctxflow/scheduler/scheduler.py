@@ -7,9 +7,11 @@ has settled before anything downstream looks at it.
 """
 
 import asyncio
+import contextvars
 import heapq
 import math
-from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -41,7 +43,8 @@ class Scheduler:
         self._waiting: dict[int, Generator[None, None, Outcome | None]] = {}
         self._woken: list[int] = []
         self._running: dict[str, asyncio.Task[None]] = {}
-        self._shielded: set[str] = set()
+        self._shielded: Counter[str] = Counter()
+        self._context = contextvars.copy_context()
         self._failed: set[str] = set()
         self._demanded: set[str] = set()
         self._over = asyncio.Event()
@@ -50,25 +53,45 @@ class Scheduler:
         """Return when the goal has settled or the run has failed. Every node is then settled."""
         try:
             for node in self._plan.nodes:
-                if not node.lazy:
+                if not node.lazy and node.id not in self.outcomes:
                     self._enter(node)
             self._advance()
             await self._over.wait()
         finally:
             self._close()
 
+    def settle(self, node_id: str, outcome: Outcome) -> None:
+        """Settle a node from outside, in place of whatever it was doing."""
+        if node_id in self.outcomes or self.fatal:
+            return
+        rank = self._plan.rank[node_id]
+        self._demanded.add(node_id)
+        if rank in self._waiting:
+            self._waiting.pop(rank).close()
+        if node_id in self._running:
+            self._running.pop(node_id).cancel()
+        self._settle(self._plan.nodes[rank], outcome)
+        self._advance()
+
     @contextmanager
-    def shield(self, node_id: str) -> Iterator[None]:
-        """Let this stretch of a job finish even if the run fails meanwhile."""
-        self._shielded.add(node_id)
+    def shield(self, node_id: str, *, ends_job: bool) -> Iterator[None]:
+        """Let this stretch of a job finish even if the run fails meanwhile.
+
+        The job then gets no further, unless the stretch succeeds and `ends_job`.
+        """
+        if self.fatal and self._running.get(node_id) is asyncio.current_task():
+            raise asyncio.CancelledError
+        self._shielded[node_id] += 1
+        may_finish = False
         try:
             yield
-        except BaseException:
-            if self.fatal and node_id in self._running:
-                self._running[node_id].cancel()  # It may not try again.
-            raise
+            may_finish = ends_job
         finally:
-            self._shielded.discard(node_id)
+            self._shielded[node_id] -= 1
+            if not self._shielded[node_id]:
+                del self._shielded[node_id]
+                if self.fatal and not may_finish and node_id in self._running:
+                    self._running[node_id].cancel()
 
     def _enter(self, node: Node) -> None:
         rank = self._plan.rank[node.id]
@@ -76,6 +99,10 @@ class Scheduler:
         heapq.heappush(self._woken, rank)
 
     def _advance(self) -> None:
+        # Else the next job would inherit the context variables of the one that has just ended.
+        self._context.copy().run(self._resume_woken)
+
+    def _resume_woken(self) -> None:
         while self._woken:
             rank = heapq.heappop(self._woken)
             if rank not in self._waiting:
@@ -185,7 +212,7 @@ class Scheduler:
         for rank in self._plan.dependants[node.id]:
             heapq.heappush(self._woken, rank)
 
-    def _stop(self, spare: frozenset[str] | set[str] = frozenset()) -> None:
+    def _stop(self, spare: Iterable[str] = ()) -> None:
         """Start nothing more, and cancel jobs without waiting for them to wind down."""
         while self._waiting:
             self._waiting.popitem()[1].close()

@@ -63,8 +63,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             obj = obj.fields
         if not isinstance(obj, Mapping | list | str | int | float):
             return super().getitem(obj, argument)
+        if isinstance(obj, Mapping) and isinstance(argument, int) and argument not in obj:
+            argument = str(argument)  # JSON has turned the keys into text.
         try:
-            return obj[argument]  # type: ignore[index]
+            return obj[argument]
         except (LookupError, TypeError):
             return self.undefined(hint=f"an item has no field `{argument}`")
 
@@ -139,6 +141,10 @@ def _method(_context: Context, value: Any, name: str) -> Callable[..., Any]:
 
 @pass_context
 def _each(context: Context, items: Iterable[Any] | None) -> Iterator[Any]:
+    if isinstance(items, Text) and (
+        lists := [k for k, v in items.fields.items() if isinstance(v, list)]
+    ):
+        raise RenderError(f"this would loop over characters; use a field: {', '.join(lists)}")
     for item in () if items is None else items:
         context[STATE].count_operation()
         yield item

@@ -14,6 +14,7 @@ from jinja2.filters import make_attrgetter
 
 from ctxflow.errors import RenderError
 from ctxflow.templates.printing import check_size, printed, to_json
+from ctxflow.values import describe
 
 _ON_TEXT = (
     *("capitalize", "center", "e", "escape", "forceescape", "format", "indent", "lower"),
@@ -61,6 +62,21 @@ def _adjusted(name: str, prepare: Callable[[Any], Any]) -> Callable[..., Any]:
     return adjusted
 
 
+def _strict_number(name: str) -> Callable[..., Any]:
+    """Jinja's gives 0 for text such as `1,200`, which would pass for a result."""
+    original: Any = JINJA_FILTERS[name]
+
+    def convert(value: Any, default: Any = ..., *args: Any, **kwargs: Any) -> Any:
+        number = original(value, default, *args, **kwargs)
+        if number is ... and printed(value).strip():
+            raise RenderError(
+                f"{describe(value)} is not a number; clean it with `replace`, or write `{name}(0)`"
+            )
+        return original(0) if number is ... else number
+
+    return convert
+
+
 def _default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
     missing = value is None or isinstance(value, Undefined)
     return default_value if missing or (boolean and not value) else value
@@ -89,7 +105,8 @@ def _url_encode(value: Any) -> str:
 
 
 FILTERS: dict[str, Any] = {
-    **{name: JINJA_FILTERS[name] for name in ("abs", "filesizeformat", "float", "int", "round")},
+    **{name: JINJA_FILTERS[name] for name in ("abs", "filesizeformat", "round")},
+    **{name: _strict_number(name) for name in ("float", "int")},
     **{name: _adjusted(name, printed) for name in _ON_TEXT},
     **{name: _adjusted(name, lambda value: _default(value, [])) for name in _ON_LISTS},
     **{name: _adjusted(name, lambda value: _default(value, {})) for name in _ON_MAPPINGS},

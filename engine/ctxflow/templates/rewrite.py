@@ -100,6 +100,21 @@ class Rewriter(NodeTransformer):
 
     visit_AssignBlock = visit_Assign
 
+    def visit_With(self, node: nodes.With) -> nodes.Node:
+        for target, value in zip(node.targets, node.values, strict=True):
+            self._bind(target, self.sources(value))
+        return self.generic_visit(node)
+
+    def visit_Macro(self, node: nodes.Macro) -> nodes.Node:
+        self._made_from[node.name] = self.sources(node)
+        return self.generic_visit(node)
+
+    def visit_FilterBlock(self, node: nodes.FilterBlock) -> nodes.Node:
+        sources = self.sources(node)
+        self.generic_visit(node)
+        node.filter = apply("print", node.filter, sources)
+        return node
+
     def visit_Output(self, node: nodes.Output) -> nodes.Node:
         for index, child in enumerate(node.nodes):
             sources = self.sources(child)

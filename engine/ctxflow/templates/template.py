@@ -22,6 +22,7 @@ Locate = Callable[[int], Position]
 """Gives the place in a file of an offset into a template's text."""
 
 _TAG = re.compile(r"\{[{%#]")
+_NEARLY_A_TAG = re.compile(r"(?:(?<!\{)\{|｛+) *((?:inputs|slots|steps)\.[\w.]+) *[}｝]")
 _UNCLOSED_TAG = re.compile(r"\{[{%](?:(?![}%]\}|\{[{%]).)*+(?![}%]\})", re.DOTALL)
 _SYNTAX_FIX = "complete the tag, or put literal braces inside {% raw %}...{% endraw %}"
 
@@ -60,6 +61,9 @@ class Template:
         self._compiled: jinja2.Template | None = None
         self.sources: tuple[str, ...] = ()
         """What a sole expression is made from."""
+        if near := _NEARLY_A_TAG.search(text):
+            fix = f"write {{{{ {near[1]} }}}}, with two plain braces on each side"
+            findings.warning(locate(near.start()), "this is sent as it is, not filled in", fix)
         if self.is_constant:
             return
         try:

@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from itertools import islice
+from typing import Any
 
 import ctxflow
 from ctxflow_plugins.tables.grid import MAX_FILE_BYTES, Grid, check_cells
@@ -43,8 +44,10 @@ def _find_separator(text: str, prefer_tab: bool) -> str:
         if not widths or (separator != "," and widths.total() * 2 < len(rows)):
             return 0, separator == ",", 0
         width, count = widths.most_common(1)[0]
-        # Commas turn up inside values far more often than tabs do.
-        favoured = separator == "\t" and (prefer_tab or count == len(rows))
+        # Commas turn up inside values far more often than tabs and semicolons do.
+        favoured = (separator == "\t" and prefer_tab) or (
+            separator in "\t;" and count == len(rows) > 1
+        )
         return (widths.total() + count) / len(rows), favoured, width
 
     return max(_SEPARATORS, key=score)
@@ -54,22 +57,38 @@ def _parse(text: str, separator: str, first_line: int) -> dict[int, list[str]]:
     # `a, "b, c"` is typed by hand often enough; elsewhere a leading space is part of the value.
     first = next((line for line in text[:100_000].splitlines() if line.count(separator)), "")
     spaced = separator != "\t" and 0 < first.count(separator) == first.count(f"{separator} ")
-    ending = "\ue000end of the file\ue000"
-    source = io.StringIO(f"{text}\n{ending}", newline="")
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=spaced)
+    dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": spaced}
+    try:
+        return _rows(text, dialect | {"strict": True}, first_line)
+    except csv.Error:
+        pass  # A quote does not open or close a cell as it should.
+    if separator == "\t":  # Such files are often written with no quoting at all.
+        return _rows(text, dialect | {"quoting": csv.QUOTE_NONE}, first_line)
+    return _rows(f"{text}\n\n", dialect, first_line)
+
+
+def _rows(text: str, dialect: dict[str, Any], first_line: int) -> dict[int, list[str]]:
+    lines = io.StringIO(text, newline="").readlines()
+    reader = csv.reader(lines, **dialect)
     rows: dict[int, list[str]] = {}
-    width, line = 0, first_line
+    width = begun = 0
     for number, row in enumerate(reader, 1):
-        if row == [ending]:
-            break
-        if row and row[-1].endswith(ending):
-            raise ctxflow.ProducerError(
-                f'a quote (") that opens in the row at line {line} never closes; close it, or '
-                'write a quote inside a quoted cell as ""'
-            )
-        line = reader.line_num + first_line
+        if reader.line_num > begun + 1 and "strict" not in dialect:
+            _check_quotes(lines[begun : reader.line_num], dialect, begun + first_line)
+        begun = reader.line_num
         if any(cell.strip() for cell in row):
             rows[number] = row
             width = max(width, len(row))
             check_cells(len(rows), width)
     return rows
+
+
+def _check_quotes(lines: list[str], dialect: dict[str, Any], line: int) -> None:
+    """A stray quote is harmless within a line, but across lines it swallows rows."""
+    try:
+        list(csv.reader(lines, strict=True, **dialect))
+    except csv.Error:
+        raise ctxflow.ProducerError(
+            f'a quote (") that opens in the row at line {line} never closes; close it, or '
+            'write a quote inside a quoted cell as ""'
+        ) from None

@@ -1,4 +1,4 @@
-"""Finds the table in a sheet: its header, the titles above it, and a closing row of rules."""
+"""Finds the table in a sheet: its header, and the titles above it."""
 
 import re
 from dataclasses import dataclass
@@ -20,15 +20,18 @@ class Table:
     header: Row
     rows: list[Row]
     width: int
+    doubt: str | None
+    """Set if rows were taken for titles that might have been the top of the table."""
 
 
 def find_table(grid: Grid, header: int | bool) -> Table:
     """`header` is the header's row number, True to look for it, or False if there is none."""
     numbers = list(grid.rows)
     if header is False or not numbers:
-        start = 0
-    elif header is True:
-        start = _find_header(grid)
+        return Table([], [], *_without_empty_columns(list(grid.rows.values())), None)
+    lines = _lines(grid)
+    if header is True:
+        start = _find_header(lines)
     elif header in grid.rows:
         start = numbers.index(header)
     else:
@@ -36,16 +39,28 @@ def find_table(grid: Grid, header: int | bool) -> Table:
             f"row {header} is empty or past the end, so it cannot be the header; count rows from "
             "1, as a spreadsheet does, or write `header: false`"
         )
-    titles = [" ".join(_own_cells(grid, number).values()) for number in numbers[:start]]
     body = [grid.rows[number] for number in numbers[start:]]
-    used = [
-        index for index, column in enumerate(zip(*body, strict=True)) if any(map(str.strip, column))
-    ]
-    if body and len(used) < len(body[0]):
-        body = [[row[index] for index in used] for row in body]
-    if header is False or not body:
-        return Table(titles, [], body, len(used))
-    return Table(titles, body[0], body[1:], len(used))
+    above, doubt = numbers[:start], None
+    if header is True and above:
+        upper = lines[start - 1]
+        if names := _joined_names(upper, grid.rows[upper.number], lines[start], body[0]):
+            above, body[0] = above[:-1], names
+        elif upper.number + 1 == numbers[start] and not _names_values(lines, start):
+            doubt = (
+                f"Took row {numbers[start]} as the header, and what is above it as titles. "
+                "If that is wrong, set `header`."
+            )
+    rows, width = _without_empty_columns(body)
+    titles = [" ".join(_own_cells(grid, number).values()) for number in above]
+    return Table(titles, rows[0], rows[1:], width, doubt)
+
+
+def _without_empty_columns(rows: list[Row]) -> tuple[list[Row], int]:
+    columns = enumerate(zip(*rows, strict=True))
+    used = [index for index, column in columns if any(map(str.strip, column))]
+    if rows and len(used) < len(rows[0]):
+        rows = [[row[index] for index in used] for row in rows]
+    return rows, len(used)
 
 
 def _own_cells(grid: Grid, number: int) -> dict[int, str]:
@@ -55,13 +70,13 @@ def _own_cells(grid: Grid, number: int) -> dict[int, str]:
     }
 
 
-def _is_value(text: str) -> bool:
+def is_value(text: str) -> bool:
     return bool(_NUMBER_OR_DATE.fullmatch(text.strip()))
 
 
-def _mostly_values(cells: list[str]) -> bool:
+def mostly_values(cells: list[str]) -> bool:
     filled = [cell for cell in cells if cell.strip()]
-    return sum(map(_is_value, filled)) * 2 > len(filled)
+    return sum(map(is_value, filled)) * 2 > len(filled)
 
 
 @dataclass(frozen=True)
@@ -72,7 +87,7 @@ class _Line:
 
     @property
     def has_values(self) -> bool:
-        return any(map(_is_value, self.cells.values()))
+        return any(map(is_value, self.cells.values()))
 
     @property
     def is_caption(self) -> bool:
@@ -81,9 +96,8 @@ class _Line:
         return texts[0].endswith((":", "：")) or all(re.search("[:：].", text) for text in texts)
 
 
-def _find_header(grid: Grid) -> int:
-    """The first of the fullest rows, unless a row above it is a header that lacks some names."""
-    lines = [
+def _lines(grid: Grid) -> list[_Line]:
+    return [
         _Line(
             number,
             _own_cells(grid, number),
@@ -91,51 +105,56 @@ def _find_header(grid: Grid) -> int:
         )
         for number, row in islice(grid.rows.items(), _SEARCHED_ROWS)
     ]
+
+
+def _find_header(lines: list[_Line]) -> int:
+    """The first of the fullest rows, unless a row above it is a header that lacks some names."""
     at = max(range(len(lines)), key=lambda index: len(lines[index].cells))
-    full, below = lines[at], lines[at + 1 :]
+    full = lines[at]
+    block = at  # where the unbroken run of rows that holds it begins
+    while block and lines[block - 1].number + 1 == lines[block].number:
+        block -= 1
     above = [index for index in range(at) if not lines[index].is_caption]
     if at - 1 in above and _lacks_only_a_corner(lines[at - 1], full):
         return at - 1
-    above = [index for index in above if len(lines[index].cells) > 1]
-    wide = [index for index in above if len(lines[index].cells) * 2 > len(full.cells)]
-    if full.has_values and not all(map(_YEAR.fullmatch, filter(_is_value, full.cells.values()))):
+    if _names_values(lines, at):
+        return at
+    several = [index for index in above if len(lines[index].cells) > 1]
+    wide = [index for index in several if len(lines[index].cells) * 2 >= len(full.cells)]
+    if full.has_values and not all(map(_YEAR.fullmatch, filter(is_value, full.cells.values()))):
         # It is data, so the header is the fullest row of words above it.
-        worded = [index for index in above if not lines[index].has_values]
-        return max(reversed(worded or wide or [at]), key=lambda index: len(lines[index].cells))
-    if not full.has_values and any(
-        _mostly_values([e.cells.get(c, "") for e in below]) for c in full.cells
-    ):
-        return at  # Words over numbers or dates are names.
-    joined = (i for i in wide if lines[i].number + 1 == lines[i + 1].number)
-    return next((index for index in joined if not lines[index].spans_columns), at)
+        worded = [index for index in several if not lines[index].has_values]
+        return max(reversed(worded or wide or [block]), key=lambda index: len(lines[index].cells))
+    if at - block > 1 and sum(len(line.cells) > 1 for line in lines) * 2 <= max(len(lines) - at, 2):
+        return block  # one column, with a remark or two beside it
+    return next((i for i in wide if i >= block and not lines[i].spans_columns), at)
+
+
+def _names_values(lines: list[_Line], at: int) -> bool:
+    """Words over numbers or dates are surely names."""
+    columns = (
+        [line.cells.get(column, "") for line in lines[at + 1 :]] for column in lines[at].cells
+    )
+    return not lines[at].has_values and any(map(mostly_values, columns))
+
+
+def _joined_names(upper: _Line, groups: Row, lower: _Line, names: Row) -> Row | None:
+    """A header of two rows as one: `2025` over `income` and `cost` gives `2025 income`, ..."""
+    repeated = len(set(lower.cells.values())) < len(lower.cells)
+    tied = upper.spans_columns and any(
+        lower.cells.get(i) == text for i, text in upper.cells.items()
+    )
+    if upper.number + 1 != lower.number or len(upper.cells) < 2 or not (repeated or tied):
+        return None
+    joined, group = [], ""
+    for cell, name in zip(groups, names, strict=True):
+        # A text file has no merges: there a group runs on until the next.
+        group = cell.strip() or ("" if upper.spans_columns or not name.strip() else group)
+        joined.append(name if group in ("", name.strip()) else f"{group} {name}".strip())
+    return joined
 
 
 def _lacks_only_a_corner(line: _Line, full: _Line) -> bool:
     """As when the first column holds the names of the rows."""
     missing = full.cells.keys() - line.cells.keys()
     return missing == {min(full.cells)} and line.number + 1 == full.number
-
-
-def shorten(rows: list[Row], max_rows: int | None) -> tuple[list[Row], list[str]]:
-    """At most `max_rows` rows of data, then the closing row of rules if there is one."""
-    if max_rows is None or len(rows) <= max_rows:
-        return rows, []
-    rules = rows[-1:] if _describes_columns(rows[-1], rows[:-1][:200]) else []
-    total = len(rows) - len(rules)
-    if total <= max_rows:
-        return rows, []
-    kept = " The last row, which describes the columns, was kept." if rules else ""
-    note = f"{total - max_rows:,} of {total:,} rows were left out by `max_rows`.{kept}"
-    return rows[:max_rows] + rules, [note]
-
-
-def _describes_columns(last: Row, above: list[Row]) -> bool:
-    """Prose where the column holds numbers or dates, or far longer than anything above it."""
-    verdicts = []
-    for text, column in zip(last, zip(*above, strict=True), strict=False):
-        if text.strip():
-            longest = max(len(cell.encode(errors="replace")) for cell in column)
-            size = len(text.encode(errors="replace"))
-            unlike = size >= 6 if _mostly_values(list(column)) else size >= max(12, 1.3 * longest)
-            verdicts.append(unlike and not _is_value(text))
-    return any(verdicts) and (sum(verdicts) * 3 >= len(verdicts) or not any(map(_is_value, last)))
