@@ -150,14 +150,13 @@ def _bad_value(name: str, error: ValidationError) -> tuple[str, str]:
 def _type_fix(types: list[str], found: object, schema: dict[str, Any]) -> str:
     if found is None:
         return "fill it in, and check that the lines under it are indented"
+    example = f"{{{next(iter(schema.get('properties', ())), 'name')}: ...}}"
     if "boolean" in types and "string" not in types:
-        return "write `true` or `false`" + (
-            "".join(f", or {{{k}: ...}}" for k in list(schema.get("properties", ()))[:1])
-        )
+        return "write `true` or `false`" + (f", or {example}" if "object" in types else "")
     if "string" in types and not isinstance(found, dict):
         return "put it in quotes"
     if "array" in types:
         return "write it as [first, second]"
     if "object" in types:
-        return f"write it as {{{next(iter(schema.get('properties', ())), 'name')}: ...}}"
+        return f"write it as {example}"
     return "write it without quotes or a template" if isinstance(found, str) else "change the value"
