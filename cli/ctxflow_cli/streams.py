@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from functools import cache
+from pathlib import Path
 from typing import TextIO
 
 import ctxflow
@@ -18,6 +19,9 @@ _DIAGNOSTIC = re.compile(r".*:\d+:\d+: (error|warning): ")
 
 def set_up() -> None:
     """Write UTF-8, except to a terminal that is known to want another encoding."""
+    # Python leaves a stream that the shell has closed as None.
+    sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115
+    sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             chosen = stream.isatty() or os.environ.get("PYTHONIOENCODING")

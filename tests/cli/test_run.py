@@ -1,9 +1,11 @@
 import json
+import shlex
 import signal
+import subprocess
 
 import pytest
 
-from support.command import ctxflow, start, wait_until
+from support.command import COMMAND, ctxflow, start, wait_until
 from support.model_server import reply
 
 ASK = "inputs: {q: {}}\nsteps: {s: {prompt: '{{ inputs.q }}'}}"
@@ -157,3 +159,13 @@ def test_what_a_plugins_subprocess_prints_stays_out_of_the_result(write):
         "run", write("f.yaml", "{plugins: [p.py], slots: {a: {use: p}}, output: '{{ slots.a }}'}")
     )
     assert (done.stdout, done.stderr) == ("0\n", "noise\n")
+
+
+@pytest.mark.parametrize(
+    ("redirect", "code", "printed"),
+    [(">&-", 0, ""), ("2>&-", 0, "x\n"), (">/dev/full", 1, "error: No space left on device\n")],
+)
+def test_a_closed_or_full_stream_gives_no_traceback(write, redirect, code, printed):
+    command = shlex.join([*COMMAND, "run", str(write("f.yaml", "output: x"))])
+    done = subprocess.run(f"{command} {redirect}", shell=True, capture_output=True, text=True)
+    assert (done.returncode, done.stdout + done.stderr) == (code, printed)
