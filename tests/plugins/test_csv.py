@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import ctxflow
 from ctxflow.testing import call_producer
 from ctxflow_plugins.csv import csv
-from support.workbooks import DIVISION_BY_ZERO, Padded, write_workbook
+from support.workbooks import DIVISION_BY_ZERO, EMPTY_RESULT, Padded, write_workbook
 
 
 def read(file, **arguments):
@@ -90,6 +90,11 @@ def test_a_formula_without_a_saved_result_is_not_blanked(tmp_path):
     table = read(write_workbook(tmp_path / "b.xlsx", {"s": [["a", "b"], [1, "=A2*2"]]}))
     assert table == "a,b\n1,=A2*2"
     assert "no saved result" in table.notes[0]
+
+
+def test_an_ods_formula_whose_result_is_empty_text_is_blank(tmp_path):
+    table = read(write_workbook(tmp_path / "b.ods", {"s": [["a", "b"], [1, EMPTY_RESULT]]}))
+    assert (table, table.notes) == ("a,b\n1,", [])
 
 
 ROWS = [["编号", "名称", "备注"], ["007", "螺丝, 大", "a;b"], ["31001", 'say "hi"', "x|y"]]

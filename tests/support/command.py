@@ -1,6 +1,7 @@
 """Runs the `ctxflow` command as a user would."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -28,7 +29,13 @@ def ctxflow(*arguments, stdin=None, env=None, timeout=120):
 
 def start(*arguments):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([*COMMAND, *map(str, arguments)], encoding="utf-8", **pipes)
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.Popen(command, encoding="utf-8", preexec_fn=heed_ctrl_c, **pipes)
+
+
+def heed_ctrl_c():
+    """A shell's background job, which the tests may be, ignores SIGINT and passes that on."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def wait_until(condition, seconds=60):

@@ -18,6 +18,7 @@ class Padded:
     digits: int
 
 
+EMPTY_RESULT = object()
 DIVISION_BY_ZERO = object()
 
 
@@ -76,6 +77,8 @@ def _ods_cell(value):
             "#DIV/0!",
             {"valuetype": "string", "stringvalue": "", "formula": "of:=1/0"},
         )
+    elif value is EMPTY_RESULT:
+        shown, attributes = "", {"formula": 'of:=""'}
     elif isinstance(value, Padded):
         shown, attributes = (
             f"{value.number:0{value.digits}}",

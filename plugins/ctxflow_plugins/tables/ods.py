@@ -39,7 +39,7 @@ class _Content:
         self._row = self._column = self._width = self._characters = 0
         self._rows = 1
         self._cell: Mapping[str, str] = {}
-        self._text = ""
+        self._text: str | None = None
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         if tag == "table":
@@ -49,7 +49,7 @@ class _Content:
         elif tag == "table-row":
             self._rows, self._column = int(attributes.get("table:number-rows-repeated", 1)), 0
         elif tag in _CELL_TAGS:
-            self._cell, self._text = attributes, ""
+            self._cell, self._text = attributes, None
         elif tag == "s":  # a run of spaces
             self._characters += int(attributes.get("text:c", 1))
             check_characters(self._characters)
@@ -66,7 +66,7 @@ class _Content:
             self._column += columns
 
     def _note_cells(self, columns: int) -> None:
-        cell, details, text = self._cell, self._details, self._text
+        cell, details, text = self._cell, self._details, self._text or ""
         self.filled.add(self._name)
         self._width = max(self._width, self._column + columns)
         check_cells(self._row + self._rows, self._width)
@@ -82,7 +82,8 @@ class _Content:
                     details.merges.append(((row, column), (row + down, column + across)))
                 if is_error:
                     details.errors[row, column] = text or "#ERROR!"
-                elif formula and "office:value-type" not in cell and not text:
+                elif formula and "office:value-type" not in cell and self._text is None:
+                    # A result of "" is saved as an empty paragraph, with no type.
                     details.unsaved_formulas[row, column] = formula.removeprefix("of:")
                 elif text.startswith("0") and text.isdecimal():
                     details.digits[row, column] = len(text)
