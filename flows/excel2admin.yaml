@@ -4,11 +4,17 @@ description: Turns a spreadsheet into the code of an admin page.
 
 inputs:
   request: {type: string, description: what to build}
-  sheet: {type: file, required: false, description: a workbook or CSV file that shows the data}
+  sheet:
+    type: file
+    required: false
+    remember: session
+    description: a workbook or CSV file that shows the data
   system_prompt: {type: string, required: false, description: replaces the default instructions}
   docs: {type: file, default: excel2admin/docs, description: a folder that documents your SDK}
   database: {type: string, default: excel2admin/app.db, description: a SQLite file or SQLAlchemy URL}
   tree_id: {type: integer, default: 0, description: the node of the service tree to write for}
+
+conversation: {input: request}
 
 models:
   default: {temperature: 0}
@@ -30,6 +36,7 @@ slots:
     required: false
     wait: 2s
     with: {database: "{{ inputs.database }}", id: "{{ inputs.tree_id }}"}
+  history: {use: history, required: false, wait: 5s}
 
 steps:
   write:
@@ -43,6 +50,7 @@ steps:
 
       Current package: {{ slots.package }}
       {%- endif %}
+    history: slots.history
     prompt: |-
       {{ inputs.request }}
       {%- if slots.table %}

@@ -20,6 +20,7 @@ def isolated(tmp_path, monkeypatch):
         if re.search(r"^CTXFLOW_|_(API_KEY|API_BASE|BASE_URL|AUTH_TOKEN)$", name):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CTXFLOW_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("CTXFLOW_EMBEDDING_MODEL", "none")  # The default would be downloaded.
     monkeypatch.chdir(tmp_path)
     yield
     program_producers.clear()

@@ -20,6 +20,10 @@ class Display(logging.Handler):
             f"{'error' if record.levelno >= logging.ERROR else 'note'}: {record.getMessage()}"
         )
 
+    def take_log(self) -> None:
+        logger = logging.getLogger("ctxflow")
+        logger.handlers, logger.propagate = [self], False
+
     def line(self, text: str) -> None:
         streams.say(text)
 
@@ -52,7 +56,7 @@ def download_bar(event: events.Downloading) -> str:
     return f"downloading [{'#' * filled:-<20}] {sizes}"
 
 
-def dry_run_text(report: dict[str, Any]) -> str:
+def messages_text(report: dict[str, Any]) -> str:
     """Each step's exact messages, between lines that say whose they are."""
     blocks = []
     for name, step in report["steps"].items():
@@ -65,7 +69,12 @@ def dry_run_text(report: dict[str, Any]) -> str:
         lines = [
             f"=== step {name}, model {step['model']}{f'; slots: {context}' if context else ''} ==="
         ]
-        lines += [f"--- {each['role']} ---\n{each['content']}" for each in step["messages"]]
+        lines += map(_message_text, step["messages"])
         blocks.append("\n".join(lines))
     slots = (f"=== slot {name}: {slot['status']} ===" for name, slot in report["slots"].items())
     return "\n\n".join(blocks) or "\n".join(slots)
+
+
+def _message_text(message: dict[str, Any]) -> str:
+    calls = (json.dumps(call, ensure_ascii=False) for call in message.get("tool_calls", ()))
+    return "\n".join([f"--- {message['role']} ---", message["content"], *calls])

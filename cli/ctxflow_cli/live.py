@@ -35,9 +35,10 @@ class _Row:
 
 
 class LiveDisplay(Display):
-    def __init__(self, *, stream_answer: bool) -> None:
+    def __init__(self, *, stream_answer: bool, keep_table: bool = True) -> None:
         super().__init__()
         self._may_stream = stream_answer
+        self._keeps_table = keep_table
         self._console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False)
         self._rows: dict[str, _Row] = {}
         self._download = ""
@@ -46,7 +47,12 @@ class LiveDisplay(Display):
         self._answer: list[str] = []
         self._answer_node = ""
         self._held_lines: list[str] = []
-        self._live = Live(get_renderable=self._render, console=self._console, refresh_per_second=8)
+        self._live = Live(
+            get_renderable=self._render,
+            console=self._console,
+            refresh_per_second=8,
+            transient=not keep_table,
+        )
 
     def line(self, text: str) -> None:
         with self._guard:
@@ -96,7 +102,7 @@ class LiveDisplay(Display):
 
     def _stream(self, event: events.TextStreamed) -> None:
         self._live.stop()
-        if not self._answer:
+        if not self._answer and self._keeps_table:
             self._console.line()
         self._answer_node = event.node
         self._answer.append(event.text)
@@ -136,7 +142,7 @@ class LiveDisplay(Display):
 
     def show_output(self, output: Any) -> None:
         if not self._answer or output != "".join(self._answer):
-            self._console.line()
+            self._console.line(self._keeps_table)
             super().show_output(output)
 
     def show_usage(self, report: dict[str, Any]) -> None:

@@ -12,6 +12,8 @@ import click
 
 import ctxflow
 from ctxflow_cli import streams
+from ctxflow_cli.commands.chat import chat
+from ctxflow_cli.commands.context import context
 from ctxflow_cli.commands.graph import graph
 from ctxflow_cli.commands.init import init
 from ctxflow_cli.commands.plugins import plugins
@@ -21,7 +23,7 @@ from ctxflow_cli.exit_codes import FAILED, INTERRUPTED, INVALID
 
 
 @click.group(
-    commands=[run, validate, init, graph, plugins],
+    commands=[run, chat, context, validate, init, graph, plugins],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="ctxflow", message="ctxflow %(version)s")
@@ -51,7 +53,7 @@ def _exit_code() -> int:
         return INVALID
     except ctxflow.CtxflowError as error:
         streams.say_error(str(error))
-        return INVALID
+        return FAILED if isinstance(error, ctxflow.StoreError) else INVALID
     except OSError as error:  # Most likely from writing the result.
         streams.say_error(
             f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"

@@ -57,17 +57,23 @@ def write_result(text: str, *, end: str | None = None) -> None:
     stream.flush()
 
 
-def write_json(data: object) -> None:
-    text = json.dumps(data, ensure_ascii=False, indent=2)
+def end_result() -> None:
+    """Let the reader of a pipe go on while this process finishes other work."""
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), result_stream().fileno())
+
+
+def write_json(data: object, *, indent: int | None = 2) -> None:
+    text = json.dumps(data, ensure_ascii=False, indent=indent)
     try:
         text.encode(result_stream().encoding)
     except UnicodeEncodeError:
-        text = json.dumps(data, indent=2)  # Python's escapes would not be JSON's.
+        text = json.dumps(data, indent=indent)  # Python's escapes would not be JSON's.
     write_result(text)
 
 
-def say(message: str) -> None:
-    print(harmless(message), file=sys.stderr, flush=True)
+def say(message: str, *, end: str = "\n") -> None:
+    print(harmless(message), end=end, file=sys.stderr, flush=True)
 
 
 def say_error(message: str) -> None:

@@ -9,29 +9,47 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ctxflow.compiler import Validation, validate
+    from ctxflow.context.texts import search_texts
     from ctxflow.diagnostics import Diagnostic
-    from ctxflow.errors import CtxflowError, FlowError, InputError, ModelError, ProducerError
+    from ctxflow.errors import (
+        CtxflowError,
+        FlowError,
+        InputError,
+        ModelError,
+        ProducerError,
+        StoreError,
+    )
     from ctxflow.plugins.context import RunContext, source_path, warn
     from ctxflow.plugins.producer import producer
     from ctxflow.plugins.signature import Verbatim
     from ctxflow.result import Result
     from ctxflow.runtime.catalogue import ProducerInfo, list_producers
     from ctxflow.runtime.flow import Flow, finish_background, load
+    from ctxflow.runtime.user_context import UserContext
     from ctxflow.textfiles import decode_text, read_text
-    from ctxflow.values import Text
+    from ctxflow.values import Part, Text
 else:
     _HOMES = {
         "compiler": ("Validation", "validate"),
+        "context.texts": ("search_texts",),
         "diagnostics": ("Diagnostic",),
-        "errors": ("CtxflowError", "FlowError", "InputError", "ModelError", "ProducerError"),
+        "errors": (
+            "CtxflowError",
+            "FlowError",
+            "InputError",
+            "ModelError",
+            "ProducerError",
+            "StoreError",
+        ),
         "plugins.context": ("RunContext", "source_path", "warn"),
         "plugins.producer": ("producer",),
         "plugins.signature": ("Verbatim",),
         "result": ("Result",),
         "runtime.catalogue": ("ProducerInfo", "list_producers"),
         "runtime.flow": ("Flow", "finish_background", "load"),
+        "runtime.user_context": ("UserContext",),
         "textfiles": ("decode_text", "read_text"),
-        "values": ("Text",),
+        "values": ("Part", "Text"),
     }
 
     def __getattr__(name: str) -> object:
@@ -54,11 +72,14 @@ __all__ = [
     "FlowError",
     "InputError",
     "ModelError",
+    "Part",
     "ProducerError",
     "ProducerInfo",
     "Result",
     "RunContext",
+    "StoreError",
     "Text",
+    "UserContext",
     "Validation",
     "Verbatim",
     "decode_text",
@@ -67,6 +88,7 @@ __all__ = [
     "load",
     "producer",
     "read_text",
+    "search_texts",
     "source_path",
     "validate",
     "warn",

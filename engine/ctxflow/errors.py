@@ -28,6 +28,10 @@ class ProducerError(CtxflowError):
     """Raise this in a producer to fail its slot with a message and no line of code."""
 
 
+class StoreError(CtxflowError):
+    """The store of conversations cannot be read or written."""
+
+
 class RenderError(CtxflowError):
     """A template could not be filled with this run's values."""
 

@@ -45,6 +45,18 @@ class ContextRead(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class SlotCut(Event):
+    """A slot was cut to its `max_tokens` (`node` is the slot), or to a step's window."""
+
+    node: str
+    slot: str
+    tokens_before: int
+    tokens_after: int
+    kept: str | None
+    """Such as `3 of 40 rows`. None if the step went without the slot."""
+
+
+@dataclass(frozen=True, slots=True)
 class ProducerCalled(Event):
     """A try begins."""
 

@@ -1,6 +1,10 @@
 """What a model is sent, and what it gives back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
+
+from ctxflow.values import thaw
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,13 +19,21 @@ class Segment:
 class Message:
     role: str
     segments: tuple[Segment, ...]
+    tool_calls: tuple[Mapping[str, Any], ...] = ()
+    """In OpenAI's form."""
+    tool_call_id: str | None = None
 
     @property
     def content(self) -> str:
         return "".join(segment.text for segment in self.segments)
 
-    def to_dict(self) -> dict[str, str]:
-        return {"role": self.role, "content": self.content}
+    def to_dict(self) -> dict[str, Any]:
+        data: dict[str, Any] = {"role": self.role, "content": self.content}
+        if self.tool_calls:
+            data["tool_calls"] = thaw(list(self.tool_calls))
+        if self.tool_call_id:
+            data["tool_call_id"] = self.tool_call_id
+        return data
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,6 +56,10 @@ class _Report:
                 for source, status in event.found.items():
                     kind, _, name = source.partition(".")
                     self.nodes[event.node].setdefault(kind, {})[name] = status
+            case events.SlotCut():
+                cut = {"tokens_before": event.tokens_before, "tokens_after": event.tokens_after}
+                name = event.slot.removeprefix("slots.")
+                self.nodes[event.node].setdefault("cuts", {})[name] = cut | {"kept": event.kept}
             case events.PromptBuilt():
                 messages = [message.to_dict() for message in event.messages]
                 self.nodes[event.node].update(model=event.model, messages=messages)

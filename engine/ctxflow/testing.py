@@ -3,15 +3,23 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ctxflow.context.instance import open_instance
+from ctxflow.context.memory import Memory
 from ctxflow.diagnostics import suggest
 from ctxflow.errors import ProducerError
+from ctxflow.language.spec import ECHO
+from ctxflow.models.choice import Model
+from ctxflow.models.sizes import count_tokens
 from ctxflow.plugins import calling
-from ctxflow.plugins.context import Call, RunContext
+from ctxflow.plugins.context import Call, Question, RunContext
 from ctxflow.plugins.producer import Producer, producer_of
 from ctxflow.runtime.background import run_blocking
+from ctxflow.store.records import Reader
 from ctxflow.values import freeze
 
 __all__ = ["Called", "call_producer"]
@@ -34,23 +42,33 @@ def call_producer(
     """Call a producer, sync or async, as a run would, with `arguments` as its `with`.
 
     Paths are relative to `folder`. `reply` scripts the model: it is given each prompt that the
-    producer passes to `RunContext.complete`. Any failure is raised as a CtxflowError.
+    producer passes to `RunContext.complete`. `RunContext.memory` is the store under CTXFLOW_HOME.
+    Any failure is raised as a CtxflowError.
     """
     producer = producer_of(function)
     if producer is None:
         raise ProducerError("this function is no producer; put @ctxflow.producer on it")
     given = freeze(arguments or {})
     _check_names(producer, given)
-    context = context or RunContext()
-    if reply:
-
-        async def complete(prompt: str, _system: str | None, _model: str) -> str:
-            return reply(prompt)
-
-        context = replace(context, _complete=complete)
+    context = _equipped(context or RunContext(), reply)
     warnings: list[str] = []
     call = Call(Path(folder).absolute(), warnings.append)
     return Called(run_blocking(calling.call_producer(producer, given, call, context)), warnings)
+
+
+def _equipped(context: RunContext, reply: Callable[[str], str] | None) -> RunContext:
+    async def complete(question: Question) -> str:
+        if reply is None:
+            raise ProducerError("the producer asks a model; script one with `reply=`")
+        return reply(question.prompt)
+
+    def memory() -> Memory:
+        reader = Reader(context.user, context.session, context.agent, context.client or "")
+        now = datetime.now().astimezone()
+        return open_instance(reader, now.timestamp()).memory(now, writes=True)
+
+    count = partial(count_tokens, Model(ECHO))
+    return replace(context, _complete=complete, _count_tokens=count, _memory=memory)
 
 
 def _check_names(producer: Producer, given: Mapping[str, Any]) -> None:

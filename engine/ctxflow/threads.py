@@ -1,12 +1,14 @@
 """Threads for blocking work that must never hold up the exit of the process."""
 
 import asyncio
+import atexit
 import contextvars
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
@@ -62,3 +64,36 @@ class DaemonPool(ThreadPoolExecutor):
 
 # Apart from the producers' pool, so that stuck producers cannot starve a model call.
 engine_threads = DaemonPool(32)
+
+
+class _ExitGuard:
+    """Python aborts if it ends while a daemon thread is inside a C++ library."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._inside = 0
+        self._closed = False
+        atexit.register(self._close)
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        """Let a short stretch of work finish before the exit, or never begin."""
+        with self._changed:
+            self._changed.wait_for(
+                lambda: not self._closed or not threading.current_thread().daemon
+            )
+            self._inside += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._inside -= 1
+                self._changed.notify_all()
+
+    def _close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.wait_for(lambda: not self._inside, timeout=10)
+
+
+holding_exit = _ExitGuard()

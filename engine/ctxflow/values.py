@@ -3,7 +3,9 @@
 import datetime
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import PurePath
 from typing import Any, NoReturn, Self
 
@@ -35,6 +37,27 @@ class FrozenDict(dict[str, Any]):
         return dict, (dict(self),)
 
 
+@dataclass(frozen=True, slots=True)
+class Part:
+    """A piece of a `Text` that a token budget keeps or leaves out whole, with its `items`.
+
+    The lowest `priority` goes first, and among equals the last. None marks a part, such as a
+    header, that stays for as long as any other does. If no part fits, a `divisible` one is cut.
+    """
+
+    text: str
+    items: Sequence[Any] = ()
+    priority: int | None = 0
+    divisible: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    field: str
+    parts: tuple[Part, ...]
+    separator: str
+
+
 class Text(str):
     """Text with fields attached: `Text("a,b", rows=[...])` prints as text and has `.rows`.
 
@@ -48,6 +71,17 @@ class Text(str):
         self.__dict__["fields"] = freeze(fields)
         return self
 
+    @classmethod
+    def from_parts(
+        cls, field: str, parts: Iterable[Part], separator: str = "\n", /, **fields: object
+    ) -> Self:
+        """The parts' texts joined, with their items as the list `field`."""
+        kept = tuple(Part(p.text, freeze(p.items), p.priority, p.divisible) for p in parts)
+        items = FrozenList([item for part in kept for item in part.items])
+        self = cls(separator.join(part.text for part in kept), **{**fields, field: items})
+        self.__dict__["_layout"] = Layout(field, kept, separator)
+        return self
+
     def __getattr__(self, name: str) -> Any:
         try:
             return self.__dict__["fields"][name]
@@ -55,6 +89,17 @@ class Text(str):
             raise AttributeError(f"this text has no field {name!r}") from None
 
     __setattr__ = __delattr__ = _refuse_change
+
+
+def layout_of(value: object) -> Layout | None:
+    return vars(value).get("_layout") if isinstance(value, Text) else None
+
+
+def with_parts(text: Text, parts: Iterable[Part]) -> Text:
+    """The same text and fields, made of other parts."""
+    layout = layout_of(text)
+    assert layout is not None
+    return Text.from_parts(layout.field, parts, layout.separator, **text.fields)
 
 
 _SETTLED = frozenset({str, int, bool, type(None), FrozenList, FrozenDict})
@@ -106,7 +151,16 @@ def thaw(value: Any) -> Any:
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
     """The frozen value with `change` applied to each of its scalars, keys and fields included."""
     if isinstance(value, Text):
-        return type(value)(change(str(value)), **map_leaves(value.fields, change))
+        changed = type(value)(change(str(value)), **map_leaves(value.fields, change))
+        if (layout := layout_of(value)) and layout.field in changed.fields:
+            items = iter(changed.fields[layout.field])
+            parts = (
+                replace(part, text=change(part.text), items=list(islice(items, len(part.items))))
+                for part in layout.parts
+            )
+            parted = Text.from_parts(layout.field, parts, layout.separator, **changed.fields)
+            return parted if parted == changed else changed
+        return changed
     if isinstance(value, dict):
         return FrozenDict({change(key): map_leaves(item, change) for key, item in value.items()})
     if isinstance(value, list):
@@ -124,6 +178,13 @@ def texts_in(value: Any) -> Iterator[str]:
 
 def pack(value: Any) -> Any:
     """Plain JSON data from which `unpack` restores the value, fields included."""
+    if layout := layout_of(value):
+        return {
+            "field": layout.field,
+            "parts": [[p.text, len(p.items), p.priority, p.divisible] for p in layout.parts],
+            "separator": layout.separator,
+            "fields": pack(value.fields),
+        }
     if isinstance(value, Text):
         return {"text": str(value), "fields": pack(value.fields)}
     if isinstance(value, dict):
@@ -140,7 +201,12 @@ def unpack(data: Any) -> Any:
         return data
     if "mapping" in data:
         return FrozenDict({key: unpack(item) for key, item in data["mapping"].items()})
-    return Text(data["text"], **unpack(data["fields"]))
+    fields = unpack(data["fields"])
+    if "parts" not in data:
+        return Text(data["text"], **fields)
+    items = iter(fields[data["field"]])
+    parts = (Part(text, list(islice(items, count)), *rest) for text, count, *rest in data["parts"])
+    return Text.from_parts(data["field"], parts, data["separator"], **fields)
 
 
 def json_type(value: object) -> str:

@@ -6,8 +6,8 @@ import ctxflow
 from ctxflow_plugins.tables.dates import dates_to_iso
 from ctxflow_plugins.tables.layout import find_table
 from ctxflow_plugins.tables.reading import read_sheet
-from ctxflow_plugins.tables.shortening import shorten
-from ctxflow_plugins.tables.writing import csv_text, unique_names
+from ctxflow_plugins.tables.shortening import ends_in_rules, shorten
+from ctxflow_plugins.tables.writing import csv_table, unique_names
 
 
 @ctxflow.producer
@@ -30,9 +30,10 @@ def csv(
     omissions = [*grid.omissions, *cut, *([] if table.header or rows else ["The sheet is empty."])]
     for omission in filter(None, [table.doubt, *omissions]):
         ctxflow.warn(f"{file.name}: {omission}")
-    return ctxflow.Text(
-        csv_text([table.header, *rows] if table.header else rows),
-        columns=columns,
-        rows=[dict(zip(columns, row, strict=True)) for row in rows],
+    return csv_table(
+        table.header,
+        columns,
+        rows,
+        ends_in_rules=ends_in_rules(table.rows),
         notes=[*table.titles, *grid.remarks, *doubts, *omissions],
     )

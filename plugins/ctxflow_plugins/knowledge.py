@@ -1,126 +1,73 @@
 """The `knowledge` producer."""
 
-import os
-import re
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 import ctxflow
+from ctxflow_plugins.documents import Document, from_folder, from_rows
+from ctxflow_plugins.passages import passages
 
-MAX_CHARACTERS = 16_000_000
-
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)??(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
-_FIELD = re.compile(r"^([\w-]+)[ \t]*[:：][ \t]*(.*)$", re.MULTILINE)
-_HEADING = re.compile(r"\s*# +(.+)\n?")
-
-
-@dataclass(frozen=True)
-class _Document:
-    title: str
-    content: str
-    status: str
-
-    @property
-    def is_completed(self) -> bool:
-        return self.status.strip().lower() in ("", "completed")
+_PASSAGE_BYTES = 1000
+_MOST_PASSAGES = 4
 
 
 @ctxflow.producer
-def knowledge(path: Path | None = None, documents: list[Any] | str | None = None) -> ctxflow.Text:
-    """A folder's documents, or rows of title, content and status, each under its title.
+def knowledge(
+    path: Path | None = None,
+    documents: list[Any] | str | None = None,
+    query: str | None = None,
+    k: int = 5,
+    embeddings: bool = True,
+    rerank: bool | str = False,
+) -> ctxflow.Text:
+    """A folder's documents, or rows of title, content and status, each under its title; with a
+    query, the `k` that bear on it most.
 
     Those with a status other than `completed` are left out. Fields: documents, left_out.
     """
-    found = [*(_from_folder(path) if path else ()), *_from_rows(documents)]
+    if k < 1:
+        raise ctxflow.ProducerError("`k` must be at least 1")
+    found = [*(from_folder(path) if path else ()), *from_rows(documents)]
     kept = [each for each in found if each.is_completed]
     if path and not kept:
         ctxflow.warn(f"{path} has no documents" + (" whose status is `completed`" if found else ""))
-    return ctxflow.Text(
-        "\n\n".join(f"## {each.title}\n{each.content}".rstrip() for each in kept),
-        documents=[{k: v for k, v in asdict(each).items() if k != "status"} for each in kept],
-        left_out=[each.title for each in found if not each.is_completed],
-    )
-
-
-def _from_rows(documents: list[Any] | str | None) -> Iterator[_Document]:
-    rows = documents.fields.get("rows") if isinstance(documents, ctxflow.Text) else documents
-    if documents and not isinstance(rows, list):
-        raise ctxflow.ProducerError('`documents` must be rows, as in "{{ slots.query.rows }}"')
-    for number, row in enumerate(rows or (), 1):
-        fields = {key.lower(): value for key, value in row.items()} if isinstance(row, dict) else {}
-        if not {"title", "content"} <= fields.keys():
-            raise ctxflow.ProducerError(
-                f"row {number} of `documents` needs `title` and `content`; in SQL, rename with AS"
-            )
-        title, content, status = (
-            "" if fields.get(key) is None else str(fields[key])
-            for key in ("title", "content", "status")
+    if query is not None:
+        kept = _most_relevant(kept, query, k, embeddings, rerank)
+    parts = (
+        ctxflow.Part(
+            f"## {each.title}\n{each.content}".rstrip(),
+            [{"title": each.title, "content": each.content}],
+            divisible=True,
         )
-        yield _Document(" ".join(title.split()), content.strip("\r\n"), status)
+        for each in kept
+    )
+    left_out = [each.title for each in found if not each.is_completed]
+    return ctxflow.Text.from_parts("documents", parts, "\n\n", left_out=left_out)
 
 
-def _from_folder(folder: Path) -> Iterator[_Document]:
-    if folder.is_file():
-        yield _parse(ctxflow.read_text(folder), folder.stem)
-        return
-    if not folder.is_dir():
-        raise ctxflow.ProducerError(f"there is no folder {folder}; paths are relative to the flow")
-    size = 0
-    for file in _files(folder):
-        try:
-            text = ctxflow.read_text(file)
-        except ctxflow.InputError as error:
-            ctxflow.warn(f"left out a document: {error}")
-            continue
-        size += len(text)
-        if size > MAX_CHARACTERS:
-            raise ctxflow.ProducerError(
-                f"{folder} holds over {MAX_CHARACTERS:,} characters; name a smaller folder"
-            )
-        yield _parse(text, file.stem)
+def _most_relevant(
+    documents: list[Document], query: str, k: int, embeddings: bool, rerank: bool | str
+) -> list[Document]:
+    """A document ranks as its best passage does. A long one gives only its best passages."""
+    pieces = [passages(each.content, _PASSAGE_BYTES) or [""] for each in documents]
+    places = [(number, at) for number, own in enumerate(pieces) for at in range(len(own))]
+    texts = [f"{documents[number].title}\n{pieces[number][at]}" for number, at in places]
+    best: dict[int, list[int]] = {}
+    for index, _ in ctxflow.search_texts(
+        query, texts, len(texts), embeddings=embeddings, rerank=rerank
+    ):
+        best.setdefault(places[index][0], []).append(places[index][1])
+    return [_abridged(documents[n], pieces[n], chosen) for n, chosen in list(best.items())[:k]]
 
 
-def _files(folder: Path) -> list[Path]:
-    found = []
-    for parent, folders, names in os.walk(folder, onerror=lambda error: ctxflow.warn(str(error))):
-        folders[:] = [name for name in folders if not name.startswith((".", "__"))]
-        for link in (Path(parent, name) for name in folders if Path(parent, name).is_symlink()):
-            ctxflow.warn(f"left out {link}, a link to a folder; give it a slot of its own")
-        found += [Path(parent, name) for name in names if not _is_clutter(name)]
-    return sorted((file for file in found if file.is_file()), key=lambda file: file.parts)
-
-
-def _is_clutter(name: str) -> bool:
-    left_by_tools = name.lower() in ("thumbs.db", "desktop.ini")
-    return left_by_tools or name.startswith((".", "~$")) or name.endswith("~")
-
-
-def _parse(text: str, stem: str) -> _Document:
-    if text.startswith("%PDF-"):
-        ctxflow.warn(f"left out a document: {stem} is a PDF; save it as text or Markdown")
-        return _Document(stem, "", "unreadable")
-    fields: dict[str, str] = {}
-    if (front := _FRONT_MATTER.match(text)) and (fields := _fields(front[1] or "")):
-        text = text[front.end() :]
-    title = fields.get("title")
-    heading = _HEADING.match(text)
-    if heading and title in (None, "", heading[1].strip()):
-        title, text = heading[1], text[heading.end() :]
-    return _Document(" ".join((title or stem).split()), text.strip("\n"), fields.get("status", ""))
-
-
-def _fields(front_matter: str) -> dict[str, str]:
-    try:
-        data = yaml.load(front_matter, Loader=yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError):
-        data = None
-    if not isinstance(data, dict):
-        # Front matter is often not quite YAML, and a draft must stay out all the same.
-        data = {key: value.strip().strip("\"'") for key, value in _FIELD.findall(front_matter)}
-    return {
-        key.lower(): value if isinstance(value, str) else "[...]" for key, value in data.items()
-    }
+def _abridged(document: Document, pieces: list[str], best: list[int]) -> Document:
+    if len(pieces) <= _MOST_PASSAGES:
+        return document
+    shown = set(best[:_MOST_PASSAGES])
+    runs = (
+        piece if at in shown else "\n[…]\n"
+        for at, piece in enumerate(pieces)
+        if at in shown or at == 0 or at - 1 in shown
+    )
+    return replace(document, content="".join(runs).strip())

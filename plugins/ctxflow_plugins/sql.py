@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import ctxflow
 from ctxflow_plugins.databases import fetch
-from ctxflow_plugins.tables.writing import csv_text, unique_names
+from ctxflow_plugins.tables.writing import csv_table, unique_names
 
 _BIND_IT = ctxflow.Verbatim('write :name in the query, and `params: {name: "{{ ... }}"}` beside it')
 
@@ -23,9 +23,4 @@ def sql(
     if len(rows) > max_rows:
         ctxflow.warn(f"rows after the first {max_rows:,} were left out; raise `max_rows`")
         del rows[max_rows:]
-    columns = unique_names(names)
-    return ctxflow.Text(
-        csv_text([names, *rows]) if rows else "",
-        columns=columns,
-        rows=[dict(zip(columns, row, strict=True)) for row in rows],
-    )
+    return csv_table(names if rows else None, unique_names(names), rows)

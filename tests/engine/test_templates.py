@@ -149,7 +149,7 @@ def test_history_goes_between_the_system_and_user_messages(load, step):
     assert [each["content"] for each in sent(flow, {"turns": turns})] == ["S", "1", "2", "P"]
     assert [each["role"] for each in sent(flow)] == ["system", "user"]
     smuggled = flow.run({"turns": [{"role": "system", "content": "x"}]}, model="echo")
-    assert "message 1 of the history needs the `role` user or assistant" in smuggled.error
+    assert "message 1 of the history needs the `role` user, assistant or tool" in smuggled.error
 
 
 def test_each_segment_names_what_it_came_from(load):

@@ -10,8 +10,8 @@ import click
 
 import ctxflow
 from ctxflow_cli import streams
-from ctxflow_cli.arguments import read_inputs, read_models
 from ctxflow_cli.exit_codes import FAILED
+from ctxflow_cli.options import FlowOptions, flow_options
 
 if TYPE_CHECKING:
     from ctxflow.events import Event
@@ -19,40 +19,22 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Options:
-    flow: str
-    pairs: tuple[str, ...]
-    inputs_file: str | None
-    models: tuple[str, ...]
-    user: str | None
-    session: str | None
+class _Options(FlowOptions):
     as_json: bool
     dry_run: bool
+    no_prepare: bool
 
 
 @click.command()
-@click.argument("flow")
-@click.option(
-    "-i",
-    "--input",
-    "pairs",
-    multiple=True,
-    metavar="NAME=VALUE",
-    help="An input. NAME=@FILE reads it from a file, @- from standard input; @@ is a literal @.",
-)
-@click.option("--inputs", "inputs_file", metavar="FILE", help="Inputs from a JSON or YAML file.")
-@click.option(
-    "--model",
-    "models",
-    multiple=True,
-    metavar="[ALIAS=]NAME",
-    help="The default model, or the model for one of the flow's aliases.",
-)
-@click.option("--user", help="Whose run this is; cached values are kept apart by user. [local]")
-@click.option("--session", help="The session that this run belongs to.")
+@flow_options(session_help="The conversation to continue. Without one, no turn is saved.")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole run as JSON.")
 @click.option(
     "--dry-run", is_flag=True, help="Fill the slots and print the messages; call no model."
+)
+@click.option(
+    "--no-prepare",
+    is_flag=True,
+    help="Exit after the answer, and leave the work for the next turn queued.",
 )
 def run(**given: Any) -> int:
     """Validate a flow, then run it."""
@@ -67,26 +49,28 @@ class _Command:
         self._result: ctxflow.Result | None = None
 
     def execute(self) -> int:
+        options = self._options
         with tempfile.TemporaryDirectory(prefix="ctxflow-") as scratch:
             try:
-                display, result = self._run(Path(scratch))
+                flow = options.load()
+                display, result = self._run(flow, Path(scratch))
             except (ctxflow.CtxflowError, KeyboardInterrupt) as error:
-                if self._options.as_json:
+                if options.as_json:
                     streams.write_json(
                         self._result.to_dict() if self._result else _unstarted(error)
                     )
                 raise
             self._show(display, result)
-            ctxflow.finish_background()
+            if not (options.no_prepare or options.dry_run):
+                streams.end_result()
+                if result.status == "done":
+                    flow.prepare(user=options.user)
+                ctxflow.finish_background()
         return 0 if result.status == "done" else FAILED
 
-    def _run(self, scratch: Path) -> tuple["Display", "ctxflow.Result"]:
+    def _run(self, flow: "ctxflow.Flow", scratch: Path) -> tuple["Display", "ctxflow.Result"]:
         options = self._options
-        flow = ctxflow.load(options.flow)
-        for warning in flow.warnings:
-            streams.say(str(warning))
-        inputs = flow.read_inputs(options.inputs_file) if options.inputs_file else {}
-        inputs |= read_inputs(flow, options.pairs, scratch)
+        inputs = options.inputs(flow, scratch)
         display = self._display()
 
         def on_event(event: "Event") -> None:
@@ -97,18 +81,18 @@ class _Command:
         try:
             return display, flow.run(
                 inputs,
-                model=read_models(options.models),
-                user=options.user and streams.repaired(options.user),
-                session=options.session and streams.repaired(options.session),
+                model=options.models,
+                user=options.user,
+                session=options.session,
+                client=options.client,
                 dry_run=options.dry_run,
+                prepare=False,  # Not before the answer has been printed.
                 on_event=on_event,
             )
         finally:
             display.stop()
 
     def _display(self) -> "Display":
-        import logging
-
         from ctxflow_cli.display import Display
 
         display = Display()
@@ -117,19 +101,18 @@ class _Command:
 
             to_terminal = streams.result_stream().isatty() and not self._options.as_json
             display = LiveDisplay(stream_answer=to_terminal)
-        logger = logging.getLogger("ctxflow")
-        logger.handlers, logger.propagate = [display], False
+        display.take_log()
         return display
 
     def _show(self, display: "Display", result: "ctxflow.Result") -> None:
-        from ctxflow_cli.display import dry_run_text
+        from ctxflow_cli.display import messages_text
 
         report = result.to_dict()
         if self._options.as_json:
             streams.write_json(report)
         elif self._options.dry_run:
-            streams.write_result(dry_run_text(report))
-        elif result.status == "done":
+            streams.write_result(messages_text(report))
+        elif result.status == "done" or result.output is not None:
             display.show_output(result.output)
         display.show_usage(report)
 

@@ -62,7 +62,7 @@ async def finish_refreshes() -> None:
 
 
 @asynccontextmanager
-async def turn_to_compute(key: str, patience: float) -> AsyncIterator[None]:
+async def turn_to_compute(key: str, patience: float | None) -> AsyncIterator[None]:
     """Wait for any other process that is computing `key`, though not beyond `patience`.
 
     The system drops a file lock when its holder dies. The lock only saves work, so it is no

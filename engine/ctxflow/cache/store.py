@@ -15,11 +15,13 @@ import diskcache
 from diskcache.core import MODE_RAW
 
 from ctxflow.home import home, private_folder
+from ctxflow.store.database import scrubbed
 from ctxflow.values import pack, unpack
 
 T = TypeVar("T")
 
 _LOCK_SECONDS = 1
+_ERASE_SECONDS = 30
 _REST_SECONDS = 10
 # Each home's last fault and its time. Trying again at once would stall the loop each time.
 _faults: dict[Path, tuple[float, str]] = {}
@@ -33,6 +35,15 @@ class Entry:
     """The files that it was made from, with their fingerprints."""
     warnings: tuple[str, ...] = ()
     keep: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """The user for whom entries are made. Deleting that user's context erases them."""
+
+    tag: str
+    is_current: Callable[[], bool]
+    """False once anything of theirs has been deleted since the run began."""
 
 
 class _BytesOnly(diskcache.Disk):  # type: ignore[misc]
@@ -55,15 +66,49 @@ def _open(_home: Path) -> Any:
     # While the database is locked, the constructor retries for a minute whatever its timeout.
     with closing(sqlite3.connect(folder / "cache.db", timeout=_LOCK_SECONDS)) as probe:
         probe.execute("BEGIN IMMEDIATE")
-    return diskcache.Cache(str(folder), timeout=_LOCK_SECONDS, disk=_BytesOnly)
+    return diskcache.Cache(
+        str(folder), timeout=_LOCK_SECONDS, disk=_BytesOnly, sqlite_secure_delete=1
+    )
+
+
+def erase(tag: str, *, thoroughly: bool) -> None:
+    """Remove an owner's entries from the files. Raises OSError if some may be left."""
+    path = home() / "cache" / "cache.db"
+    if not path.exists():
+        return
+    try:
+        with closing(sqlite3.connect(path, timeout=_ERASE_SECONDS, isolation_level=None)) as db:
+            db.execute("PRAGMA secure_delete = ON")
+            if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'Cache'").fetchone():
+                db.execute("DELETE FROM Cache WHERE tag = ?", [tag])
+            if not scrubbed(db, rewrite=thoroughly):
+                raise sqlite3.OperationalError("locked")
+    except sqlite3.Error as error:
+        raise OSError(f"the cache in {path.parent} cannot be cleared {_explain(error)}") from None
 
 
 class Store:
-    def __init__(self, warn: Callable[[str], None]) -> None:
+    def __init__(self, warn: Callable[[str], None], owner: Owner | None) -> None:
         self._warn = warn
+        self._owner = owner
+
+    def get_bytes(self, key: str) -> bytes | None:
+        stored: bytes | None = self._guarded(lambda cache: cache.get(key))
+        return stored
+
+    def put_bytes(self, key: str, data: bytes, lifetime: float = math.inf) -> None:
+        owner, expire = self._owner, None if math.isinf(lifetime) else lifetime
+
+        def put(cache: Any) -> None:
+            # Asked under the cache's lock, which `erase` needs, so a deletion cannot slip between.
+            with cache.transact():
+                if owner is None or owner.is_current():
+                    cache.set(key, data, expire=expire, tag=owner and owner.tag)
+
+        self._guarded(put)
 
     def get(self, key: str) -> Entry | None:
-        stored = self._guarded(lambda cache: cache.get(key))
+        stored = self.get_bytes(key)
         try:
             data = json.loads(stored or "")
             value, made_at = unpack(data["value"]), float(data["made_at"])
@@ -78,8 +123,7 @@ class Store:
             "files": entry.files,
             "warnings": entry.warnings,
         }
-        expire = None if math.isinf(lifetime) else lifetime
-        self._guarded(lambda cache: cache.set(key, json.dumps(data).encode(), expire=expire))
+        self.put_bytes(key, json.dumps(data).encode(), lifetime)
 
     def _guarded(self, action: Callable[[Any], T]) -> T | None:
         since, problem = _faults.get(home(), (-math.inf, ""))

@@ -4,7 +4,7 @@ import re
 
 from ctxflow.diagnostics import Findings, closest, suggest
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import ECHO, Name
+from ctxflow.language.spec import ECHO, ModelSpec, Name, StepSpec
 
 
 def check(dag: Dag, findings: Findings) -> None:
@@ -12,6 +12,9 @@ def check(dag: Dag, findings: Findings) -> None:
     aliases = list(dict.fromkeys(["default", *models]))
     for step in dag.flow.steps.values():
         _check_name(step.model, aliases, findings)
+        _check_room(step, models.get(step.model.text, ModelSpec()), findings)
+    if dag.flow.conversation and dag.flow.conversation.memory:
+        _check_name(dag.flow.conversation.memory.model, aliases, findings)
     for model in models.values():
         for fallback in model.fallbacks:
             _check_name(fallback, aliases, findings)
@@ -19,6 +22,14 @@ def check(dag: Dag, findings: Findings) -> None:
             if target == ECHO:
                 message = "`echo` cannot be a fallback: it would pass the prompt off as an answer"
                 findings.error(fallback.at, message, "name a real model")
+
+
+def _check_room(step: StepSpec, model: ModelSpec, findings: Findings) -> None:
+    window = step.window or model.window
+    reply = {**model.parameters, **step.parameters}.get("max_output_tokens", 0)
+    if window and reply >= window:
+        message = f"{step.label} keeps {reply:,} tokens of a window of {window:,} for its reply"
+        findings.error(step.at, message, "lower `max_output_tokens`, to leave room for the prompt")
 
 
 def _check_name(name: Name, aliases: list[str], findings: Findings) -> None:

@@ -8,7 +8,7 @@ from ctxflow.language.spec import FlowSpec, NodeSpec, SlotSpec
 from ctxflow.templates.analysis import ROOTS
 from ctxflow.templates.template import Reference, references_in
 
-RUN_FIELDS = ("id", "user", "session", "agent")
+RUN_FIELDS = ("id", "user", "session", "agent", "client")
 STEP_FIELDS = ("text", "code")
 
 

@@ -21,7 +21,8 @@ def check(dag: Dag, findings: Findings) -> None:
                 f"optional {node.label} cannot arrive in time: its readers do not wait for it",
                 "give it a `wait`, such as `wait: 200ms`, or make it required",
             )
-        if isinstance(node, StepSpec) and node.terms.required and all(map(dag.is_patient, readers)):
+        is_awaited = isinstance(node, StepSpec) and node.terms.required and not node.publish
+        if is_awaited and all(map(dag.is_patient, readers)):
             findings.warning(
                 node.at,
                 f"only optional nodes read {node.label}, yet the run waits for it",

@@ -4,6 +4,7 @@ It builds what it can of a faulty document, so that the checks after it still ha
 """
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from ctxflow.diagnostics import Findings, Position, Source
 from ctxflow.durations import parse_duration
 from ctxflow.errors import InputError
 from ctxflow.language import spec
+from ctxflow.language.conversation import parse_conversation, parse_publish
 from ctxflow.language.document import Item
 from ctxflow.language.input_types import convert_input, resolve_path
 from ctxflow.language.producer_calls import find_producer, parse_arguments, templates_in
@@ -38,19 +40,30 @@ class Parser:
         self._findings = findings
         self._import_plugins = import_plugins
         self._registry = Registry()
+        self._reading_models: dict[str, str] = {}
 
     def flow(self, document: Item) -> spec.FlowSpec:
         for plugin in document.elements("plugins"):
             self._plugin(plugin)
         output = document.child("output")
+        name = document.get("name", os.fsencode(self._path.stem).decode(errors="replace"))
+        steps = {entry[0]: self._step(*entry) for entry in document.entries("steps")}
+        self._reading_models = {
+            reference.path[0]: step.model.text
+            for step in reversed(steps.values())
+            for reference in step.body_references()
+            if reference.root == "slots" and reference.path
+        }
         return spec.FlowSpec(
-            name=document.get("name", self._path.stem),
+            name=name,
+            agent=document.get("agent", name),
+            conversation=parse_conversation(document.child("conversation")),
             folder=self._folder,
             secrets=tuple(item.value for item in document.elements("secrets")),
             inputs={name: self._input(name, item) for name, item, _ in document.entries("inputs")},
             models={name: _model(item) for name, item, _ in document.entries("models")},
             slots={entry[0]: self._slot(*entry) for entry in document.entries("slots")},
-            steps={entry[0]: self._step(*entry) for entry in document.entries("steps")},
+            steps=steps,
             output=spec.OutputSpec(
                 id=spec.OUTPUT,
                 at=document.keys.get("output", document.at),
@@ -74,7 +87,9 @@ class Parser:
                 at, fix = item.value["default"].at, "change the default, or the input's `type`"
                 self._findings.error(at, f"the default of `{name}` {error}", fix)
         required = item.get("required", True) and "default" not in item.keys
-        return spec.InputSpec(kind, required, default, item.get("description", ""))
+        return spec.InputSpec(
+            kind, required, default, item.get("description", ""), bool(item.get("remember"))
+        )
 
     def _common(self, item: Item, timeout: float, retries: int) -> dict[str, Any]:
         when = item.child("when")
@@ -97,6 +112,8 @@ class Parser:
             arguments=parse_arguments(item, producer, self._findings),
             value=value and templates_in(value, self._findings),
             lazy=item.get("lazy", False),
+            max_tokens=_count(item, "max_tokens"),
+            counted_by=self._reading_models.get(name, "default"),
             **self._common(item, timeout=300.0, retries=0),
         )
         if producer and slot.cache:
@@ -115,6 +132,8 @@ class Parser:
             model=spec.Name(model.value, model.at) if model else spec.Name("default", at),
             parameters=_model_parameters(item),
             messages=self._messages(item),
+            window=_count(item, "window"),
+            publish=parse_publish(item.child("publish")),
             overrides={
                 f"slots.{slot}": spec.Override(slot_at, _terms(changes))
                 for slot, changes, slot_at in item.entries("slots")
@@ -164,8 +183,14 @@ def _durations(item: Item, *keys: str) -> dict[str, Any]:
     return {key: parse_duration(item.get(key)) for key in keys if item.child(key)}
 
 
+def _count(item: Item, key: str) -> int | None:
+    return int(item.get(key)) if item.child(key) else None
+
+
 def _terms(item: Item) -> dict[str, Any]:
-    given = {key: freeze(item.get(key)) for key in ("required", "default") if item.child(key)}
+    given = {
+        key: freeze(item.get(key)) for key in ("required", "default", "priority") if item.child(key)
+    }
     return given | _durations(item, "wait")
 
 
@@ -195,5 +220,6 @@ def _model(item: Item) -> spec.ModelSpec:
         api_base=item.get("api_base"),
         parameters=_model_parameters(item),
         concurrency=item.get("concurrency"),
+        window=_count(item, "window"),
         fallbacks=tuple(spec.Name(each.value, each.at) for each in item.elements("fallbacks")),
     )

@@ -27,6 +27,7 @@ class InputSpec:
     required: bool
     default: Any
     description: str
+    remember: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,30 @@ class ModelSpec:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     concurrency: int | None = None
     fallbacks: tuple[Name, ...] = ()
+    window: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ExtractionSpec:
+    model: Name
+    prompt: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ConversationSpec:
+    input: Name
+    output: Name | None
+    public: bool
+    retention: float | None
+    memory: ExtractionSpec | None
+
+
+@dataclass(frozen=True, slots=True)
+class PublishSpec:
+    name: Name
+    field: str
+    public: bool
+    for_session_only: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +88,7 @@ class Terms:
     required: bool = True
     wait: float = 0.0
     default: Any = None
+    priority: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,8 +137,11 @@ class WorkerSpec(NodeSpec):
 class SlotSpec(WorkerSpec):
     producer: Producer | None
     arguments: Mapping[str, Any]
-    value: Any
-    lazy: bool
+    value: Any = None
+    lazy: bool = False
+    max_tokens: int | None = None
+    counted_by: str = "default"
+    """The model of the first step that reads it."""
 
     def body_references(self) -> Iterator[Reference]:
         return references_in([self.arguments, self.value])
@@ -130,6 +159,8 @@ class StepSpec(WorkerSpec):
     model: Name
     parameters: Mapping[str, Any]
     messages: tuple[MessageSpec, ...]
+    window: int | None
+    publish: PublishSpec | None
 
     def body_references(self) -> Iterator[Reference]:
         return references_in([message.content for message in self.messages])
@@ -147,9 +178,11 @@ class OutputSpec(NodeSpec):
 @dataclass(frozen=True, slots=True)
 class FlowSpec:
     name: str
+    agent: str
     folder: Path
     secrets: tuple[str, ...]
     inputs: Mapping[str, InputSpec]
+    conversation: ConversationSpec | None
     models: Mapping[str, ModelSpec]
     slots: Mapping[str, SlotSpec]
     steps: dict[str, StepSpec]
@@ -162,4 +195,6 @@ class FlowSpec:
 def label_of(node_id: str) -> str:
     """A node as messages name it."""
     kind, _, name = node_id.partition(".")
-    return f"{kind[:-1]} `{name}`" if name else "the output"
+    if kind in ("slots", "steps"):
+        return f"{kind[:-1]} `{name}`"
+    return "the output" if node_id == OUTPUT else f"`{node_id}`"

@@ -36,13 +36,15 @@ _loads: dict[str, Future[Any]] = {}
 _loads_guard = threading.Lock()
 
 
-async def load_once(name: str, load: Callable[[], T]) -> T:
+def loading(name: str, load: Callable[[], T]) -> Future[T]:
     """Run `load` on a thread, once for the whole process; again only if it failed."""
     with _loads_guard:
         future = _loads.get(name)
         if future is None or (future.done() and future.exception()):
             future = _loads[name] = engine_threads.submit(load)
-    loaded: T = (
-        future.result() if future.done() else await asyncio.shield(asyncio.wrap_future(future))
-    )
-    return loaded
+        return future
+
+
+async def load_once(name: str, load: Callable[[], T]) -> T:
+    future = loading(name, load)
+    return future.result() if future.done() else await asyncio.shield(asyncio.wrap_future(future))

@@ -2,9 +2,8 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
-from weakref import WeakValueDictionary
 
 from ctxflow.durations import format_duration
 from ctxflow.errors import ModelError
@@ -12,9 +11,10 @@ from ctxflow.language.spec import WorkerSpec
 from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import Backend, OnText, Reporter
 from ctxflow.models.choice import Model
+from ctxflow.models.places import Displaced, Places, places_at
 
-# A semaphore lives for as long as some call holds it or waits for it.
-_limits: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
+# After giving way so often, a background call keeps its place, or a busy model would starve it.
+_TIMES_TO_GIVE_WAY = 3
 
 
 class Watcher(Protocol):
@@ -34,6 +34,8 @@ class ModelCall:
         backend: Backend,
         reporter: Reporter,
         watcher: Watcher,
+        *,
+        background: bool = False,
     ) -> None:
         self._chain = list(chain)
         self._node = node
@@ -41,7 +43,8 @@ class ModelCall:
         self._reporter = reporter
         self._watcher = watcher
         self._failures: list[str] = []
-        self._held: asyncio.Semaphore | None = None
+        self._held: Places | None = None
+        self._ways_to_give = _TIMES_TO_GIVE_WAY if background else 0
 
     @property
     def model(self) -> Model:
@@ -56,10 +59,9 @@ class ModelCall:
             except ModelError as error:
                 self._fall_back(error)
                 continue
-            key = (asyncio.get_running_loop(), model.name, model.api_base, model.concurrency)
-            limit = _limits.setdefault(key, asyncio.Semaphore(model.concurrency))
-            await limit.acquire()
-            self._held = limit
+            places = places_at(model)
+            await (places.take_when_idle() if self._ways_to_give else places.take())
+            self._held = places
 
     def release(self) -> None:
         if self._held:
@@ -69,8 +71,12 @@ class ModelCall:
     async def complete(self, messages: Sequence[Message]) -> Reply:
         while True:
             await self.admit()
+            assert self._held is not None
             try:
-                return await self._with_retries(messages)
+                async with self._held.giving_way() if self._ways_to_give else nullcontext():
+                    return await self._with_retries(messages)
+            except Displaced:
+                self._ways_to_give -= 1
             except ModelError as error:
                 self._fall_back(error)
             finally:

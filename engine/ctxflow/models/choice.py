@@ -23,6 +23,8 @@ class Model:
     concurrency: int = 16
     endpoint: Endpoint | None = None
     """What the user's configuration says of `api_base`."""
+    window: int | None = None
+    """The flow's own word on it."""
 
 
 class Chooser:
@@ -32,7 +34,7 @@ class Chooser:
         if not isinstance(picked, Mapping):
             picked = {} if picked is None else {"default": picked}
         self._declared = {"default": ModelSpec(), **declared}
-        self._picked = picked
+        self.picked = dict(picked)
         for alias, name in picked.items():
             if alias not in self._declared:
                 fix = suggest(str(alias), self._declared, "add it to `models`")
@@ -63,7 +65,7 @@ class Chooser:
         spec = self._declared.get(name)
         if spec is None:
             return ModelSpec(name)
-        if picked := self._picked.get(name):
+        if picked := self.picked.get(name):
             other = self._declared.get(picked)
             return other if other and other.model else _renamed(spec, picked)
         if spec.model:
@@ -92,6 +94,7 @@ class Chooser:
             parameters={**spec.parameters, **parameters},
             concurrency=int(min(limits, default=spec.concurrency or usual)),
             endpoint=self._settings.endpoints.get(base) if base else None,
+            window=spec.window,
         )
 
 

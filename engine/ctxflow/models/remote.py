@@ -18,7 +18,7 @@ from ctxflow.models.remote_errors import translate
 _READ_TIMEOUT = 24 * 3600.0
 
 
-def _import_litellm() -> Any:
+def import_litellm() -> Any:
     # Otherwise it downloads price tables and tokenizers, and loads a stray .env file.
     os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
@@ -34,10 +34,10 @@ def _import_litellm() -> Any:
 
 class Remote:
     async def prepare(self, model: Model, reporter: Reporter) -> None:
-        find_route(await load_once("litellm", _import_litellm), model)
+        find_route(await load_once("litellm", import_litellm), model)
 
     async def generate(self, model: Model, messages: Sequence[Message], on_text: OnText) -> Reply:
-        litellm = await load_once("litellm", _import_litellm)
+        litellm = await load_once("litellm", import_litellm)
         route = find_route(litellm, model)
         try:
             stream = await litellm.acompletion(**_request(model, route, messages))

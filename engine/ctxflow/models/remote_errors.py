@@ -20,7 +20,10 @@ _NO_CREDIT = re.compile(
 )
 _NO_SUCH_MODEL = re.compile(r"model.{0,80}(not found|not exist)|(invalid|unknown) model", re.I)
 _NO_KEY_GIVEN = re.compile(r"missing credentials|api[_ ]key.{0,40}must be set|no key is set", re.I)
-_SHORTEN = "send less (for a sheet, set `max_rows`), or choose a model with a larger window"
+_SHORTEN = (
+    "set the model's `window`, so that optional slots are cut to fit; give a slot `max_tokens`; "
+    "or choose a model with a larger window"
+)
 
 
 def overflow_error(name: str, detail: str) -> ModelError:

@@ -20,6 +20,7 @@ class Endpoint:
 class Settings:
     model: str | None = None
     endpoints: Mapping[str, Endpoint] = field(default_factory=dict)
+    embedding_model: str | None = None
 
 
 def settings_path() -> Path:
@@ -37,4 +38,4 @@ def read_settings() -> Settings:
     endpoints = {
         each.pop("api_base").rstrip("/"): Endpoint(**each) for each in data.get("endpoints", [])
     }
-    return Settings(data.get("model"), endpoints)
+    return Settings(data.get("model"), endpoints, data.get("embedding_model"))

@@ -6,14 +6,25 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 from ctxflow.errors import ProducerError
 
-Complete = Callable[[str, str | None, str], Awaitable[str]]
+if TYPE_CHECKING:
+    from ctxflow.cache.store import Owner
+    from ctxflow.context.memory import Memory
 
 
-async def _no_model(_prompt: str, _system: str | None, _model: str) -> str:
-    raise ProducerError("this run context belongs to no run, so it has no models")
+@dataclass(frozen=True, slots=True)
+class Question:
+    prompt: str
+    system: str | None
+    model: str
+    max_output_tokens: int | None
+
+
+def _no_run(*_arguments: object) -> NoReturn:
+    raise ProducerError("this run context belongs to no run, so it has no models or memory")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,13 +35,30 @@ class RunContext:
     user: str = "local"
     session: str | None = None
     agent: str = ""
-    _complete: Complete = field(default=_no_model, repr=False)
+    client: str | None = None
+    _complete: Callable[[Question], Awaitable[str]] = field(default=_no_run, repr=False)
+    _count_tokens: Callable[[str], int] = field(default=_no_run, repr=False)
+    _memory: Callable[[], "Memory"] = field(default=_no_run, repr=False)
+
+    @property
+    def memory(self) -> "Memory":
+        """The user's stored context, as far as this run may see it."""
+        return self._memory()
 
     async def complete(
-        self, prompt: str, *, system: str | None = None, model: str = "default"
+        self,
+        prompt: str,
+        *,
+        system: str | None = None,
+        model: str = "default",
+        max_output_tokens: int | None = None,
     ) -> str:
         """Ask one of the flow's models. The call counts in the run's usage."""
-        return await self._complete(prompt, system, model)
+        return await self._complete(Question(prompt, system, model, max_output_tokens))
+
+    def count_tokens(self, text: str) -> int:
+        """As the model of the first step that reads the slot would. The first call can block."""
+        return self._count_tokens(text)
 
 
 @dataclass(slots=True)
@@ -43,6 +71,9 @@ class Call:
     optional: bool = False
     saw_file: Callable[[str, bool], None] | None = None
     """Told of each path that is read (False) or written (True), if the slot is cached."""
+    tell: Callable[[str], None] | None = None
+    """Unlike a warning, this is not said again when the value comes from the cache."""
+    owner: Callable[[], "Owner | None"] | None = None
 
 
 current_call: ContextVar[Call | None] = ContextVar("ctxflow_call", default=None)
@@ -54,6 +85,12 @@ def warn(message: str) -> None:
         call.warn(message)
     else:
         logging.getLogger("ctxflow").warning("%s", message)
+
+
+def tell(message: str) -> None:
+    """Say what is taking time."""
+    call = current_call.get()
+    (call.tell if call and call.tell else warn)(message)
 
 
 def source_path(path: str | os.PathLike[str]) -> Path:

@@ -11,6 +11,7 @@ from ctxflow.plugins.code_digest import digest_code
 from ctxflow.plugins.signature import Signature, read_signature
 
 F = TypeVar("F", bound=Callable[..., Any])
+Ahead = bool | Callable[..., Any]
 
 _MARK = "__ctxflow_producer__"
 _in_plugin_import: ContextVar[bool] = ContextVar("ctxflow_plugin_import", default=False)
@@ -20,9 +21,10 @@ program_producers: dict[str, "Producer"] = {}
 
 
 class Producer:
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, ahead: Ahead = False) -> None:
         self.function = function
         self.name = name
+        self.ahead = ahead
         self.is_async = inspect.iscoroutinefunction(function)
 
     @cached_property
@@ -43,14 +45,21 @@ class Producer:
 @overload
 def producer(function: F, /) -> F: ...
 @overload
-def producer(*, name: str | None = None) -> Callable[[F], F]: ...
-def producer(function: F | None = None, /, *, name: str | None = None) -> F | Callable[[F], F]:
-    """Make a function, sync or async, usable as `use: NAME`. It stays an ordinary function."""
+def producer(*, name: str | None = None, ahead: Ahead = False) -> Callable[[F], F]: ...
+def producer(
+    function: F | None = None, /, *, name: str | None = None, ahead: Ahead = False
+) -> F | Callable[[F], F]:
+    """Make a function, sync or async, usable as `use: NAME`. It stays an ordinary function.
+
+    `ahead=True` is for one that keeps its own work in the store: it is also run after each turn,
+    if its arguments do not depend on the next question. A function given as `ahead` is run then
+    in its place, with those of its arguments that the function names and that are known.
+    """
 
     def declare(function: F) -> F:
         if not callable(function) or not hasattr(function, "__name__"):
             raise TypeError('put @ctxflow.producer on a function; to rename it, use name="..."')
-        declared = Producer(function, name or function.__name__)
+        declared = Producer(function, name or function.__name__, ahead)
         setattr(function, _MARK, declared)
         if not _in_plugin_import.get():
             program_producers[declared.name] = declared
@@ -64,7 +73,7 @@ def producer_of(candidate: object) -> Producer | None:
     if not isinstance(found, Producer):
         return None
     # A decorator above @producer copies the mark to its wrapper, which is what must be called.
-    return found if found.function is candidate else Producer(candidate, found.name)  # type: ignore[arg-type]
+    return found if found.function is candidate else Producer(candidate, found.name, found.ahead)  # type: ignore[arg-type]
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """A step's messages."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 
 from ctxflow.errors import RenderError
 from ctxflow.language.spec import StepSpec
 from ctxflow.messages import Message, Segment
+from ctxflow.prompts.exchanges import exchanges, is_message
 from ctxflow.templates.environment import Placeholder
 from ctxflow.templates.printing import check_size
 from ctxflow.templates.template import Scope, Template
@@ -40,10 +42,12 @@ def _history(expression: Template, scope: Scope) -> Iterator[Message]:
             f"{expression.at}: history must be {_HISTORY_SHAPE}, not {describe(turns)}"
         )
     for number, turn in enumerate(turns or (), 1):
-        role = turn.get("role") if isinstance(turn, Mapping) else None
-        if role not in ("user", "assistant") or not isinstance(turn.get("content"), str):
+        if not is_message(turn):
             raise RenderError(
-                f"{expression.at}: message {number} of the history needs the `role` user or "
-                "assistant, and text as its `content`"
+                f"{expression.at}: message {number} of the history needs the `role` user, "
+                "assistant or tool, and text as its `content`"
             )
-        yield Message(role, (Segment(str(turn["content"]), expression.sources),))
+    for turn in chain.from_iterable(exchanges(turns or ())):
+        segments = (Segment(str(turn["content"]), expression.sources),)
+        calls = tuple(turn.get("tool_calls", ()))
+        yield Message(turn["role"], segments, calls, turn.get("tool_call_id"))

@@ -1,13 +1,14 @@
-"""The event loop behind the blocking API.
+"""The event loop behind the blocking API, and tasks that outlive their run.
 
 All blocking runs share it. So they share computations and concurrency limits, whichever thread
 they come from, and work that outlives a run can finish.
 """
 
 import asyncio
+import contextvars
 import os
 import threading
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Hashable
 from concurrent import futures
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -21,6 +22,7 @@ _THREAD_NAME = "ctxflow-loop"
 _WIND_DOWN_SECONDS = 1.0
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, since a fork takes no threads along
 _guard = threading.Lock()
+_detached: dict[asyncio.Task[None], Hashable] = {}
 
 
 def _loop() -> asyncio.AbstractEventLoop:
@@ -62,3 +64,20 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
         ended.wait(_WIND_DOWN_SECONDS)
         raise
     return future.result()
+
+
+def detach(work: Coroutine[Any, Any, None], group: Hashable) -> None:
+    task = asyncio.create_task(work, context=contextvars.Context())
+    _detached[task] = group
+    task.add_done_callback(_detached.pop)
+
+
+async def finish_detached(group: Hashable = None) -> None:
+    """Those of one group, or all, that are on this event loop."""
+    loop = asyncio.get_running_loop()
+    while pending := [
+        task
+        for task, its_group in _detached.copy().items()
+        if task.get_loop() is loop and group in (None, its_group)
+    ]:
+        await asyncio.wait(pending)

@@ -13,10 +13,15 @@ from ctxflow.language.spec import FlowSpec, InputSpec
 from ctxflow.values import FrozenDict
 
 
+def given_inputs(given: Mapping[str, Any] | None, flow: FlowSpec) -> dict[str, Any]:
+    """Giving none for an input is the same as leaving it out."""
+    if not isinstance(given, Mapping | None):
+        raise InputError('inputs must be a mapping of names to values, such as {"request": "..."}')
+    return {k: v for k, v in (given or {}).items() if v is not None or k not in flow.inputs}
+
+
 def check_inputs(flow: FlowSpec, given: Mapping[str, Any]) -> FrozenDict:
     """Every declared input, typed. One InputError lists all that is wrong."""
-    if not isinstance(given, Mapping):
-        raise InputError('inputs must be a mapping of names to values, such as {"request": "..."}')
     unknown = [str(name) for name in given if name not in flow.inputs]
     problems = [
         f"unknown input `{name}`; {suggest(name, flow.inputs, 'declare it under `inputs`')}"

@@ -17,7 +17,8 @@ from ctxflow.runtime.state import RunState
 def model_call(
     run: RunState, node: WorkerSpec, chain: Sequence[Model], *, is_answer: bool = False
 ) -> ModelCall:
-    return ModelCall(chain, node, run.effects, run.stream, _Watcher(run, node, is_answer))
+    watcher, background = _Watcher(run, node, is_answer), run.request.background
+    return ModelCall(chain, node, run.effects, run.stream, watcher, background=background)
 
 
 class _Watcher:

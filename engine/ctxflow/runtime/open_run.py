@@ -45,7 +45,7 @@ class OpenRun(Run):
         if step_id in self._scheduler.outcomes:
             status = self._run.error_of(step_id) or f"it is {self._run.status(step_id)}"
             raise CtxflowError(f"{label_of(step_id)} has no messages to give: {status}")
-        return StepRun(self._run, step, is_answer=False).build_prompt()
+        return await StepRun(self._run, step, is_answer=False).build_prompt()
 
     def supply(self, node_id: str, value: Any) -> None:
         """Give a slot its value, or a step its reply. A node that has settled keeps its own."""

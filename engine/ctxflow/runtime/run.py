@@ -1,9 +1,13 @@
 """One run: it gives the scheduler its work, and reports how that went."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from ctxflow import events
+from ctxflow.errors import CtxflowError
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import OUTPUT, SlotSpec, StepSpec, label_of
 from ctxflow.models.choice import Model
@@ -17,11 +21,18 @@ from ctxflow.runtime.steps import StepRun
 from ctxflow.runtime.stream import log
 from ctxflow.scheduler.plan import Node, Outcome, Plan, State
 from ctxflow.scheduler.scheduler import Job, Scheduler
+from ctxflow.threads import engine_threads
 from ctxflow.values import thaw
+
+Save = Callable[[RunState, Any], None]
 
 
 class Run:
-    def __init__(self, dag: Dag, plan: Plan, request: Request, effects: Effects) -> None:
+    def __init__(
+        self, dag: Dag, plan: Plan, request: Request, effects: Effects, save: Save | None = None
+    ) -> None:
+        """`save` is called on a thread with the output, before a run that is done says so."""
+        self._save = save
         self._run = RunState(dag, request, effects)
         self._run.scheduler = self._scheduler = Scheduler(plan, self)
         self._stream = self._run.stream
@@ -45,10 +56,27 @@ class Run:
         finally:
             for task in warming:
                 task.cancel()
-        error = self._failure()
-        if error:
+        if error := self._failure():
             log.error("%s", error)
-        return self._finish(error)
+            return self._finish(error)
+        output = self._scheduler.outcomes[OUTPUT].value.value
+        if self._save is None:
+            return self._finish(None, output)
+        saving = asyncio.ensure_future(self._save_and_finish(self._save, output))
+        try:
+            return await asyncio.shield(saving)
+        except asyncio.CancelledError:
+            await saving  # The write cannot be called back, so the result must say how it went.
+            raise
+
+    async def _save_and_finish(self, save: Save, output: Any) -> Result:
+        try:
+            await engine_threads.run(partial(save, self._run, output))
+        except CtxflowError as cause:
+            error = f"the answer was not saved: {self._run.describe(cause)}"
+            log.error("%s", error)
+            return self._finish(error, output)
+        return self._finish(None, output)
 
     def _certain_models(self) -> list[Model]:
         """Those that are sure to be called, and so worth loading while the producers run."""
@@ -113,10 +141,9 @@ class Run:
         needed = "" if origin == fatal else f", which {label_of(fatal)} requires,"
         return f"{label_of(origin)}{needed} failed: {self._run.error_of(origin)}"
 
-    def _finish(self, error: str | None) -> Result:
-        output = None if error else thaw(self._scheduler.outcomes[OUTPUT].value.value)
+    def _finish(self, error: str | None, output: Any = None) -> Result:
         status = "failed" if error else "done"
-        result = Result(self._run.id, status, output, error, tuple(self._stream.history))
+        result = Result(self._run.id, status, thaw(output), error, tuple(self._stream.history))
         self._stream.emit(events.RunFinished(self._stream.now(), result))
         self._stream.closed = True
         return result

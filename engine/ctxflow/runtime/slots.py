@@ -14,7 +14,8 @@ from ctxflow.errors import CtxflowError, ProducerError
 from ctxflow.language.input_types import resolve_path
 from ctxflow.language.spec import Retry, SlotSpec
 from ctxflow.messages import Message, Segment
-from ctxflow.plugins.context import Call, RunContext
+from ctxflow.plugins.context import Call, Question, RunContext
+from ctxflow.runtime.budgets import slot_counter, within_cap
 from ctxflow.runtime.model_watcher import model_call
 from ctxflow.runtime.state import RunState, done
 from ctxflow.scheduler.plan import Outcome
@@ -37,9 +38,11 @@ def start_slot(run: RunState, slot: SlotSpec) -> Outcome | Job:
     if view.has_placeholder:
         return done(Placeholder(f"<{slot.label}, which depends on what a dry run lacks>"))
     if slot.producer is None:
-        return done(evaluate_all(slot.value, view.scope))
+        return within_cap(run, slot, done(evaluate_all(slot.value, view.scope)))
     _check_secrets(run, slot)
-    return _Filling(run, slot, evaluate_all(slot.arguments, view.scope)).start()
+    return within_cap(
+        run, slot, _Filling(run, slot, evaluate_all(slot.arguments, view.scope)).start()
+    )
 
 
 def _check_secrets(run: RunState, slot: SlotSpec) -> None:
@@ -111,16 +114,21 @@ class _Filling:
         if signature.context_name:
             request = run.request
             identity["context"] = [
-                run.flow.name,
+                run.flow.agent,
                 request.user,
                 request.session,
+                request.client,
+                run.instance.snapshot.revision,
                 request.chooser.identity(),
             ]
         return identity
 
     async def _produce(self, saw_file: Callable[[str, bool], None] | None = None) -> Any:
         run, slot = self._run, self._slot
-        call = Call(run.flow.folder, self._warn, slot.id, run.dag.is_patient(slot.id), saw_file)
+        optional = run.dag.is_patient(slot.id)
+        call = Call(
+            run.flow.folder, self._warn, slot.id, optional, saw_file, self._say, run.cache_owner
+        )
         retry, failures = self._slot.retry, 0
         while True:
             try:
@@ -141,8 +149,11 @@ class _Filling:
             run_id=run.id,
             user=run.request.user,
             session=run.request.session,
-            agent=run.flow.name,
+            agent=run.flow.agent,
+            client=run.request.client,
             _complete=self._complete,
+            _count_tokens=slot_counter(run, self._slot),
+            _memory=run.memory,
         )
         run.stream.emit(events.ProducerCalled(run.stream.now(), call.node, self._producer.name))
         try:
@@ -152,17 +163,20 @@ class _Filling:
             limit = format_duration(self._slot.timeout)
             raise ProducerError(f"timed out after {limit}; raise the slot's `timeout`") from None
 
-    async def _complete(self, prompt: str, system: str | None, model: str) -> str:
+    async def _complete(self, question: Question) -> str:
         run = self._run
         if run.request.dry_run:
             raise NeedsModel("a dry run calls no model")
         messages = tuple(
             Message(role, (Segment(run.masker.text(text)),))
-            for role, text in (("system", system), ("user", prompt))
+            for role, text in (("system", question.system), ("user", question.prompt))
             if text is not None
         )
         node = replace(self._slot, retry=Retry(2))
-        call = model_call(run, node, run.request.chooser.chain(model, {}))
+        limit = (
+            {"max_output_tokens": question.max_output_tokens} if question.max_output_tokens else {}
+        )
+        call = model_call(run, node, run.request.chooser.chain(question.model, limit))
         run.stream.emit(events.PromptBuilt(run.stream.now(), node.id, call.model.name, messages))
         return (await call.complete(messages)).text
 

@@ -23,6 +23,10 @@ from ctxflow.values import pack
 
 if TYPE_CHECKING:
     from ctxflow.cache.cached import Cached
+    from ctxflow.cache.store import Owner
+    from ctxflow.context.instance import Instance
+    from ctxflow.context.memory import Memory
+    from ctxflow.prompts.budget import Cut
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,6 +40,11 @@ class Request:
     session: str | None
     dry_run: bool
     listener: Listener | None
+    client: str | None = None
+    instance: "Instance | None" = None
+    """The user's context as of the run's start, if the flow is known to use it."""
+    background: bool = False
+    """Nobody is waiting for this run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,11 +83,12 @@ class RunState:
         self.masker = Masker(request.secrets.values())
         self.stream = EventStream(request.listener, self.masker)
         run = {"id": self.id, "user": request.user, "session": request.session}
+        self.now = datetime.fromtimestamp(effects.now()).astimezone()
         self._names = {
             "inputs": request.inputs,
             "secrets": request.secrets,
-            "run": {**run, "agent": self.flow.name},
-            "now": datetime.fromtimestamp(effects.now()).astimezone(),
+            "run": {**run, "agent": self.flow.agent, "client": request.client},
+            "now": self.now,
         }
 
     def status(self, node_id: str) -> str:
@@ -136,9 +146,41 @@ class RunState:
                 return  # An untaken branch is no loss.
             key = "needs" if self.scheduler.outcomes[source].cause else "when"
             why = f"it was skipped by its `{key}`"
+        elif status == "dropped":
+            why = "there is no room for it in the model's window"
         else:
             why = "it was late; a longer `wait` would give it time"
         self.stream.notice(f"{reader.label} went without {label_of(source)}: {why}")
+
+    def report_cut(self, node: NodeSpec, cut: "Cut") -> None:
+        sizes = cut.tokens_before, cut.tokens_after
+        self.stream.emit(events.SlotCut(self.stream.now(), node.id, cut.slot, *sizes, cut.kept))
+        if cut.kept and not self.request.background:
+            limit = "its `max_tokens`" if node.id == cut.slot else f"the window of {node.label}"
+            self.stream.notice(
+                f"{label_of(cut.slot)} was cut from {sizes[0]:,} to {sizes[1]:,} tokens to fit "
+                f"{limit}: it keeps {cut.kept}"
+            )
+
+    @cached_property
+    def instance(self) -> "Instance":
+        from ctxflow.context.instance import open_instance
+        from ctxflow.store.records import Reader
+
+        return self.request.instance or open_instance(Reader(self.request.user), None)
+
+    def memory(self) -> "Memory":
+        return self.instance.memory(self.now, writes=not self.request.dry_run)
+
+    def cache_owner(self) -> "Owner | None":
+        """None if the store cannot be read: a deletion could then be missed."""
+        from ctxflow.cache.store import Owner
+        from ctxflow.store.records import key_of
+
+        if self.instance.fault:
+            self.stream.notice(f"running without the cache: {self.instance.fault}")
+            return None
+        return Owner(key_of(self.request.user), self.instance.is_current)
 
     def cached(
         self, node: WorkerSpec, identity: object, manner: Hashable = None
@@ -149,10 +191,12 @@ class RunState:
 
         assert node.cache is not None
         user, session = self.request.user, self.request.session
-        if node.cache.scope == "session" and session is None:
+        if (node.cache.scope == "session" and session is None) or not (owner := self.cache_owner()):
             return None
-        owner = {"shared": [], "user": [user], "session": [user, session]}[node.cache.scope]
-        return Cached(node, [owner, identity], Store(self.stream.notice), self.effects.now, manner)
+        own = [user, self.instance.snapshot.generation]
+        scope = {"shared": [], "user": own, "session": [*own, session]}[node.cache.scope]
+        store = Store(self.stream.notice, owner)
+        return Cached(node, [scope, identity], store, self.effects.now, manner)
 
     def masked(self, node: NodeSpec, value: Any) -> Any:
         """A secret may be an everyday word, so changing a value is never silent."""

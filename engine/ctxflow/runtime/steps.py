@@ -5,19 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 from ctxflow import events
 from ctxflow.cache import sharing
-from ctxflow.errors import RenderError
+from ctxflow.errors import CtxflowError, RenderError
 from ctxflow.language.spec import StepSpec
-from ctxflow.messages import Message, Reply, Segment
+from ctxflow.messages import Message, Reply
 from ctxflow.models.calls import ModelCall
-from ctxflow.models.choice import provider_of
+from ctxflow.models.choice import Model, provider_of
 from ctxflow.models.credentials import configured_bases
-from ctxflow.prompts.assembly import assemble
 from ctxflow.prompts.replies import step_value
+from ctxflow.runtime.budgets import Draft, Prompt
 from ctxflow.runtime.model_watcher import model_call
 from ctxflow.runtime.state import RunState, View, done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.scheduler.scheduler import Job
 from ctxflow.templates.environment import Placeholder
+from ctxflow.threads import engine_threads
 
 if TYPE_CHECKING:
     from ctxflow.cache.cached import Cached
@@ -42,17 +43,25 @@ class StepRun:
             return self._rehearse
         return (self._step.cache and self._from_cache()) or self._perform
 
-    def build_prompt(self) -> tuple[Message, ...]:
-        """Read the slots as they are now, and put that on record."""
+    async def build_prompt(self, model: Model | None = None) -> tuple[Message, ...]:
+        """Read the slots as they are now, cut them to fit, and put that on record."""
         view = self._view()
-        self._run.commit(self._step, view)
-        return self._announce(self._messages(view))
+        try:
+            draft = Draft(self._run, self._step, view, model or self._chain[0])
+            prompt = (
+                await engine_threads.run(draft.fitted) if draft.needs_counting else draft.fitted()
+            )
+        except CtxflowError:
+            self._run.commit(self._step, view)
+            raise
+        return self._announce(prompt)
 
     async def _perform(self) -> Outcome:
         call = self._call()
         await call.admit()
         try:
-            messages = self.build_prompt()  # Only now, so that it gets all that has arrived.
+            # Only now, so that it gets all that has arrived.
+            messages = await self.build_prompt(call.model)
             cached = self._cached(messages)
         except BaseException:
             call.release()
@@ -84,21 +93,19 @@ class StepRun:
     def _view(self) -> View:
         return self._run.view(self._run.dag.reads[self._step.id].body)
 
-    def _messages(self, view: View) -> tuple[Message, ...]:
-        mask = partial(self._run.masked, self._step)
-        return tuple(
-            Message(each.role, tuple(Segment(mask(s.text), s.sources) for s in each.segments))
-            for each in assemble(self._step, view.scope)
+    def _announce(self, prompt: Prompt) -> tuple[Message, ...]:
+        run, messages = self._run, prompt.messages
+        run.commit(self._step, prompt.view)
+        for cut in prompt.cuts:
+            run.report_cut(self._step, cut)
+        run.stream.emit(
+            events.PromptBuilt(run.stream.now(), self._step.id, self._chain[0].name, messages)
         )
-
-    def _announce(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
-        stream = self._run.stream
-        stream.emit(events.PromptBuilt(stream.now(), self._step.id, self._chain[0].name, messages))
         return messages
 
     async def _rehearse(self) -> Outcome:
         try:
-            self.build_prompt()
+            await self.build_prompt()
         except RenderError as error:
             if not self._view().has_placeholder:
                 raise
@@ -107,17 +114,16 @@ class StepRun:
 
     def _from_cache(self) -> Outcome | None:
         """Looked up before the model is made ready, which can take seconds."""
-        view = self._view()
         try:
-            messages = self._messages(view)
-        except RenderError:
+            prompt = Draft(self._run, self._step, self._view(), self._chain[0]).fitted()
+        except CtxflowError:
             return None  # It may render once more slots have arrived.
+        messages = prompt.messages
         cached = self._cached(messages)
         hit = cached.look_up() if cached else None
         if cached is None or hit is None:
             return None
-        self._run.commit(self._step, view)
-        self._announce(messages)
+        self._announce(prompt)
         if hit.stale:
             compute = partial(self._make_entry, self._call(), messages)
             cached.refresh(compute, partial(self._run.refresh_failed, self._step))

@@ -7,13 +7,17 @@ def shorten(rows: list[Row], max_rows: int | None) -> tuple[list[Row], list[str]
     """At most `max_rows` rows of data, then the closing row of rules if there is one."""
     if max_rows is None or len(rows) <= max_rows:
         return rows, []
-    rules = rows[-1:] if _describes_columns(rows[-1], rows[:-1][:200]) else []
+    rules = rows[-1:] if ends_in_rules(rows) else []
     total = len(rows) - len(rules)
     if total <= max_rows:
         return rows, []
     kept = " The last row, which describes the columns, was kept." if rules else ""
     note = f"{total - max_rows:,} of {total:,} rows were left out by `max_rows`.{kept}"
     return rows[:max_rows] + rules, [note]
+
+
+def ends_in_rules(rows: list[Row]) -> bool:
+    return len(rows) > 1 and _describes_columns(rows[-1], rows[: min(len(rows) - 1, 200)])
 
 
 def _describes_columns(last: Row, above: list[Row]) -> bool:

@@ -3,12 +3,29 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import ctxflow
 
-def csv_text(rows: Iterable[Sequence[Any]]) -> str:
-    lines = []
+
+def csv_table(
+    header: Sequence[str] | None,
+    columns: Sequence[str],
+    rows: Sequence[Sequence[Any]],
+    *,
+    ends_in_rules: bool = False,
+    **fields: object,
+) -> ctxflow.Text:
+    """A token budget drops rows from the end, and keeps the header and a closing row of rules."""
+    parts = [ctxflow.Part(line, (), None) for line in _lines([header] if header else [])]
+    for number, (row, line) in enumerate(zip(rows, _lines(rows), strict=True), 1):
+        priority = None if ends_in_rules and number == len(rows) else 0
+        parts.append(ctxflow.Part(line, [dict(zip(columns, row, strict=True))], priority))
+    return ctxflow.Text.from_parts("rows", parts, columns=columns, **fields)
+
+
+def _lines(rows: Iterable[Sequence[Any]]) -> Iterator[str]:
     buffer = io.StringIO()
     writer = csv.writer(buffer)  # Its CRLF makes it quote cells that hold either character.
     for row in rows:
@@ -16,10 +33,9 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
             json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict) else cell
             for cell in row
         )
-        lines.append(buffer.getvalue().removesuffix("\r\n"))
+        yield buffer.getvalue().removesuffix("\r\n")
         buffer.seek(0)
         buffer.truncate()
-    return "\n".join(lines)
 
 
 def unique_names(header: Sequence[str]) -> list[str]:

@@ -19,16 +19,22 @@ if TYPE_CHECKING:
 _NEEDED = ("ctranslate2", "huggingface_hub", "ml_dtypes", "safetensors", "tokenizers")
 
 
+def is_installed() -> bool:
+    return all(map(find_spec, _NEEDED))
+
+
 def _load(name: str, reporter: Reporter) -> "Generator":
-    if not all(map(find_spec, _NEEDED)):
+    if not is_installed():
         raise ModelError(
             "the embedded model needs the `local` extra: run `pip install '.[local]'` in a "
             "checkout of ctxflow, or choose a provider's model with --model or CTXFLOW_MODEL"
         )
+    from ctxflow.models.local import llama
     from ctxflow.models.local.generation import Generator
     from ctxflow.models.local.storage import converted_model
 
-    folder = converted_model(name.removeprefix(LOCAL_PREFIX), reporter)
+    instead = "choose another model with --model"
+    folder = converted_model(name.removeprefix(LOCAL_PREFIX), llama, reporter, instead)
     try:
         return Generator(name, folder)
     except Exception as error:
@@ -38,9 +44,11 @@ def _load(name: str, reporter: Reporter) -> "Generator":
 class Local:
     def __init__(self) -> None:
         self._generators: dict[str, Generator] = {}
+        self._has_warned = False
 
     async def prepare(self, model: Model, reporter: Reporter) -> None:
-        if model.name == EMBEDDED:
+        if model.name == EMBEDDED and not self._has_warned:
+            self._has_warned = True
             reporter.notice(
                 f"the embedded model, {model.name.rpartition('/')[2]}, is small and often wrong; "
                 "choose a stronger one with --model or CTXFLOW_MODEL"

@@ -13,7 +13,7 @@ from tokenizers.decoders import DecodeStream
 from ctxflow.errors import ModelError
 from ctxflow.messages import Message, Reply
 from ctxflow.models.local.chat_format import ChatFormat
-from ctxflow.models.local.conversion import CHAT_FILE
+from ctxflow.models.local.folders import CHAT_FILE
 from ctxflow.models.remote_errors import overflow_error
 
 # Small models can repeat themselves until the window is full.

@@ -1,61 +1,76 @@
 """Downloads and converts a model once, and keeps it under the home folder."""
 
-import hashlib
 import io
 import json
 import logging
 import shutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from filelock import FileLock
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import RemoteEntryNotFoundError
+from safetensors import SafetensorError
 from tqdm import tqdm
 
 from ctxflow.errors import ModelError
 from ctxflow.home import private_folder
 from ctxflow.models.backend import Reporter
-from ctxflow.models.local.conversion import check_supported, convert
+from ctxflow.models.local.folders import converted_folder, own_folder
 
 _SHARD_INDEX = "model.safetensors.index.json"
 
 
-def converted_model(source: str, reporter: Reporter) -> Path:
-    """The folder to load. `source` is a Hugging Face repository, or a folder with its files."""
-    folder = Path(source).expanduser() if source.startswith((".", "/", "~")) else None
+class Architecture(Protocol):
+    """A module that converts one kind of model."""
+
+    def check_supported(self, config: dict[str, Any], name: str) -> None: ...
+
+    def fetch_settings(self, fetch: Callable[[str], Path]) -> None: ...
+
+    def convert(self, source: Path, target: Path, config: dict[str, Any]) -> None: ...
+
+
+def converted_model(source: str, kind: Architecture, reporter: Reporter, instead: str) -> Path:
+    """The folder to load. `source` is a Hugging Face repository, or a folder with its files.
+
+    `instead` tells a user who cannot download it what else they can do.
+    """
+    folder = own_folder(source)
     try:
-        target = private_folder("models") / _folder_name(source, folder)
+        target = converted_folder(source)
         if not target.is_dir():
+            private_folder(target.parent.name)
             with FileLock(f"{target}.lock"):
                 if not target.is_dir():
-                    _build(folder or _download(source, reporter), target)
+                    _build(folder or _download(source, kind, reporter, instead), kind, target)
     except OSError as error:
         fix = "check the path and the free space" + ("" if folder else ", or set CTXFLOW_HOME")
         raise ModelError(f"cannot set up local/{source} ({error}); {fix}") from None
     return target
 
 
-def _folder_name(source: str, folder: Path | None) -> str:
-    if folder is None:
-        return source.replace("/", "--")
-    files = sorted((str(f.resolve()), f.stat().st_mtime_ns) for f in folder.iterdir())
-    return f"{folder.resolve().name}-{hashlib.sha256(repr(files).encode()).hexdigest()[:12]}"
-
-
-def _build(weights: Path, target: Path) -> None:
+def _build(weights: Path, kind: Architecture, target: Path) -> None:
     """Built aside and then renamed, so that a kill never leaves half a model in place."""
     partial = Path(f"{target}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(mode=0o700)
     try:
-        convert(weights, partial)
+        config = json.loads((weights / "config.json").read_bytes())
+        kind.check_supported(config, weights.name)
+        kind.convert(weights, partial, config)
         partial.rename(target)
+    except (KeyError, ValueError, SafetensorError) as error:
+        raise ModelError(
+            f"the model in {weights} is incomplete or damaged ({type(error).__name__}: {error}); "
+            "download it again"
+        ) from None
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _download(repository: str, reporter: Reporter) -> Path:
+def _download(repository: str, kind: Architecture, reporter: Reporter, instead: str) -> Path:
     class Bar(tqdm):  # type: ignore[type-arg]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             super().__init__(*args, **{**kwargs, "file": io.StringIO(), "disable": False})
@@ -70,11 +85,10 @@ def _download(repository: str, reporter: Reporter) -> Path:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         config = fetch("config.json")
-        check_supported(json.loads(config.read_bytes()), repository)
+        kind.check_supported(json.loads(config.read_bytes()), repository)
         reporter.notice(f"setting up {repository}; this happens once")
         fetch("tokenizer.json")
-        if "chat_template" not in json.loads(fetch("tokenizer_config.json").read_bytes()):
-            fetch("chat_template.jinja")
+        kind.fetch_settings(fetch)
         try:
             fetch("model.safetensors")
         except RemoteEntryNotFoundError:
@@ -86,6 +100,6 @@ def _download(repository: str, reporter: Reporter) -> Path:
         reason = str(error).strip().split("\n")[0].split(". ")[0]
         raise ModelError(
             f"cannot download {repository} from Hugging Face ({reason}); check the name and your "
-            "network, set HF_ENDPOINT to a mirror, or choose another model with --model"
+            f"network, set HF_ENDPOINT to a mirror, or {instead}"
         ) from None
     return config.parent

@@ -1,20 +1,16 @@
 """Converts Llama-architecture safetensors to CTranslate2's int8 format, without torch."""
 
 import json
-import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches numpy bfloat16, in which most weights are stored)
-import numpy as np
 from ctranslate2.specs import common_spec, transformer_spec
-from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
-from tokenizers import Tokenizer
 
 from ctxflow.errors import ModelError
+from ctxflow.models.local.folders import CHAT_FILE
+from ctxflow.models.local.weights import Weights, save
 
-CHAT_FILE = "chat.json"
 _UNSUPPORTED_SETTINGS = ("rope_scaling", "attention_bias", "mlp_bias", "quantization_config")
 
 
@@ -31,52 +27,18 @@ def check_supported(config: dict[str, Any], name: str) -> None:
         )
 
 
-class _Weights:
-    """Reads one tensor at a time: all of them at once in float32 take many gigabytes."""
-
-    def __init__(self, folder: Path) -> None:
-        self._files = {}
-        for path in folder.glob("model*.safetensors"):
-            with safe_open(path, framework="numpy") as file:
-                self._files.update(dict.fromkeys(file.keys(), path))
-
-    def __contains__(self, name: str) -> bool:
-        return f"{name}.weight" in self._files
-
-    def read(self, name: str) -> NDArray[np.float32]:
-        with safe_open(self._files[f"{name}.weight"], framework="numpy") as file:
-            return np.asarray(file.get_tensor(f"{name}.weight")).astype(np.float32)
-
-    def quantise(self, into: Any, *names: str) -> None:
-        """Stack the named matrices, and scale each row to fill the range of int8."""
-        matrix = np.concatenate([self.read(name) for name in names])
-        peaks = np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
-        into.weight_scale = (127 / np.where(peaks > 1e-30, peaks, 127)).astype(np.float32)
-        matrix *= into.weight_scale[:, None]
-        into.weight = np.rint(matrix, out=matrix).astype(np.int8)
+def fetch_settings(fetch: Callable[[str], Path]) -> None:
+    if "chat_template" not in json.loads(fetch("tokenizer_config.json").read_bytes()):
+        fetch("chat_template.jinja")
 
 
-def convert(source: Path, target: Path) -> None:
-    try:
-        config = json.loads((source / "config.json").read_bytes())
-        check_supported(config, source.name)
-        chat = _chat_settings(source, config)
-        spec = _model_spec(config, _Weights(source))
-    except (KeyError, ValueError, SafetensorError) as error:
-        raise ModelError(
-            f"the model in {source} is incomplete or damaged ({type(error).__name__}: {error}); "
-            "download it again"
-        ) from None
-    tokenizer = Tokenizer.from_str((source / "tokenizer.json").read_text("utf-8"))
-    spec.register_vocabulary(
-        [tokenizer.id_to_token(n) or f"<unused {n}>" for n in range(config["vocab_size"])]
-    )
+def convert(source: Path, target: Path, config: dict[str, Any]) -> None:
+    chat = _chat_settings(source, config)
+    spec = _model_spec(config, Weights(source))
     spec.config.bos_token = chat["bos_token"] or chat["eos_token"]
     spec.config.eos_token = spec.config.unk_token = chat["eos_token"]
     spec.config.layer_norm_epsilon = config["rms_norm_eps"]
-    spec.validate()
-    spec.save(str(target))
-    shutil.copyfile(source / "tokenizer.json", target / "tokenizer.json")
+    save(spec, config, source, target)
     (target / CHAT_FILE).write_text(json.dumps(chat), "utf-8")
 
 
@@ -93,7 +55,7 @@ def _chat_settings(source: Path, config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _model_spec(config: dict[str, Any], weights: _Weights) -> Any:
+def _model_spec(config: dict[str, Any], weights: Weights) -> Any:
     heads = config["num_attention_heads"]
     key_value_heads = config.get("num_key_value_heads", heads)
     spec = transformer_spec.TransformerDecoderModelSpec.from_config(

@@ -1,0 +1,173 @@
+"""The loop of `ctxflow chat`."""
+
+import re
+import secrets
+import shlex
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import ctxflow
+from ctxflow_cli import streams
+from ctxflow_cli.display import Display, messages_text
+from ctxflow_cli.exit_codes import FAILED
+from ctxflow_cli.keyboard import Keyboard, Pipe, Terminal
+from ctxflow_cli.options import FlowOptions
+
+_HELP = """\
+/context  what each model call of the last turn was given
+/new      start another session
+/clear    delete this session, and start another
+/exit     leave; Ctrl-D does too
+Ctrl-C stops an answer. Alt-Enter starts a new line. Begin with // to send a leading /."""
+_COMMAND = re.compile(r"/[a-zA-Z]+")
+
+
+class _Held(Display):
+    """Keeps what background work says from landing in the line that is being typed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: list[str] = []
+
+    def line(self, text: str) -> None:
+        self._lines.append(text)
+
+    def say_all(self) -> None:
+        while self._lines:
+            streams.say(self._lines.pop(0))
+
+
+class Chat:
+    def __init__(self, flow: "ctxflow.Flow", options: FlowOptions, inputs: dict[str, Any]) -> None:
+        assert flow.conversation_input is not None
+        self._flow = flow
+        self._options = options
+        self._words = flow.conversation_input
+        self._opening = inputs.pop(self._words, None)
+        self._inputs = inputs
+        self._session = _new_session() if options.session is None else options.session
+        self._is_live = sys.stderr.isatty() and streams.result_stream().isatty()
+        self._held = _Held()
+        self._last: ctxflow.Result | None = None
+        self._has_failed = False
+        self._commands: dict[str, Callable[[], None]] = {
+            "/context": self._show_context,
+            "/new": self._start_anew,
+            "/clear": self._clear,
+            "/help": partial(streams.say, _HELP),
+        }
+
+    def talk(self) -> int:
+        """From a pipe, each line is a message, and the exit code says whether all were answered."""
+        is_typed = bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+        keyboard: Keyboard = Terminal([*self._commands, "/exit"]) if is_typed else Pipe()
+        self._held.take_log()
+        self._begin()
+        if self._opening is not None:
+            self._answer(self._opening)
+        while (line := keyboard.read()) is not None and line.strip() not in ("/exit", "/quit"):
+            self._held.say_all()
+            try:
+                self._take(line)
+            except ctxflow.StoreError as error:
+                self._has_failed = True
+                streams.say_error(str(error))
+            except KeyboardInterrupt:
+                if not is_typed:
+                    raise
+                streams.say("stopped")
+        self._leave()
+        return FAILED if self._has_failed and not is_typed else 0
+
+    def _take(self, line: str) -> None:
+        word = line.strip()
+        if word.lower() in self._commands:
+            self._commands[word.lower()]()
+        elif _COMMAND.fullmatch(word):
+            streams.say(f"there is no command {word}; /help lists them")
+        elif word:
+            self._answer(line[1:] if line.startswith("//") else line)
+
+    def _begin(self) -> None:
+        turns = sum(each["turns"] for each in self._stored().show()["sessions"])
+        so_far = f", {turns:,} messages so far" if turns else ""
+        streams.say(
+            f"{self._flow.name}: session {self._session}{so_far}. /help lists the commands."
+        )
+        threading.Thread(target=self._prepare, args=[self._run_options()], daemon=True).start()
+
+    def _prepare(self, options: dict[str, Any]) -> None:
+        with suppress(ctxflow.CtxflowError):  # The first question will meet it too, and say so.
+            self._flow.prepare(**options)
+
+    def _answer(self, words: Any) -> None:
+        display = Display()
+        if self._is_live:
+            from ctxflow_cli.live import LiveDisplay
+
+            display = LiveDisplay(stream_answer=True, keep_table=False)
+        display.take_log()
+        try:
+            inputs = {**self._inputs, self._words: words}
+            self._last = self._flow.run(inputs, **self._run_options(), on_event=display.on_event)
+        finally:
+            self._held.take_log()
+            display.stop()
+        self._has_failed |= self._last.status != "done"
+        if self._last.status == "done" or self._last.output is not None:
+            display.show_output(self._reply(self._last.output))
+
+    def _reply(self, output: Any) -> Any:
+        key = self._flow.conversation_output
+        return output if key is None else output[key]
+
+    def _run_options(self) -> dict[str, Any]:
+        given = self._options
+        return {
+            "model": given.models,
+            "user": given.user,
+            "session": self._session,
+            "client": given.client,
+        }
+
+    def _show_context(self) -> None:
+        if self._last is None:
+            streams.say("nothing has been asked yet")
+            return
+        report = self._last.to_dict()
+        notes = "".join(f"\nnote: {notice}" for notice in report["notices"])
+        streams.write_result(messages_text(report) + (notes and f"\n{notes}"))
+
+    def _start_anew(self) -> None:
+        self._session, self._last = _new_session(), None
+        self._begin()
+
+    def _clear(self) -> None:
+        streams.say(f"deleted session {self._session}: {self._stored().delete():,} messages")
+        self._start_anew()
+
+    def _stored(self) -> "ctxflow.UserContext":
+        return ctxflow.UserContext(self._options.user, self._session)
+
+    def _leave(self) -> None:
+        if self._last is not None:
+            streams.say(f"to continue, add --session {shlex.quote(self._session)}")
+        self._held.say_all()
+        Display().take_log()
+        slow = threading.Timer(
+            1, streams.say, ["preparing for the next turn; Ctrl-C leaves that queued"]
+        )
+        slow.start()
+        try:
+            ctxflow.finish_background()
+        finally:
+            slow.cancel()
+
+
+def _new_session() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(3)}"

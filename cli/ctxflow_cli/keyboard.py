@@ -1,0 +1,52 @@
+"""Where a chat's messages come from."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+import ctxflow
+
+
+class Keyboard(Protocol):
+    def read(self) -> str | None:
+        """None at the end."""
+
+
+class Pipe:
+    def read(self) -> str | None:
+        line = sys.stdin.buffer.readline() if sys.stdin else b""
+        return ctxflow.decode_text(line, name="standard input").rstrip("\r\n") if line else None
+
+
+class Terminal:
+    """Earlier lines are kept in memory alone: a file of them would outlive `/clear`."""
+
+    def __init__(self, commands: Iterable[str]) -> None:
+        from prompt_toolkit import PromptSession
+        from prompt_toolkit.completion import WordCompleter
+        from prompt_toolkit.key_binding import KeyBindings
+        from prompt_toolkit.output import create_output
+
+        keys = KeyBindings()
+
+        @keys.add("escape", "enter")
+        def new_line(event: Any) -> None:
+            event.current_buffer.insert_text("\n")
+
+        self._session: PromptSession[str] = PromptSession(
+            "\n> ",
+            completer=WordCompleter(list(commands), sentence=True),
+            complete_while_typing=False,
+            reserve_space_for_menu=0,
+            key_bindings=keys,
+            output=create_output(sys.stderr),
+        )
+
+    def read(self) -> str | None:
+        while True:
+            try:
+                return self._session.prompt()
+            except KeyboardInterrupt:  # It drops the line, as in a shell.
+                continue
+            except EOFError:
+                return None

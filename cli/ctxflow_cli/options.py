@@ -1,0 +1,86 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+import ctxflow
+from ctxflow_cli import streams
+from ctxflow_cli.arguments import read_inputs, read_models
+
+Option = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def name_option(flag: str, help: str) -> Option:
+    return click.option(
+        flag, help=help, callback=lambda _c, _p, name: name and streams.repaired(name)
+    )
+
+
+user_option = name_option("--user", "Whose context this is. [local]")
+model_option: Option = click.option(
+    "--model",
+    "models",
+    multiple=True,
+    metavar="[ALIAS=]NAME",
+    callback=lambda _context, _parameter, given: read_models(given),
+    help="The default model, or the model for one of the flow's aliases.",
+)
+
+
+def flow_options(*, session_help: str) -> Option:
+    """Those of `FlowOptions`."""
+    options = [
+        click.argument("flow"),
+        click.option(
+            "-i",
+            "--input",
+            "pairs",
+            multiple=True,
+            metavar="NAME=VALUE",
+            help="An input. NAME=@FILE reads it from a file, @- from standard input; "
+            "@@ is a literal @.",
+        ),
+        click.option(
+            "--inputs", "inputs_file", metavar="FILE", help="Inputs from a JSON or YAML file."
+        ),
+        model_option,
+        user_option,
+        name_option("--session", session_help),
+        name_option("--client", "This device's name. What is saved is then private to it."),
+    ]
+
+    def add(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+def load_flow(path: str) -> "ctxflow.Flow":
+    flow = ctxflow.load(path)
+    for warning in flow.warnings:
+        streams.say(str(warning))
+    return flow
+
+
+@dataclass(frozen=True)
+class FlowOptions:
+    flow: str
+    pairs: tuple[str, ...]
+    inputs_file: str | None
+    models: dict[str, str]
+    user: str | None
+    session: str | None
+    client: str | None
+
+    def load(self) -> "ctxflow.Flow":
+        return load_flow(self.flow)
+
+    def inputs(self, flow: "ctxflow.Flow", scratch: Path) -> dict[str, Any]:
+        from_file = flow.read_inputs(self.inputs_file) if self.inputs_file else {}
+        return from_file | read_inputs(flow, self.pairs, scratch)

@@ -1,0 +1,1 @@
+"""A user's stored context, as runs, producers and the user work with it."""

@@ -1,0 +1,51 @@
+"""Deletion and expiry, carried through to the cache and the files on disk."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from ctxflow.errors import StoreError
+from ctxflow.store import inputs, removal
+from ctxflow.store.database import Database
+from ctxflow.store.records import key_of
+
+
+def delete(store: Database, user: str, session: str | None) -> int:
+    """The number of turns that there were."""
+    with store.writing() as db:
+        count = removal.delete(db, user, session)
+    _remove_traces(store, [user], session, thoroughly=True)
+    return count
+
+
+def expire(store: Database, now: float) -> None:
+    """Delete whatever is past its retention period, whoever's it is."""
+    with store.reading() as db:
+        if not removal.users_with_expired(db, now):
+            return
+    with store.writing() as db:
+        users = removal.users_with_expired(db, now)
+        for user in users:
+            removal.delete_expired(db, user, now)
+    with suppress(StoreError):  # Nothing can read it now, and a run must not fail for this.
+        _remove_traces(store, users, None, thoroughly=False)
+
+
+def _remove_traces(
+    store: Database, users: Iterable[str], session: str | None, *, thoroughly: bool
+) -> None:
+    from ctxflow.cache.store import erase
+
+    try:
+        for user in users:
+            if thoroughly:
+                inputs.drop_working_copies(user, session)
+            else:
+                with store.reading() as db:
+                    inputs.drop_unused_copies(db, user)
+            erase(key_of(user), thoroughly=thoroughly)
+    except OSError as error:
+        raise StoreError(
+            f"it is deleted, but not every copy of it ({error}); delete again"
+        ) from None
+    finally:
+        store.scrub(thoroughly=thoroughly)

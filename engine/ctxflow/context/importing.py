@@ -1,0 +1,89 @@
+"""Puts the records of an import into the store."""
+
+from collections.abc import Sequence
+
+from ctxflow.context.lines import MemoryLine, Record, refuse
+from ctxflow.store import entries, facts, inputs, notes, summaries, turns, users
+from ctxflow.store.database import Connection, Database
+from ctxflow.store.records import Note, Reader, Turn
+
+
+def store(database: Database, user: str, records: Sequence[tuple[str, Record]]) -> dict[str, int]:
+    added, problems = 0, []
+    with database.writing() as db:
+        importing = _Import(db, user)
+        for place, record in sorted(records, key=lambda each: isinstance(each[1], MemoryLine)):
+            try:
+                added += importing.add(record)
+            except ValueError as error:
+                problems.append(f"{place}: error: {error}")
+        if problems:
+            raise refuse(problems)
+        if added:
+            importing.finish()
+    return {"added": added, "known": len(records) - added}
+
+
+class _Import:
+    def __init__(self, db: Connection, user: str) -> None:
+        self._db = db
+        self._user = user
+        self._latest: dict[str, float | None] = {}
+        self._reordered: set[str] = set()
+        self._known_facts = {(f.source.seq, f.text): f.seq for f in facts.every(db, Reader(user))}
+        self._memories: dict[str, tuple[int, MemoryLine]] = {}
+
+    def add(self, record: Record) -> bool:
+        """False if it is there already."""
+        if isinstance(record, Turn):
+            return self._turn(record)
+        if isinstance(record, Note):
+            return notes.put(self._db, self._user, record)
+        if isinstance(record, MemoryLine):
+            return self._memory(record)
+        kept, content = record
+        known = inputs.every(self._db, Reader(self._user, kept.session))
+        if any((each.name, each.audience) == (kept.name, kept.audience) for each in known):
+            return False
+        inputs.put(self._db, self._user, kept, content)
+        return True
+
+    def _turn(self, turn: Turn) -> bool:
+        db, user = self._db, self._user
+        if known := turns.named(db, user, turn.session, turn.id):
+            if (known.role, known.content) != (turn.role, turn.content):
+                raise ValueError(
+                    f"the session `{turn.session}` has another turn with the id `{turn.id}`; "
+                    "give this one an id of its own"
+                )
+            return False
+        if turn.session not in self._latest:
+            self._latest[turn.session] = turns.latest_moment(db, user, turn.session)
+        if (latest := self._latest[turn.session]) is not None and turn.moment < latest:
+            self._reordered.add(turn.session)
+        entries.add_turn(db, user, turns.add(db, user, turn))
+        return True
+
+    def _memory(self, line: MemoryLine) -> bool:
+        source = turns.named(self._db, self._user, line.session, line.turn)
+        if source is None:
+            raise ValueError(f"this memory is from the turn `{line.turn}`, which is not there")
+        key = (source.seq, line.text)
+        is_new = key not in self._known_facts
+        if is_new:
+            self._known_facts[key] = facts.add(
+                self._db, self._user, source, line.audience, line.text
+            )
+        self._memories[line.id] = self._known_facts[key], line
+        return is_new
+
+    def finish(self) -> None:
+        for seq, line in self._memories.values():
+            successor = self._memories.get(line.superseded_by or "")
+            if successor and successor[0] != seq:
+                facts.supersede(self._db, seq, successor[0])
+            for other in filter(None, map(self._memories.get, line.related)):
+                facts.link(self._db, seq, other[0])
+        for session in self._reordered:  # Its summary would pass over the turns put in before.
+            summaries.drop(self._db, self._user, session)
+        users.advance(self._db, self._user, generation=bool(self._reordered))

@@ -1,0 +1,119 @@
+"""What a producer sees of the store."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from ctxflow.cache.sharing import turn_to_compute
+from ctxflow.errors import ProducerError
+from ctxflow.prompts.exchanges import exchanges
+from ctxflow.store import notes, summaries, turns, users
+from ctxflow.store.database import Database
+from ctxflow.store.records import Reader, Snapshot, Turn, key_of
+
+if TYPE_CHECKING:
+    from ctxflow.context.recall import Recall
+
+_EMBEDDED_AHEAD = 1024
+
+
+@dataclass(frozen=True)
+class Summary:
+    text: str
+    """Empty if there is none yet."""
+    since: list[list[dict[str, Any]]]
+    """The history that it does not cover, grouped as by `Memory.history`."""
+
+
+class Memory:
+    """One run's view of its user's context: the turns that there were when the run began, and
+    only what its agent and client may see. Its methods block for a moment."""
+
+    def __init__(
+        self, store: Database, reader: Reader, snapshot: Snapshot, now: datetime, *, writes: bool
+    ) -> None:
+        self._store = store
+        self._reader = reader
+        self._snapshot = snapshot
+        self._now = now
+        self._writes = writes
+
+    def history(self, last: int | None = None) -> list[list[dict[str, Any]]]:
+        """At most the `last` messages of the session, in groups that must not be split: a tool
+        call with its results, or one message. Any run of groups is valid to send."""
+        if self._reader.session is None:
+            return []
+        with self._store.reading() as db:
+            limit = -1 if last is None else min(max(last, 0), 10**9)
+            return _grouped(turns.history(db, self._reader, self._snapshot.last_turn, last=limit))
+
+    def search(
+        self, query: str, k: int = 5, *, embeddings: bool = True, rerank: bool | str = False
+    ) -> list[dict[str, Any]]:
+        """Turns and memories from all the user's sessions, the best first."""
+        if k < 1 or not self._snapshot.revision:
+            return []
+        return self._recall().search(query, k, self._now, embeddings=embeddings, rerank=rerank)
+
+    def prepare_search(self, *, embeddings: bool = True) -> None:
+        """Do now what the next `search` would otherwise have to do first."""
+        if self._snapshot.revision:
+            self._recall().warm_up(_EMBEDDED_AHEAD if embeddings else 0)
+
+    def _recall(self) -> "Recall":
+        from ctxflow.context.recall import Recall  # It brings numpy.
+
+        return Recall(self._store, replace(self._reader, session=None), self._snapshot.last_turn)
+
+    def notes(self) -> dict[str, Any]:
+        """The latest value of each note, the oldest first."""
+        found: dict[str, Any] = {}
+        with self._store.reading() as db:
+            for note in notes.readable(db, self._reader):
+                found.pop(note.name, None)
+                found[note.name] = note.value
+        return found
+
+    def summary(self, recipe: str) -> Summary:
+        """The session's rolling summary. `recipe` is any text that names how it is made."""
+        if self._reader.session is None:
+            return Summary("", [])
+        last_turn = self._snapshot.last_turn
+        with self._store.reading() as db:
+            known = summaries.get(db, self._reader, key_of(recipe))
+            text, through = known if known and known[1].seq <= last_turn else ("", None)
+            return Summary(
+                text, _grouped(turns.history(db, self._reader, last_turn, after=through))
+            )
+
+    @asynccontextmanager
+    async def summarising(self, recipe: str) -> AsyncIterator[None]:
+        """Wait for whoever is working on that summary, in any process, and keep others waiting."""
+        async with turn_to_compute(key_of(*map(str, vars(self._reader).values()), recipe), None):
+            yield
+
+    def save_summary(self, recipe: str, text: str, through: str) -> None:
+        """`through` is the `id` of the last message that it covers. Nothing is saved in a dry
+        run, or if something of the user's has been deleted since the run began."""
+        reader = self._reader
+        if not self._writes or reader.session is None:
+            return
+        with self._store.writing() as db:
+            if users.snapshot(db, reader.user).generation == self._snapshot.generation:
+                last = turns.named(db, reader.user, reader.session, through)
+                if last is None:
+                    raise ProducerError(f"this session has no message with the id `{through}`")
+                summaries.put(db, reader, key_of(recipe), text, last)
+
+
+def _grouped(found: list[Turn]) -> list[list[dict[str, Any]]]:
+    return exchanges(_messages(found))
+
+
+def _messages(found: list[Turn]) -> Iterator[dict[str, Any]]:
+    for turn in found:
+        message = turn.to_dict()
+        del message["session"]
+        yield message

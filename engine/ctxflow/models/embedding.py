@@ -1,0 +1,118 @@
+"""The models that help a search: embedders and rerankers. Their calls block."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctxflow.errors import ModelError
+from ctxflow.models.backend import Reporter, loading
+from ctxflow.models.choice import LOCAL_PREFIX, Model
+from ctxflow.models.credentials import find_route
+from ctxflow.models.local.backend import is_installed
+from ctxflow.models.local.folders import converted_folder, own_folder
+from ctxflow.models.remote import import_litellm
+from ctxflow.models.remote_errors import translate
+from ctxflow.models.settings import read_settings
+from ctxflow.threads import holding_exit
+
+if TYPE_CHECKING:
+    from ctxflow.models.local.encoding import Encoder
+
+ENGLISH = "local/sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "local/sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+RERANKER = "local/cross-encoder/ms-marco-MiniLM-L6-v2"
+
+_REMOTE_SECONDS = 30
+_REMOTE_CHARACTERS = 2000
+_REST_SECONDS = 600
+
+
+def chosen_embedders() -> dict[bool, str]:
+    """The model for text that is in Latin letters (True) and for other text. Empty for none."""
+    name = os.environ.get("CTXFLOW_EMBEDDING_MODEL", "").strip() or read_settings().embedding_model
+    if name:
+        return {} if name.lower() == "none" else {True: name, False: name}
+    return {True: ENGLISH, False: MULTILINGUAL} if is_installed() else {}
+
+
+def embed(name: str, texts: Sequence[str], reporter: Reporter) -> NDArray[np.float32]:
+    """A row of length 1 for each text."""
+    if name.startswith(LOCAL_PREFIX):
+        vectors = np.array(_encoder(name, reporter).embed(texts), np.float32)
+    else:
+        vectors = _embed_remotely(Model(name), texts)
+    unit: NDArray[np.float32] = vectors / np.maximum(np.linalg.norm(vectors, axis=1), 1e-9)[:, None]
+    return unit
+
+
+def rerank(name: str, query: str, texts: Sequence[str], reporter: Reporter) -> list[float]:
+    if not name.startswith(LOCAL_PREFIX):
+        raise ModelError(f"`{name}` cannot rerank; name a cross-encoder, such as {RERANKER}")
+    return _encoder(name, reporter).score(query, texts)
+
+
+def _embed_remotely(model: Model, texts: Sequence[str]) -> NDArray[np.float32]:
+    litellm = loading("litellm", import_litellm).result()
+    route = find_route(litellm, model)
+    try:
+        response = litellm.embedding(
+            model=model.name,
+            input=[text[:_REMOTE_CHARACTERS].strip() or "." for text in texts],
+            api_key=route.api_key,
+            max_retries=0,
+            timeout=_REMOTE_SECONDS,
+        )
+        rows = sorted(response.data, key=lambda row: row["index"])
+        vectors = np.array([row["embedding"] for row in rows], np.float32)
+    except Exception as error:
+        raise translate(error, model, route) from None
+    if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
+        raise ModelError(f"{model.name} did not give one vector for each text; check the server")
+    return vectors
+
+
+def _encoder(name: str, reporter: Reporter) -> "Encoder":
+    return loading(f"encoder {name}", partial(_load, name, reporter)).result()
+
+
+def _load(name: str, reporter: Reporter) -> "Encoder":
+    if not is_installed():
+        fix = "run `pip install '.[local]'` in a checkout of ctxflow"
+        raise ModelError(f"{name} needs the `local` extra: {fix}")
+    with holding_exit():
+        from ctxflow.models.local.encoding import Encoder
+
+    folder = _set_up(name.removeprefix(LOCAL_PREFIX), reporter)
+    try:
+        with holding_exit():
+            return Encoder(name, folder)
+    except Exception as error:
+        raise ModelError(f"cannot load {name} ({error}); delete {folder} to make it anew") from None
+
+
+def _set_up(source: str, reporter: Reporter) -> Path:
+    """A search can do without the model, so it must not wait for a dead network every time."""
+    folder = None if own_folder(source) else converted_folder(source)
+    if folder and folder.is_dir():
+        return folder
+    failure = Path(f"{folder}.failed")
+    with suppress(OSError):
+        if folder and time.time() - failure.stat().st_mtime < _REST_SECONDS:
+            raise ModelError(f"{failure.read_text('utf-8')} (to try again now, delete {failure})")
+    from ctxflow.models.local import bert
+    from ctxflow.models.local.storage import converted_model
+
+    try:
+        return converted_model(source, bert, reporter, "set CTXFLOW_EMBEDDING_MODEL=none")
+    except ModelError as error:
+        with suppress(OSError):
+            if folder:
+                failure.write_text(str(error), "utf-8")
+        raise

@@ -1,0 +1,123 @@
+"""Holds a slot to its `max_tokens`, and a step's messages to its model's window."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ctxflow.errors import CtxflowError, RenderError
+from ctxflow.language.spec import StepSpec, Terms, label_of
+from ctxflow.messages import Message
+from ctxflow.prompts.assembly import assemble
+from ctxflow.prompts.shrinking import emptied, shrink
+from ctxflow.templates.printing import printed
+from ctxflow.templates.template import Scope
+
+Count = Callable[[str], int]
+
+# What chat formats put around each message, and before the reply.
+_PER_MESSAGE = 5
+_PER_PROMPT = 3
+_UNRENDERABLE = 10**12
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    slot: str
+    tokens_before: int
+    tokens_after: int
+    kept: str | None
+    """None if the slot was left out."""
+
+
+class Overflow(CtxflowError):
+    """The messages cannot be made to fit."""
+
+
+def size_of(messages: Sequence[Message], count: Count) -> int:
+    calls = (
+        json.dumps(each.tool_calls, ensure_ascii=False) for each in messages if each.tool_calls
+    )
+    texts = (*(each.content for each in messages), *calls)
+    return sum(map(count, texts)) + _PER_MESSAGE * len(messages) + _PER_PROMPT
+
+
+def capped(slot: str, value: Any, cap: int, count: Count) -> tuple[Any, Cut | None]:
+    """A value is measured as it prints."""
+    before = count(printed(value))
+    if before <= cap:
+        return value, None
+    shrunk = shrink(value, lambda smaller: count(printed(smaller)) <= cap)
+    if shrunk is None:
+        return emptied(value), Cut(slot, before, 0, "nothing")
+    return shrunk.value, Cut(slot, before, count(printed(shrunk.value)), shrunk.kept)
+
+
+@dataclass
+class Fitting:
+    """Cuts optional slots until a step's messages take no more than `room` tokens."""
+
+    step: StepSpec
+    scope: Scope
+    room: int
+    count: Count
+    cuts: list[Cut] = field(default_factory=list)
+
+    def fit(self, optional: Mapping[str, Terms], about_window: str) -> tuple[Message, ...]:
+        """`optional` has the slots that may be cut, in the order in which they give way."""
+        for slot, terms in optional.items():
+            if self._size(self.scope) <= self.room:
+                break
+            self._give_way(slot, terms.default)
+        messages = assemble(self.step, self.scope)
+        if size_of(messages, self.count) > self.room:
+            raise Overflow(self._table(messages, about_window))
+        return messages
+
+    def _give_way(self, slot: str, default: Any) -> None:
+        value = self.scope.names["slots"][slot.removeprefix("slots.")]
+        without = self._scope_with(slot, default, absent=True)
+        if self._size(without) == _UNRENDERABLE:
+            without = self._scope_with(slot, emptied(value))
+        before, least = self._size(self.scope), self._size(without)
+        if least >= before:
+            return  # This prompt does not print it, or cannot do without it.
+        shrunk = None
+        if least <= self.room:
+            shrunk = shrink(value, lambda v: self._size(self._scope_with(slot, v)) <= self.room)
+        self.scope = self._scope_with(slot, shrunk.value) if shrunk else without
+        after = self._size(self.scope) - least
+        self.cuts.append(Cut(slot, before - least, after, shrunk.kept if shrunk else None))
+
+    def _scope_with(self, slot: str, value: Any, *, absent: bool = False) -> Scope:
+        slots = {**self.scope.names["slots"], slot.removeprefix("slots."): value}
+        missing = self.scope.absent | {slot} if absent else self.scope.absent
+        return Scope({**self.scope.names, "slots": slots}, missing)
+
+    def _size(self, scope: Scope) -> int:
+        try:
+            return size_of(assemble(self.step, scope), self.count)
+        except RenderError:  # The template reads what the cut took away.
+            return _UNRENDERABLE
+
+    def _table(self, messages: Sequence[Message], about_window: str) -> str:
+        texts: dict[str, list[str]] = {}
+        for segment in (segment for message in messages for segment in message.segments):
+            if segment.sources and segment.text:
+                texts.setdefault(", ".join(map(label_of, segment.sources)), []).append(segment.text)
+        sizes = Counter({source: self.count("".join(pieces)) for source, pieces in texts.items()})
+        total = size_of(messages, self.count)
+        sizes["the step's own text"] = max(total - sizes.total(), 0)
+        rows = [f"{tokens:>11,}  {source}" for source, tokens in sizes.most_common()]
+        rows += [f"{0:>11}  {label_of(c.slot)}, left out ({c.tokens_before:,})" for c in self.cuts]
+        room = max(self.room, 0)
+        return "\n".join(
+            [
+                f"the prompt has {total:,} tokens, and there is room for {room:,}: {about_window}",
+                f"{'tokens':>11}  from",
+                *rows,
+                "  fix: give a large slot `max_tokens` or `required: false`, lower "
+                "`max_output_tokens`, or choose a model with a larger window",
+            ]
+        )

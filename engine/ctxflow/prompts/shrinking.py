@@ -1,0 +1,119 @@
+"""Making a value smaller at its own boundaries: parts, items, paragraphs and sentences."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ctxflow.prompts.exchanges import exchanges, is_message
+from ctxflow.templates.printing import printed
+from ctxflow.values import FrozenDict, FrozenList, Layout, Text, freeze, layout_of, with_parts
+
+Fits = Callable[[Any], bool]
+
+_BOUNDARIES = (r"\n\s*\n", r"\n", r"(?<=[.!?])\s|(?<=[。！？；])", r"\s|(?<=[，、])")
+
+
+@dataclass(frozen=True, slots=True)
+class Shrunk:
+    value: Any
+    kept: str
+    """Such as `3 of 40 rows`."""
+
+
+def shrink(value: Any, fits: Fits) -> Shrunk | None:
+    """As much of the value as fits, or None if that would be nothing."""
+    if layout := layout_of(value):
+        return _shrink_parts(value, layout, fits)
+    if isinstance(value, Text):
+        return _shrink_text(value, fits, lambda text: Text(text, **value.fields))
+    if isinstance(value, str):
+        return _shrink_text(value, fits, str)
+    if isinstance(value, list):
+        return _shrink_list(value, fits)
+    return _shrink_mapping(value, fits) if isinstance(value, dict) else None
+
+
+def emptied(value: Any) -> Any:
+    if layout_of(value):
+        return with_parts(value, ())
+    if isinstance(value, Text):
+        return Text("", **value.fields)
+    return freeze(type(value)()) if isinstance(value, str | list | dict) else None
+
+
+def _most(limit: int, fits: Callable[[int], bool]) -> int:
+    """The largest count under `limit` that fits, or 0. Small ones, being cheap, go first."""
+    low, high = 0, 1
+    while high < limit and fits(high):
+        low, high = high, high * 4
+    high = min(high, limit)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if fits(middle) else (low, middle)
+    return low
+
+
+def _shrink_parts(text: Text, layout: Layout, fits: Fits) -> Shrunk | None:
+    parts = layout.parts
+    pinned = [at for at, part in enumerate(parts) if part.priority is None]
+    ranked = sorted(
+        set(range(len(parts))) - set(pinned), key=lambda at: (-(parts[at].priority or 0), at)
+    )
+
+    def keeping(count: int) -> Text:
+        return with_parts(text, (parts[at] for at in sorted(pinned + ranked[:count])))
+
+    def beginning(cut: str) -> Text:
+        cut_part = replace(parts[ranked[0]], text=cut, items=())
+        chosen = sorted(pinned + ranked[:1])
+        return with_parts(text, (cut_part if at == ranked[0] else parts[at] for at in chosen))
+
+    count, total = _most(len(ranked), lambda n: fits(keeping(n))), len(text.fields[layout.field])
+    if not count and ranked and parts[ranked[0]].divisible:
+        cut = _shrink_text(parts[ranked[0]].text, fits, beginning)
+        return cut and Shrunk(cut.value, f"the beginning of 1 of {total:,} {layout.field}")
+    if not count and not (pinned and ranked and fits(keeping(0))):
+        return None
+    value = keeping(count)
+    return Shrunk(value, f"{len(value.fields[layout.field]):,} of {total:,} {layout.field}")
+
+
+def _shrink_text(text: str, fits: Fits, make: Callable[[str], Any]) -> Shrunk | None:
+    longest = _most(len(text), lambda length: fits(make(text[:length])))
+    ends = []
+    for boundary in _BOUNDARIES:  # The strongest one that does not waste half of the room.
+        found = re.compile(boundary).finditer(text, longest // 2 + 1, longest + 2)
+        ends += [match.start() for match in found if match.start() <= longest][-1:]
+    for end in (*ends, longest):
+        if text[:end].strip() and fits(value := make(text[:end])):
+            return Shrunk(value, f"{end:,} of {len(text):,} characters")
+    return None
+
+
+def _shrink_list(items: list[Any], fits: Fits) -> Shrunk | None:
+    """A history keeps its end, and any other list its beginning."""
+    is_history = all(map(is_message, items))
+    groups = exchanges(items) if is_history else []
+
+    def keeping(count: int) -> Any:
+        latest = [message for group in groups[-count:] for message in group]
+        return freeze(latest) if is_history else FrozenList(items[:count])
+
+    if count := _most(len(groups) + 1 if is_history else len(items), lambda n: fits(keeping(n))):
+        unit = "messages" if is_history else "items"
+        return Shrunk(keeping(count), f"{len(keeping(count)):,} of {len(items):,} {unit}")
+    return None
+
+
+def _shrink_mapping(mapping: dict[str, Any], fits: Fits) -> Shrunk | None:
+    """The largest members give way, and every key stays, so that templates still find them."""
+    sizes = {key: len(printed(v)) for key, v in mapping.items() if isinstance(v, str | list | dict)}
+    cuts, current = [], dict(mapping)
+    for key in sorted(sizes, key=lambda key: -sizes[key])[:20]:
+        member = shrink(mapping[key], lambda v, key=key: fits(FrozenDict({**current, key: v})))  # type: ignore[misc]
+        current[key] = member.value if member else emptied(mapping[key])
+        cuts.append(f"{member.kept if member else 'nothing'} in `{key}`")
+        if fits(FrozenDict(current)):
+            return Shrunk(FrozenDict(current), ", ".join(cuts))
+    return None

@@ -1,0 +1,109 @@
+"""Applies token budgets in a run. Counting is skipped where bytes alone show that a text fits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ctxflow.language.spec import SlotSpec, StepSpec
+from ctxflow.messages import Message, Segment
+from ctxflow.models.choice import Model
+from ctxflow.models.sizes import count_tokens, most_tokens, window_of
+from ctxflow.prompts.assembly import assemble
+from ctxflow.prompts.budget import Cut, Fitting, capped, size_of
+from ctxflow.runtime.state import RunState, View
+from ctxflow.scheduler.plan import Outcome
+from ctxflow.scheduler.scheduler import Job
+from ctxflow.templates.printing import printed
+from ctxflow.threads import engine_threads
+
+# Under this, a prompt fits any chat model, so the table of their windows need not be read.
+_FITS_ANY_MODEL = 1024
+
+
+def slot_counter(run: RunState, slot: SlotSpec) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if not chosen:
+            chosen.append(run.request.chooser.chain(slot.counted_by, {})[0])
+        return count_tokens(chosen[0], text)
+
+    chosen: list[Model] = []
+    return count
+
+
+def within_cap(run: RunState, slot: SlotSpec, begun: Outcome | Job) -> Outcome | Job:
+    """Holds what a slot is filled with to its `max_tokens`."""
+    cap = slot.max_tokens
+    if cap is None:
+        return begun
+
+    def may_be_over(outcome: Outcome) -> bool:
+        return most_tokens(printed(outcome.value.value)) > cap
+
+    def cut_down(outcome: Outcome) -> tuple[object, Cut | None]:
+        return capped(slot.id, outcome.value.value, cap, slot_counter(run, slot))
+
+    def reported(outcome: Outcome, value: object, cut: Cut | None) -> Outcome:
+        if cut:
+            run.report_cut(slot, cut)
+        return replace(outcome, value=replace(outcome.value, value=value))
+
+    async def fill(job: Job) -> Outcome:
+        outcome = await job()
+        if not may_be_over(outcome):
+            return outcome
+        return reported(outcome, *await engine_threads.run(partial(cut_down, outcome)))
+
+    if not isinstance(begun, Outcome):
+        return partial(fill, begun)
+    # Without waiting, since a cached value must be in place before any reader looks.
+    return reported(begun, *cut_down(begun)) if may_be_over(begun) else begun
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    messages: tuple[Message, ...]
+    view: View
+    cuts: tuple[Cut, ...] = ()
+
+
+class Draft:
+    """A step's messages before any cut."""
+
+    def __init__(self, run: RunState, step: StepSpec, view: View, model: Model) -> None:
+        self._run, self._step, self._view, self._model = run, step, view, model
+        self._messages = assemble(step, view.scope)
+        most = size_of(self._messages, most_tokens)
+        is_small = most <= _FITS_ANY_MODEL and not (step.window or model.window)
+        self._window = None if is_small else window_of(model, step.window)
+        self.needs_counting = self._window is not None and most > self._window.prompt
+
+    def fitted(self) -> Prompt:
+        """Raises Overflow. It can take a while if `needs_counting`, and may be on any thread."""
+        if not self._window or not self.needs_counting:
+            return Prompt(self._masked(self._messages), self._view)
+        view, window = self._view, self._window
+        reads = self._run.dag.reads[self._step.id].body
+        last_first = reversed([slot.id for slot in self._run.flow.slots.values()])
+        optional = [
+            s for s in last_first if s in reads.keys() - view.scope.absent and not reads[s].required
+        ]
+        fitting = Fitting(self._step, view.scope, window.prompt, partial(count_tokens, self._model))
+        messages = fitting.fit(
+            {slot: reads[slot] for slot in sorted(optional, key=lambda slot: reads[slot].priority)},
+            f"the window for {self._model.name} is {window.tokens:,}, "
+            f"less {window.reply:,} for the reply",
+        )
+        found = {**view.found, **{cut.slot: "dropped" for cut in fitting.cuts if cut.kept is None}}
+        scope = replace(
+            fitting.scope, absent=fitting.scope.absent | {s for s in found if found[s] == "dropped"}
+        )
+        return Prompt(
+            self._masked(messages), replace(view, scope=scope, found=found), tuple(fitting.cuts)
+        )
+
+    def _masked(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        mask = partial(self._run.masked, self._step)
+        return tuple(
+            replace(each, segments=tuple(Segment(mask(s.text), s.sources) for s in each.segments))
+            for each in messages
+        )

@@ -1,0 +1,111 @@
+"""What is done between a session's questions: filling slots ahead, and extracting facts."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from ctxflow.context.instance import Instance
+from ctxflow.context.remembering import recall_inputs
+from ctxflow.errors import CtxflowError, ProducerError
+from ctxflow.graph.ahead import slots_ahead, steady_inputs
+from ctxflow.graph.dag import Dag
+from ctxflow.language.spec import Retry, SlotSpec, label_of
+from ctxflow.models.choice import Chooser
+from ctxflow.plugins.context import RunContext, warn
+from ctxflow.plugins.producer import Producer
+from ctxflow.runtime.chores import ChoreRun, Chores
+from ctxflow.runtime.effects import Effects
+from ctxflow.runtime.inputs import read_secrets
+from ctxflow.runtime.state import Request
+from ctxflow.store.database import Connection
+from ctxflow.threads import engine_threads
+from ctxflow.values import freeze
+
+Write = Callable[[Connection], None]
+
+_MEMORY = "conversation.memory"
+_EXTRACTION_SECONDS = 600.0
+_EXTRACTION_TOKENS = 2048
+
+
+class Preparation:
+    """Each method raises CtxflowError if the work should be tried again."""
+
+    def __init__(self, dag: Dag, effects: Effects) -> None:
+        self._dag = dag
+        self._effects = effects
+        self._ahead = Chores(dag, slots_ahead(dag))
+
+    async def fill_slots(
+        self, instance: Instance, chooser: Chooser, given: Mapping[str, Any]
+    ) -> None:
+        """`given` has inputs of the last run that the next one is expected to repeat."""
+        flow = self._dag.flow
+        remembered = await engine_threads.run(partial(recall_inputs, instance, flow.inputs))
+        values = {**given, **remembered}
+        inputs = {name: values.get(name, flow.inputs[name].default) for name in steady_inputs(flow)}
+        run = await self._run(self._ahead, instance, chooser, inputs)
+        if failures := run.failures():
+            raise CtxflowError(
+                "; ".join(f"{label_of(n)} failed: {why}" for n, why in failures.items())
+            )
+
+    async def extract_facts(self, instance: Instance, chooser: Chooser, turn: int) -> Write | None:
+        """The write that files the facts of a turn, if it has any."""
+        from ctxflow.context.extraction import Extraction, begin_extraction
+
+        conversation = self._dag.flow.conversation
+        assert conversation and conversation.memory
+        memory = conversation.memory
+        begun: list[Extraction] = []
+
+        async def extract(context: RunContext) -> list[dict[str, Any]]:
+            begin = partial(begin_extraction, instance.store, instance.reader, turn)
+            extraction = await engine_threads.run(partial(begin, public=conversation.public))
+            if extraction is None:
+                return []
+            begun.append(extraction)
+            reply = await context.complete(
+                extraction.prompt(),
+                system=extraction.system(memory.prompt),
+                model=memory.model.text,
+                max_output_tokens=_EXTRACTION_TOKENS,
+            )
+            try:
+                return extraction.read(reply)
+            except ProducerError as error:  # The same model would only give the same reply again.
+                warn(f"no facts were kept from this turn: {error}")
+                return []
+
+        slot = SlotSpec(
+            id=_MEMORY,
+            at=memory.model.at,
+            producer=Producer(extract, "memory"),
+            arguments={},
+            timeout=_EXTRACTION_SECONDS,
+            retry=Retry(0),
+            cache=None,
+        )
+        run = await self._run(Chores(self._dag, {"memory": slot}), instance, chooser, {})
+        if failures := run.failures():
+            raise CtxflowError(f"extracting facts failed: {failures[_MEMORY]}")
+        return partial(begun[0].file, found=run.value(_MEMORY)) if run.value(_MEMORY) else None
+
+    async def _run(
+        self, chores: Chores, instance: Instance, chooser: Chooser, inputs: Mapping[str, Any]
+    ) -> ChoreRun:
+        request = Request(
+            inputs=freeze(inputs),
+            secrets=read_secrets(self._dag.flow, require=False),
+            chooser=chooser,
+            user=instance.reader.user,
+            session=instance.reader.session,
+            client=instance.reader.client or None,
+            dry_run=False,
+            listener=None,
+            instance=instance,
+            background=True,
+        )
+        run = ChoreRun(chores, request, self._effects)
+        await run.execute()
+        return run

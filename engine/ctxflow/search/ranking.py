@@ -1,0 +1,153 @@
+"""Scores each text for a query, as a weighted sum of signals.
+
+The weights were fitted on LoCoMo and rounded; docs/benchmarks.md has the method.
+"""
+
+import math
+
+import numpy as np
+
+from ctxflow.search.corpus import Array, Selection
+from ctxflow.search.periods import Period
+from ctxflow.search.query import Query
+
+_OWN_WORDS = 1.2
+_NEARBY_WORDS = 4.0
+_WORDS_OF_QUESTION = 1.0
+_WORDS_OF_THREAD = 1.7
+_MEANING = 0.65
+_MEANING_OF_QUESTION = 0.25
+_SPEAKER = 2.6
+_TIME = 4.7
+_TELLS_WHEN = 1.9
+_SUBSTANCE = 0.7
+_FACT = 1.5
+_RECENCY = 0.5
+
+_K1, _B = 1.2, 0.5  # BM25's
+_MOST_TERMS = 64
+# The share of a word's score that a text lends to those so many places after it.
+_LENT = ((1, 0.8), (2, 0.6), (-1, 0.6), (-2, 0.5))
+_FULL_LENGTH = 30
+_RECENT_DAYS = 30
+_LEAST_SIMILARITY = 0.2
+
+
+def rank(
+    texts: Selection, query: Query, count: int, embedded: tuple[str, Array] | None = None
+) -> list[tuple[int, float]]:
+    """Places in the corpus and their scores, the best first. `embedded` is a model's name and
+    its vector for the query. A text that nothing connects to the query is left out."""
+    if not len(texts):
+        return []
+    words, is_near_word = _by_words(texts, query)
+    meaning, is_similar = _by_meaning(texts, *embedded) if embedded else (0.0, False)
+    time = _by_time(texts, query)
+    named = [texts.corpus.speakers.numbers.get(name, -1) for name in query.speakers]
+    is_named = np.isin(texts.of(texts.corpus.speakers), named)
+    scores = words + meaning + _TIME * time + _SPEAKER * is_named + _by_itself(texts, query)
+    found = np.flatnonzero(
+        is_near_word | is_similar | (time >= 0.25) | (is_named & (not query.has_topic))
+    )
+    if len(found) > count:
+        found = found[scores[found] >= np.partition(scores[found], -count)[-count]]
+    later = texts.places[found] * (1 if texts.days[0] else -1)  # Among equals, the newest is first.
+    best = found[np.lexsort((later, scores[found]))[::-1][:count]]
+    return list(zip(texts.places[best].tolist(), scores[best].tolist(), strict=True))
+
+
+def _by_words(texts: Selection, query: Query) -> tuple[Array, Array]:
+    size, thread_count = len(texts), int(texts.threads[-1]) + 1
+    own, nearby, in_thread = np.zeros(size), np.zeros(size), np.zeros(thread_count)
+    usual_length = max(float(texts.lengths.mean()), 1.0)
+    for weight, at, counts in _rarest_terms(texts, query):
+        damping = _K1 * (1 - _B + _B * texts.lengths[at] / usual_length)
+        scores = weight * _rarity(len(at), size) * counts / (counts + damping)
+        own[at] += scores
+        nearby += _spread(texts, at, scores)
+        totals = np.bincount(texts.threads[at], counts, thread_count)
+        rarity = _rarity(int(np.count_nonzero(totals)), thread_count)
+        in_thread += weight * rarity * totals / (totals + _K1)
+    own = _scaled(own)
+    total = _OWN_WORDS * own + _NEARBY_WORDS * _scaled(nearby)
+    total += _WORDS_OF_QUESTION * texts.follows_question * texts.from_previous(own)
+    return total + _WORDS_OF_THREAD * _scaled(in_thread)[texts.threads], nearby > 0
+
+
+def _rarest_terms(texts: Selection, query: Query) -> list[tuple[float, Array, Array]]:
+    found = []
+    for code, weight in query.weights.items():
+        places, counts = texts.corpus.occurrences(code)
+        at = texts.positions[places]
+        if (seen := at >= 0).any():
+            found.append((weight, at[seen], counts[seen]))
+    return sorted(found, key=lambda term: len(term[1]))[:_MOST_TERMS]
+
+
+def _spread(texts: Selection, at: Array, scores: Array) -> Array:
+    """Each text takes a word's best score nearby, so only different words add up."""
+    spread = np.zeros(len(texts))
+    spread[at] = scores
+    for distance, share in _LENT:
+        to = np.clip(at + distance, 0, len(texts) - 1)
+        inside = (to == at + distance) & (texts.threads[to] == texts.threads[at])
+        spread[to[inside]] = np.maximum(spread[to[inside]], share * scores[inside])
+    return spread
+
+
+def _rarity(having: int, total: int) -> float:
+    return math.log(1 + (total - having + 0.5) / (having + 0.5))
+
+
+def _scaled(scores: Array) -> Array:
+    scaled: Array = scores / (scores.max() or 1)
+    return scaled
+
+
+def _by_meaning(texts: Selection, model: str, vector: Array) -> tuple[Array, Array]:
+    """In standard deviations, so that any model's scale will do. No vector counts as average."""
+    scores, is_similar = np.zeros(len(texts)), np.zeros(len(texts), bool)
+    vectors = texts.corpus.vectors.get(model)
+    if vectors and (seen := (at := texts.positions[vectors.places.values]) >= 0).any():
+        # Not through BLAS, whose idle threads would spin on the cores that the embedder needs.
+        cosines = np.einsum("ij,j->i", vectors.rows.values, vector)[seen]
+        scores[at[seen]] = (cosines - cosines.mean()) / max(cosines.std(), 0.02)
+        is_similar[at[seen]] = cosines >= _LEAST_SIMILARITY
+    of_question = texts.follows_question * texts.from_previous(scores)
+    return _MEANING * scores + _MEANING_OF_QUESTION * of_question, is_similar
+
+
+def _by_time(texts: Selection, query: Query) -> Array:
+    scores = np.zeros(len(texts))
+    for period in query.periods[:8]:
+        # "What should I cook today?" is not a question about what was said today.
+        weight = 0.25 if period.first >= query.now.date() else 1.0
+        scores = np.maximum(scores, weight * _in_period(texts, period))
+    return scores
+
+
+def _in_period(texts: Selection, period: Period) -> Array:
+    """Said in it; speaking of it; or said soon after, when people tell what happened."""
+    first, last = period.first.toordinal(), period.last.toordinal()
+    after = 0.5 * np.exp(-np.abs(texts.days - last) / 7)
+    before = 0.4 * np.exp(-np.abs(first - texts.days) / 3)
+    scores = np.where(texts.days > last, after, np.where(texts.days < first, before, 1.0))
+    starts, ends = texts.corpus.periods.values.T
+    about = (starts <= last) & (ends >= first) & (ends - starts <= max(31, 2 * (last - first)))
+    at = texts.positions[texts.corpus.period_owners.values[about]]
+    scores[at[at >= 0]] = 1.1
+    return scores
+
+
+def _by_itself(texts: Selection, query: Query) -> Array:
+    """What makes a text worth recalling, whatever the topic."""
+    corpus = texts.corpus
+    scores: Array = _SUBSTANCE * np.log1p(np.minimum(texts.lengths, _FULL_LENGTH))
+    scores += _FACT * texts.of(corpus.is_fact)
+    if texts.days[0]:
+        age = np.maximum(query.now.timestamp() - texts.of(corpus.moments), 0) / 86400
+        scores += _RECENCY / (1 + age / _RECENT_DAYS)
+    if query.asks_when:
+        at = texts.positions[corpus.period_owners.values]
+        scores[at[at >= 0]] += _TELLS_WHEN
+    return scores

@@ -1,0 +1,90 @@
+"""The search index. Entries are written together with their texts; vectors follow later."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ctxflow.search.analysis import analyse
+from ctxflow.store.database import Connection
+from ctxflow.store.records import Turn
+
+
+class Entry(NamedTuple):
+    seq: int
+    turn: int
+    memory: int
+    """0 for a turn's own entry."""
+    session: str
+    speaker: str | None
+    moment: float
+    day: int
+    agent: str
+    client: str
+    public: bool
+    terms: bytes
+    periods: bytes
+    asks: bool
+    is_latin: bool
+
+
+def add_turn(db: Connection, user: str, turn: Turn) -> None:
+    if turn.role in ("user", "assistant") and turn.content.strip():
+        add(db, user, turn, turn.content, None)
+
+
+def add(db: Connection, user: str, turn: Turn, text: str, memory: int | None) -> None:
+    found = analyse(text, day := turn.day)
+    db.execute(
+        "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+        [
+            user,
+            turn.seq,
+            memory,
+            day.toordinal(),
+            found.asks,
+            found.is_latin,
+            found.periods,
+            found.terms,
+        ],
+    )
+
+
+def after(db: Connection, user: str, seq: int) -> list[Entry]:
+    rows = db.execute(
+        """SELECT e.seq, e.turn, coalesce(e.memory, 0), t.session, t.name, t.moment, e.day,
+                  coalesce(m.agent, t.agent), coalesce(m.client, t.client),
+                  coalesce(m.public, t.public), e.terms, e.periods, e.asks, e.is_latin
+           FROM entries e JOIN turns t ON t.seq = e.turn LEFT JOIN memories m ON m.seq = e.memory
+           WHERE e.user = ? AND e.seq > ? ORDER BY e.seq""",
+        [user, seq],
+    )
+    return list(map(Entry._make, rows))
+
+
+def texts(db: Connection, seqs: Iterable[int]) -> dict[int, str]:
+    query = """SELECT e.seq, coalesce(m.text, t.content) FROM entries e
+        JOIN turns t ON t.seq = e.turn LEFT JOIN memories m ON m.seq = e.memory WHERE e.seq = ?"""
+    return dict(row for seq in seqs for row in db.execute(query, [seq]))
+
+
+def add_vectors(
+    db: Connection, user: str, model: str, vectors: Iterable[tuple[int, bytes]]
+) -> None:
+    """Those of entries that have been deleted meanwhile are passed over."""
+    db.executemany(
+        "INSERT OR IGNORE INTO vectors SELECT NULL, seq, ?, ?, ? FROM entries WHERE seq = ?",
+        [(user, model, vector, seq) for seq, vector in vectors],
+    )
+
+
+def vectors_after(db: Connection, user: str, model: str, seq: int) -> list[tuple[int, int, bytes]]:
+    """Each vector's own number, its entry's, and itself."""
+    query = "SELECT seq, entry, vector FROM vectors WHERE user = ? AND model = ? AND seq > ?"
+    return db.execute(f"{query} ORDER BY seq", [user, model, seq]).fetchall()
+
+
+def drop(db: Connection, user: str, session: str | None) -> None:
+    db.execute(
+        "DELETE FROM entries WHERE turn IN"
+        " (SELECT seq FROM turns WHERE user = :user AND (:session IS NULL OR session = :session))",
+        {"user": user, "session": session},
+    )

@@ -1,0 +1,128 @@
+"""Work that a turn has caused. It is held under a lease, so that a kill loses none."""
+
+import json
+import os
+import socket
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from ctxflow.store.database import Connection
+from ctxflow.store.records import Reader, Turn, storable
+
+SLOTS = "slots"
+FACTS = "facts"
+
+LEASE_SECONDS = 30.0
+MOST_FAILURES = 5
+_FIRST_PAUSE_SECONDS = 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    seq: int
+    kind: str
+    turn: int
+    session: str
+    client: str
+    details: dict[str, Any]
+    holder: str
+
+
+def add(db: Connection, user: str, flow: str, kind: str, turn: Turn, details: object) -> None:
+    key = [user, turn.session, turn.audience.client, flow, kind]
+    if kind == SLOTS:  # Only the session's latest state is worth preparing for.
+        db.execute(
+            "DELETE FROM jobs WHERE (user, session, client, flow, kind) = (?, ?, ?, ?, ?)", key
+        )
+    db.execute(
+        "INSERT INTO jobs (user, session, client, flow, kind, turn, details)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        [*key, turn.seq, json.dumps(details)],
+    )
+
+
+def next_due(db: Connection, user: str, flow: str, kind: str, now: float) -> int | None:
+    """Facts are taken one at a time and in order, since a later one may supersede an earlier."""
+    for seq, holder, held_until in db.execute(
+        "SELECT seq, holder, held_until FROM jobs WHERE (user, flow, kind) = (?, ?, ?)"
+        f" AND failures < ? ORDER BY seq {'ASC' if kind == FACTS else 'DESC'}",
+        [user, flow, kind, MOST_FAILURES],
+    ):
+        if held_until <= now or (holder and _has_died(holder)):
+            return int(seq)
+        if kind == FACTS and holder:
+            break
+    return None
+
+
+def take(db: Connection, user: str, flow: str, kind: str, now: float) -> Job | None:
+    seq = next_due(db, user, flow, kind, now)
+    if seq is None:
+        return None
+    holder = f"{socket.gethostname()} {os.getpid()} {uuid.uuid4().hex}"
+    db.execute(
+        "UPDATE jobs SET holder = ?, held_until = ? WHERE seq = ?",
+        [holder, now + LEASE_SECONDS, seq],
+    )
+    row = db.execute("SELECT turn, session, client, details FROM jobs WHERE seq = ?", [seq])
+    turn, session, client, details = row.fetchone()
+    return Job(seq, kind, turn, session, client, json.loads(details), holder)
+
+
+def renew(db: Connection, job: Job, now: float) -> None:
+    _update(db, job, "held_until = ?", now + LEASE_SECONDS)
+
+
+def release(db: Connection, job: Job) -> None:
+    _update(db, job, "holder = NULL, held_until = 0")
+
+
+def fail(db: Connection, job: Job, error: str, now: float) -> None:
+    """The pause before another try doubles each time."""
+    changes = (
+        "holder = NULL, error = ?, held_until = ? + ? * (1 << failures), failures = failures + 1"
+    )
+    _update(db, job, changes, storable(error), now, _FIRST_PAUSE_SECONDS)
+
+
+def finish(db: Connection, job: Job) -> bool:
+    """False if the job is no longer this holder's, who must then write nothing."""
+    query = "DELETE FROM jobs WHERE seq = ? AND holder = ?"
+    return bool(db.execute(query, [job.seq, job.holder]).rowcount)
+
+
+def every(db: Connection, reader: Reader) -> list[dict[str, Any]]:
+    keys = ("session", "flow", "kind", "failures", "error")
+    rows = db.execute(
+        f"SELECT {', '.join(keys)} FROM jobs"
+        " WHERE user = :user AND (:session IS NULL OR session = :session) ORDER BY seq",
+        vars(reader),
+    )
+    return [dict(zip(keys, row, strict=True)) for row in rows]
+
+
+def drop(db: Connection, reader: Reader, flow: str) -> None:
+    db.execute(
+        "DELETE FROM jobs WHERE user = :user AND flow = :flow"
+        " AND (:session IS NULL OR session = :session)",
+        {**vars(reader), "flow": flow},
+    )
+
+
+def _update(db: Connection, job: Job, changes: str, *values: object) -> None:
+    db.execute(
+        f"UPDATE jobs SET {changes} WHERE seq = ? AND holder = ?", [*values, job.seq, job.holder]
+    )
+
+
+def _has_died(holder: str) -> bool:
+    """Spares the wait for a lease to run out, where the holder was a process on this machine."""
+    host, process, _ = holder.rsplit(" ", 2)
+    if os.name != "posix" or host != socket.gethostname():
+        return False
+    try:
+        os.kill(int(process), 0)  # Signal 0 only asks.
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False

@@ -1,0 +1,106 @@
+"""The store's format. Its version is the number of migrations applied, kept as `user_version`.
+
+A released migration is never edited: a change of format is another one at the end.
+"""
+
+APPLICATION_ID = 0x63747866  # "ctxf"
+
+_VERSION_1 = """
+-- These two outlive a deletion, so they name users and sessions by digest alone.
+CREATE TABLE users (key TEXT PRIMARY KEY, generation INTEGER NOT NULL, revision INTEGER NOT NULL);
+CREATE TABLE deletions (key TEXT PRIMARY KEY, generation INTEGER NOT NULL);
+
+-- The truth. An empty `client` means every client.
+CREATE TABLE turns (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    user TEXT NOT NULL, session TEXT NOT NULL, id TEXT NOT NULL,
+    agent TEXT NOT NULL, client TEXT NOT NULL, public INTEGER NOT NULL,
+    role TEXT NOT NULL, name TEXT, at TEXT NOT NULL, moment REAL NOT NULL, expires REAL,
+    tool_calls TEXT, content TEXT NOT NULL,
+    UNIQUE (user, session, id)
+);
+CREATE INDEX turns_in_order ON turns (user, session, moment);
+CREATE INDEX turns_expiring ON turns (expires) WHERE expires IS NOT NULL;
+
+CREATE TABLE tool_results (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
+    call_id TEXT NOT NULL, content TEXT NOT NULL
+);
+CREATE INDEX tool_results_of_turn ON tool_results (turn);
+
+-- `session` is where a note was written. `scope` is that again, or empty for all sessions.
+CREATE TABLE notes (
+    user TEXT NOT NULL, scope TEXT NOT NULL, agent TEXT NOT NULL, client TEXT NOT NULL,
+    name TEXT NOT NULL, session TEXT NOT NULL, public INTEGER NOT NULL,
+    at TEXT NOT NULL, moment REAL NOT NULL, expires REAL, value TEXT NOT NULL,
+    PRIMARY KEY (user, scope, agent, client, name)
+);
+CREATE INDEX notes_expiring ON notes (expires) WHERE expires IS NOT NULL;
+
+CREATE TABLE inputs (
+    user TEXT NOT NULL, session TEXT NOT NULL, agent TEXT NOT NULL, client TEXT NOT NULL,
+    name TEXT NOT NULL, expires REAL, digest TEXT, value TEXT NOT NULL, content BLOB,
+    UNIQUE (user, session, agent, client, name)
+);
+CREATE INDEX inputs_expiring ON inputs (expires) WHERE expires IS NOT NULL;
+
+-- All that follows is derived from turns.
+CREATE TABLE summaries (
+    user TEXT NOT NULL, session TEXT NOT NULL, agent TEXT NOT NULL, client TEXT NOT NULL,
+    recipe TEXT NOT NULL, through INTEGER NOT NULL, text TEXT NOT NULL,
+    PRIMARY KEY (user, session, agent, client, recipe)
+);
+
+CREATE TABLE memories (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
+    user TEXT NOT NULL, agent TEXT NOT NULL, client TEXT NOT NULL, public INTEGER NOT NULL,
+    superseded_by INTEGER REFERENCES memories ON DELETE SET NULL,
+    text TEXT NOT NULL
+);
+CREATE INDEX memories_of_turn ON memories (turn);
+CREATE INDEX memories_of_user ON memories (user);
+CREATE INDEX memories_superseded ON memories (superseded_by);
+
+CREATE TABLE links (
+    memory INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE,
+    other INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE,
+    PRIMARY KEY (memory, other)
+);
+CREATE INDEX links_to ON links (other);
+
+-- The search index: an entry for each turn and memory.
+CREATE TABLE entries (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    user TEXT NOT NULL,
+    turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
+    memory INTEGER REFERENCES memories ON DELETE CASCADE,
+    day INTEGER NOT NULL, asks INTEGER NOT NULL, is_latin INTEGER NOT NULL,
+    periods BLOB NOT NULL, terms BLOB NOT NULL
+);
+CREATE INDEX entries_of_user ON entries (user);
+CREATE INDEX entries_of_turn ON entries (turn);
+CREATE INDEX entries_of_memory ON entries (memory) WHERE memory IS NOT NULL;
+
+CREATE TABLE vectors (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    entry INTEGER NOT NULL REFERENCES entries ON DELETE CASCADE,
+    user TEXT NOT NULL, model TEXT NOT NULL, vector BLOB NOT NULL,
+    UNIQUE (entry, model)
+);
+CREATE INDEX vectors_of_user ON vectors (user, model);
+
+CREATE TABLE jobs (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
+    user TEXT NOT NULL, session TEXT NOT NULL, client TEXT NOT NULL,
+    flow TEXT NOT NULL, kind TEXT NOT NULL, details TEXT NOT NULL,
+    holder TEXT, held_until REAL NOT NULL DEFAULT 0,
+    failures INTEGER NOT NULL DEFAULT 0, error TEXT
+);
+CREATE INDEX jobs_of_user ON jobs (user, flow, kind);
+CREATE INDEX jobs_of_turn ON jobs (turn);
+"""
+
+MIGRATIONS: tuple[str, ...] = (_VERSION_1,)

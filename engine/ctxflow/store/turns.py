@@ -1,0 +1,96 @@
+"""Raw turns. What a tool returned is kept apart, and joined to its turn on reading."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ctxflow.store.database import Connection
+from ctxflow.store.records import VISIBLE, Audience, Reader, Turn, storable
+
+_SELECT = """
+    SELECT t.id, t.session, t.role, coalesce(r.content, t.content), t.at, t.moment,
+           t.agent, t.client, t.public, t.name, t.tool_calls, r.call_id, t.expires, t.seq
+    FROM turns t LEFT JOIN tool_results r ON r.turn = t.seq AND t.role = 'tool'
+"""
+_READABLE = f"t.user = :user AND {VISIBLE.format('t')}"
+
+
+def add(db: Connection, user: str, turn: Turn) -> Turn:
+    """The turn as stored, with its `seq`."""
+    content, audience = storable(turn.content), turn.audience
+    cursor = db.execute(
+        "INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        [
+            *(user, turn.session, turn.id, audience.agent, audience.client, audience.public),
+            *(turn.role, turn.name, turn.at, turn.moment, turn.expires),
+            json.dumps(turn.tool_calls) if turn.tool_calls else None,
+            "" if turn.role == "tool" else content,
+        ],
+    )
+    assert cursor.lastrowid is not None
+    if turn.role == "tool":
+        row = [cursor.lastrowid, turn.tool_call_id or "", content]
+        db.execute("INSERT INTO tool_results VALUES (NULL, ?, ?, ?)", row)
+    return replace(turn, content=content, seq=cursor.lastrowid)
+
+
+def numbered(db: Connection, seq: int) -> Turn | None:
+    return next(_select(db, "t.seq = :seq", {"seq": seq}), None)
+
+
+def named(db: Connection, user: str, session: str, id: str) -> Turn | None:
+    where = "t.user = :user AND t.session = :session AND t.id = :id"
+    return next(_select(db, where, {"user": user, "session": session, "id": id}), None)
+
+
+def history(
+    db: Connection, reader: Reader, last_turn: int, *, last: int = -1, after: Turn | None = None
+) -> list[Turn]:
+    """The reader's session in time order, as it was when `last_turn` was the latest of all."""
+    where = f"{_READABLE} AND t.session = :session AND t.seq <= :last_turn AND t.role != 'system'"
+    if after:
+        where += " AND t.moment >= :moment AND (t.moment > :moment OR t.seq > :seq)"
+    values = {**vars(reader), "last_turn": last_turn, "last": last}
+    values |= {"moment": after.moment, "seq": after.seq} if after else {}
+    newest_first = _select(db, f"{where} ORDER BY t.moment DESC, t.seq DESC LIMIT :last", values)
+    return list(newest_first)[::-1]
+
+
+def every(db: Connection, reader: Reader) -> Iterator[Turn]:
+    """In time order, from the reader's session or, if it has none, from all."""
+    session = "" if reader.session is None else "AND t.session = :session"
+    return _select(db, f"{_READABLE} {session} ORDER BY t.moment, t.seq", vars(reader))
+
+
+def latest_moment(db: Connection, user: str, session: str) -> float | None:
+    found = db.execute(
+        "SELECT max(moment) FROM turns WHERE user = ? AND session = ?", [user, session]
+    )
+    moment: float | None = found.fetchone()[0]
+    return moment
+
+
+def sessions(db: Connection, reader: Reader) -> list[dict[str, Any]]:
+    rows = db.execute(
+        "SELECT session, count(*), at, max(moment) AS latest, json_group_array(DISTINCT agent)"
+        " FROM turns WHERE user = :user AND (:session IS NULL OR session = :session)"
+        " GROUP BY session ORDER BY latest",
+        vars(reader),
+    )
+    return [
+        {
+            "session": name,
+            "turns": count,
+            "last_at": at,
+            "agents": sorted(filter(None, json.loads(by))),
+        }
+        for name, count, at, _, by in rows
+    ]
+
+
+def _select(db: Connection, where: str, values: dict[str, Any]) -> Iterator[Turn]:
+    for row in db.execute(f"{_SELECT} WHERE {where}", values):
+        id, session, role, content, at, moment, agent, client, public, name, calls, *rest = row
+        audience, calls = Audience(agent, client, bool(public)), calls and json.loads(calls)
+        yield Turn(id, session, role, content, at, moment, audience, name, calls, *rest)

@@ -1,0 +1,33 @@
+"""Each user's generation and revision."""
+
+from ctxflow.store.database import Connection
+from ctxflow.store.records import Snapshot, key_of
+
+
+def snapshot(db: Connection, user: str) -> Snapshot:
+    counts = db.execute("SELECT generation, revision FROM users WHERE key = ?", [key_of(user)])
+    (last_turn,) = db.execute("SELECT coalesce(max(seq), 0) FROM turns").fetchone()
+    generation, revision = counts.fetchone() or (0, 0)
+    return Snapshot(generation, revision, last_turn)
+
+
+def advance(db: Connection, user: str, *, generation: bool = False) -> None:
+    db.execute(
+        "INSERT INTO users VALUES (:key, :step, 1) ON CONFLICT (key)"
+        " DO UPDATE SET generation = generation + :step, revision = revision + 1",
+        {"key": key_of(user), "step": int(generation)},
+    )
+
+
+def mark_deleted(db: Connection, user: str, session: str | None) -> None:
+    advance(db, user, generation=True)
+    key = key_of(user) if session is None else key_of(user, session)
+    db.execute("REPLACE INTO deletions VALUES (?, ?)", [key, snapshot(db, user).generation])
+
+
+def was_deleted(db: Connection, user: str, session: str | None, since: Snapshot) -> bool:
+    found = db.execute(
+        "SELECT 1 FROM deletions WHERE key IN (?, ?) AND generation > ?",
+        [key_of(user), key_of(user, session or ""), since.generation],
+    )
+    return found.fetchone() is not None

@@ -1,0 +1,33 @@
+"""A history as text."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import ctxflow
+
+Exchange = list[dict[str, Any]]
+"""A tool call with its results, or one other message."""
+
+
+def transcript(exchange: Exchange) -> str:
+    return "\n".join(line for message in exchange for line in _lines(message))
+
+
+def as_parts(exchanges: Iterable[Exchange]) -> list[ctxflow.Part]:
+    """A token budget drops the oldest first."""
+    return [
+        ctxflow.Part(transcript(each), each, priority) for priority, each in enumerate(exchanges)
+    ]
+
+
+def _lines(message: dict[str, Any]) -> Iterable[str]:
+    speaker = message.get("name") or message["role"]
+    if message["content"] or not message.get("tool_calls"):
+        yield f"{speaker}: {message['content']}"
+    for call in message.get("tool_calls", ()):
+        function = call.get("function")
+        if isinstance(function, dict) and isinstance(function.get("arguments"), str):
+            yield f"{speaker} calls {function.get('name')}({function['arguments']})"
+        else:
+            yield f"{speaker} calls {json.dumps(call, ensure_ascii=False)}"
