@@ -66,6 +66,12 @@ class DaemonPool(ThreadPoolExecutor):
 engine_threads = DaemonPool(32)
 
 
+def compute_threads() -> int:
+    """For a model's arithmetic. More than this process has cores would only fight for them."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(allowed or 1, 8)
+
+
 class _ExitGuard:
     """Python aborts if it ends while a daemon thread is inside a C++ library."""
 

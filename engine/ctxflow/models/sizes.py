@@ -18,7 +18,7 @@ from typing import Any
 from ctxflow.errors import ModelError
 from ctxflow.language.spec import ECHO
 from ctxflow.models.choice import LOCAL_PREFIX, Model, provider_of
-from ctxflow.models.local.folders import CHAT_FILE, converted_folder
+from ctxflow.models.local.folders import CHAT_FILE, ready_folder
 
 _USUAL_REPLY = 1024
 _USES_O200K = re.compile(r"(^|/)(gpt-(4o|4\.\d|[5-9]|oss)|chatgpt|o\d)")
@@ -65,7 +65,7 @@ def _count(tokenizer: str, piece: str) -> int:
 
 
 def _tokenizer_name(model: str) -> str:
-    if folder := _local_folder(model):
+    if folder := ready_folder(model):
         return str(folder / "tokenizer.json")
     if "deepseek" in model.lower() and (file := _tokenizers() / "deepseek_tokenizer.json").exists():
         return str(file)
@@ -92,7 +92,7 @@ def _encoder(name: str) -> Callable[[str], list[int]]:
 
 
 def _known_window(model: str) -> int | None:
-    if folder := _local_folder(model):
+    if folder := ready_folder(model):
         return _local_window(folder)
     if model == ECHO or model.startswith(LOCAL_PREFIX):
         return None
@@ -104,14 +104,6 @@ def _known_window(model: str) -> int | None:
         entry = table[bare]
     tokens = (entry or {}).get("max_input_tokens")
     return int(tokens) if isinstance(tokens, int | float) else None
-
-
-def _local_folder(model: str) -> Path | None:
-    with suppress(OSError):
-        if model.startswith(LOCAL_PREFIX):
-            folder = converted_folder(model.removeprefix(LOCAL_PREFIX))
-            return folder if (folder / CHAT_FILE).is_file() else None
-    return None
 
 
 @cache

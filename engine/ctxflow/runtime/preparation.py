@@ -1,6 +1,7 @@
 """What is done between a session's questions: filling slots ahead, and extracting facts."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,13 +11,16 @@ from ctxflow.errors import CtxflowError, ProducerError
 from ctxflow.graph.ahead import slots_ahead, steady_inputs
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import Retry, SlotSpec, label_of
-from ctxflow.models.choice import Chooser
+from ctxflow.masking import Masker
+from ctxflow.models.choice import LOCAL_PREFIX, Chooser
+from ctxflow.models.local.folders import ready_folder
 from ctxflow.plugins.context import RunContext, warn
 from ctxflow.plugins.producer import Producer
 from ctxflow.runtime.chores import ChoreRun, Chores
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.inputs import read_secrets
 from ctxflow.runtime.state import Request
+from ctxflow.runtime.stream import EventStream
 from ctxflow.store.database import Connection
 from ctxflow.threads import engine_threads
 from ctxflow.values import freeze
@@ -49,6 +53,15 @@ class Preparation:
             raise CtxflowError(
                 "; ".join(f"{label_of(n)} failed: {why}" for n, why in failures.items())
             )
+
+    async def load_models(self, chooser: Chooser) -> None:
+        """Not one that needs a download, whose progress the first question should show."""
+        reporter = EventStream(None, Masker(()))
+        for step in self._dag.flow.steps.values():
+            with suppress(CtxflowError):  # The step will meet the same error, and report it.
+                model = chooser.chain(step.model.text, {})[0]
+                if not model.name.startswith(LOCAL_PREFIX) or ready_folder(model.name):
+                    await self._effects.prepare(model, reporter)
 
     async def extract_facts(self, instance: Instance, chooser: Chooser, turn: int) -> Write | None:
         """The write that files the facts of a turn, if it has any."""

@@ -39,12 +39,13 @@ class Worker:
 
     async def finish(self, reader: Reader, chooser: Chooser) -> None:
         self.start(reader.user)
+        if reader.session:
+            await self._preparation.load_models(chooser)
         await finish_detached((self, reader.user))
         if reader.session and self._prepares_slots:
             try:
-                await self._preparation.fill_slots(
-                    await self._open(database(), reader), chooser, {}
-                )
+                instance = await self._open(database(), reader)
+                await self._preparation.fill_slots(instance, chooser, {})
             except CtxflowError as error:
                 log.warning("%s", f"while preparing the next context, {error}")
 

@@ -1,7 +1,6 @@
 """Runs a converted embedder or cross-encoder."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from tokenizers import Encoding, Tokenizer
 
 from ctxflow.errors import ModelError
 from ctxflow.models.local.folders import ENCODER_FILE
-from ctxflow.threads import holding_exit
+from ctxflow.threads import compute_threads, holding_exit
 
 _LONGEST = 256
 _BATCH_TOKENS = 1024
@@ -31,7 +30,7 @@ class Encoder:
         self._tokenizer.encode_special_tokens = True
         ctranslate2.set_log_level(40)
         self._model = ctranslate2.Encoder(
-            str(folder), compute_type="int8", intra_threads=min(os.cpu_count() or 1, 8)
+            str(folder), compute_type="int8", intra_threads=compute_threads()
         )
 
     def embed(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:

@@ -1,9 +1,11 @@
 """Where converted models are kept. This needs nothing of the `local` extra."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 
 from ctxflow.home import home
+from ctxflow.models.choice import LOCAL_PREFIX
 
 CHAT_FILE = "chat.json"
 ENCODER_FILE = "encoder.json"
@@ -22,3 +24,12 @@ def converted_folder(source: str) -> Path:
     files = sorted((str(f.resolve()), f.stat().st_mtime_ns) for f in folder.iterdir())
     digest = hashlib.sha256(repr(files).encode()).hexdigest()[:12]
     return home() / "models" / f"{folder.resolve().name}-{digest}"
+
+
+def ready_folder(model: str) -> Path | None:
+    """None unless this names an embedded chat model that has been set up."""
+    with suppress(OSError):
+        if model.startswith(LOCAL_PREFIX):
+            folder = converted_folder(model.removeprefix(LOCAL_PREFIX))
+            return folder if (folder / CHAT_FILE).is_file() else None
+    return None

@@ -1,7 +1,6 @@
 """Runs a converted model."""
 
 import json
-import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from ctxflow.messages import Message, Reply
 from ctxflow.models.local.chat_format import ChatFormat
 from ctxflow.models.local.folders import CHAT_FILE
 from ctxflow.models.remote_errors import overflow_error
+from ctxflow.threads import compute_threads
 
 # Small models can repeat themselves until the window is full.
 _DEFAULT_REPLY_TOKENS = 1024
@@ -30,11 +30,10 @@ class Generator:
         ends = (*settings["end_ids"], self._tokenizer.token_to_id(settings["eos_token"]))
         self._end_ids: set[int] = {end for end in ends if end is not None}
         ctranslate2.set_log_level(40)
-        threads = min(os.cpu_count() or 1, 8)
         # Computing in int8 is a third faster, but it rounds activations too, and with that
         # SmolLM2-1.7B loses the thread and repeats itself.
         self._model = ctranslate2.Generator(
-            str(folder), device="cpu", compute_type="float32", intra_threads=threads
+            str(folder), device="cpu", compute_type="float32", intra_threads=compute_threads()
         )
 
     def write(

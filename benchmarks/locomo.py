@@ -1,0 +1,61 @@
+"""Recall@10 on LoCoMo, through the `recall` producer. Exits with 1 if a target is missed.
+
+Usage: .venv/bin/python benchmarks/locomo.py LOCOMO_JSON
+"""
+
+import argparse
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+from statistics import mean
+
+import locomo_data
+from measuring import RECALL, checked, load, own_home, spread
+
+import ctxflow
+
+METHODS = [
+    ("keywords", {"embeddings": False}, 0.75),
+    ("default", {}, 0.80),
+    ("reranked", {"rerank": True}, None),
+]
+
+
+def measure(
+    flow: ctxflow.Flow, conversations: list[locomo_data.Conversation], options: dict[str, bool]
+) -> tuple[dict[str, list[float]], list[float]]:
+    """Each question's recall, under "all", its category and its conversation; and its time."""
+    recalls, seconds = defaultdict(list), []
+    checked(flow.run({"query": "loads the models", **options}, user=conversations[0].name))
+    for talk in conversations:
+        for question in talk.questions:
+            began = time.perf_counter()
+            result = flow.run({"query": question.text, **options}, user=talk.name, record=False)
+            seconds.append(time.perf_counter() - began)
+            found = question.evidence & {hit["id"] for hit in checked(result).output}
+            for group in ("all", locomo_data.CATEGORIES[question.category], talk.name):
+                recalls[group].append(len(found) / len(question.evidence))
+    return recalls, seconds
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    conversations, missed = locomo_data.read(parser.parse_args().data), False
+    with own_home() as home:
+        for talk in conversations:
+            ctxflow.UserContext(talk.name).import_(talk.turns)
+        flow = load(home, RECALL)
+        for name, options, target in METHODS:
+            recalls, seconds = measure(flow, conversations, options)
+            overall, goal = mean(recalls["all"]), f" (target {target})" if target else ""
+            print(f"{name}: {overall:.3f}{goal} on {len(seconds)} questions; {spread(seconds)}")
+            for groups in (locomo_data.CATEGORIES.values(), [t.name for t in conversations]):
+                print("  " + ", ".join(f"{g} {mean(recalls[g]):.3f}" for g in groups if recalls[g]))
+            missed |= bool(target and overall < target)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
