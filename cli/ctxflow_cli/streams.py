@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TextIO
@@ -73,7 +74,8 @@ def write_json(data: object, *, indent: int | None = 2) -> None:
 
 
 def say(message: str, *, end: str = "\n") -> None:
-    print(harmless(message), end=end, file=sys.stderr, flush=True)
+    with suppress(BrokenPipeError):  # Nobody is listening, which is no reason to fail.
+        print(harmless(message), end=end, file=sys.stderr, flush=True)
 
 
 def say_error(message: str) -> None:

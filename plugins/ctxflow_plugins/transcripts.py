@@ -15,10 +15,13 @@ def transcript(exchange: Exchange) -> str:
 
 
 def as_parts(exchanges: Iterable[Exchange]) -> list[ctxflow.Part]:
-    """A token budget drops the oldest first."""
-    return [
-        ctxflow.Part(transcript(each), each, priority) for priority, each in enumerate(exchanges)
-    ]
+    """One for each turn: a user's message and all that answers it. The oldest is dropped first."""
+    turns: list[Exchange] = []
+    for exchange in exchanges:
+        if exchange[0]["role"] == "user" or not turns:
+            turns.append([])
+        turns[-1] += exchange
+    return [ctxflow.Part(transcript(each), each, priority) for priority, each in enumerate(turns)]
 
 
 def _lines(message: dict[str, Any]) -> Iterable[str]:

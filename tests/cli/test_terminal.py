@@ -1,43 +1,11 @@
 """The live display, in a real pseudo-terminal."""
 
-import os
-import pty
-import select
-import subprocess
 import threading
 
-import pyte
 import pytest
 
-from support.command import COMMAND, wait_until
 from support.model_server import reply
-
-
-class Terminal:
-    def __init__(self, *arguments, stdout=None):
-        self.screen = pyte.Screen(80, 24)
-        self.stream = pyte.ByteStream(self.screen)
-        self.master, slave = pty.openpty()
-        env = {**os.environ, "TERM": "xterm", "COLUMNS": "80", "LINES": "24"}
-        self.process = subprocess.Popen(
-            [*COMMAND, *arguments], stdout=stdout or slave, stderr=slave, env=env
-        )
-        self.slave = slave
-
-    def text(self):
-        while select.select([self.master], [], [], 0)[0]:
-            self.stream.feed(os.read(self.master, 65536))
-        return "\n".join(" ".join(line.split()) for line in self.screen.display).strip()
-
-    def wait_for(self, text):
-        wait_until(lambda: text in self.text())
-
-    def finish(self):
-        wait_until(lambda: self.text() is not None and self.process.poll() is not None)
-        text = self.text()
-        os.close(self.master)
-        os.close(self.slave)
-        return text
+from support.terminal import Terminal
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@ import pytest
 
 import ctxflow
 from support.command import ROOT
+from support.conversations import sent
 
 SAMPLES = ROOT / "flows/excel2admin"
 
@@ -35,6 +36,20 @@ def test_the_messages_with_everything(messages, write):
 @pytest.mark.parametrize("inputs", [{}, {"tree_id": 99}, {"tree_id": 2, "database": "gone.db"}])
 def test_without_a_package_or_sheet_their_parts_are_absent(messages, inputs):
     assert messages(**inputs) == ["S\n\n## A\nText.", "R"]
+
+
+def test_a_session_keeps_the_sheet_and_the_users_own_words(flow, write):
+    write("docs/a.md", "# A\nText.")
+    steady, sheet = {"docs": "docs", "system_prompt": "S"}, write("t.csv", "a,b\n1,2")
+    flow.run(steady | {"request": "R", "sheet": sheet}, model="echo", session="s")
+    sheet.unlink()
+    result = flow.run(steady | {"request": "Now add a priority column"}, model="echo", session="s")
+    assert sent(result, "write") == [
+        ("system", "S\n\n## A\nText."),
+        ("user", "R"),
+        ("assistant", "R\n\na,b\n1,2"),
+        ("user", "Now add a priority column\n\na,b\n1,2"),
+    ]
 
 
 @pytest.mark.parametrize("given", [None, ""])

@@ -92,15 +92,15 @@ def _shrink_text(text: str, fits: Fits, make: Callable[[str], Any]) -> Shrunk | 
 
 
 def _shrink_list(items: list[Any], fits: Fits) -> Shrunk | None:
-    """A history keeps its end, and any other list its beginning."""
+    """A history keeps its last whole turns, and any other list its beginning."""
     is_history = all(map(is_message, items))
-    groups = exchanges(items) if is_history else []
+    messages = [message for group in exchanges(items) for message in group] if is_history else []
+    starts = [at for at, each in enumerate(messages) if each["role"] == "user" or not at]
 
     def keeping(count: int) -> Any:
-        latest = [message for group in groups[-count:] for message in group]
-        return freeze(latest) if is_history else FrozenList(items[:count])
+        return freeze(messages[starts[-count] :]) if is_history else FrozenList(items[:count])
 
-    if count := _most(len(groups) + 1 if is_history else len(items), lambda n: fits(keeping(n))):
+    if count := _most(len(starts) + 1 if is_history else len(items), lambda n: fits(keeping(n))):
         unit = "messages" if is_history else "items"
         return Shrunk(keeping(count), f"{len(keeping(count)):,} of {len(items):,} {unit}")
     return None

@@ -178,7 +178,8 @@ class _Filling:
         )
         call = model_call(run, node, run.request.chooser.chain(question.model, limit))
         run.stream.emit(events.PromptBuilt(run.stream.now(), node.id, call.model.name, messages))
-        return (await call.complete(messages)).text
+        # As a task of its own, so that the producer is not blamed for the time that it takes.
+        return (await asyncio.create_task(call.complete(messages))).text
 
     def _warn(self, message: str) -> None:
         self._warnings.append(self._run.masker.error(message))

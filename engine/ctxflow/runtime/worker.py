@@ -1,6 +1,7 @@
 """Takes one flow's jobs from the store, and holds each until it is done."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -76,6 +77,8 @@ class Worker:
             write = await self._attempt(instance, job)
             await _write(store, partial(self._commit, instance, job, write))
         except CtxflowError as error:
+            if not threading.main_thread().is_alive():
+                return False  # Libraries refuse work while Python exits. The job is not at fault.
             await _write(store, partial(jobs.fail, job=job, error=str(error), now=self._now()))
             log.warning("%s", f"while preparing the next context, {error}")
             return False

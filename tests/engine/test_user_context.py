@@ -1,0 +1,138 @@
+"""Import, export, rebuild and delete."""
+
+import json
+
+import pytest
+
+import ctxflow
+from support.conversations import ScriptedReplies, files_with, said, sent, store, turn
+
+EVERYTHING = """
+inputs: {q: {type: string}, sheet: {type: file, remember: session}}
+conversation: {input: q, memory: {model: small}}
+models: {default: test/m, small: test/small}
+slots:
+  history: {use: compress, with: {max_tokens: 60, strategy: extractive}, cache: true}
+  table: {use: file, with: {path: "{{ inputs.sheet }}"}, cache: {scope: shared}}
+steps:
+  answer:
+    history: slots.history
+    prompt: "{{ inputs.q }} {{ slots.table }}"
+    cache: true
+    publish: last
+"""
+
+
+def lines(*records):
+    return "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in records)
+
+
+@pytest.fixture
+def talk(load, write):
+    """Leaves a word in turns, a summary, a memory, a note, a remembered file and the cache."""
+    flow = load(EVERYTHING)
+    ScriptedReplies(flow, small=lambda p: json.dumps({"facts": [p.rpartition("Message: ")[2]]}))
+
+    def talk(word, **names):
+        for inputs in ({"sheet": write(f"{word}.txt", word)}, {}, {}):
+            assert flow.run({"q": f"I like {word}. " * 3} | inputs, **names).status == "done"
+            ctxflow.finish_background()
+
+    return talk
+
+
+def test_imported_turns_are_public_ordered_by_time_and_added_once(write, load):
+    file = write(
+        "in.jsonl",
+        lines(
+            turn("b", "second walnut", "2026-03-02T09:00:00Z", role="assistant"),
+            turn("a", "first", "2026-03-02T16:00:00+08:00", name="小林"),
+        ),
+    )
+    stored = ctxflow.UserContext("u")
+    assert stored.import_(file) == {"added": 2, "known": 0}
+    assert stored.import_(file) == {"added": 0, "known": 2}
+    flow = load("slots: {h: {use: history}}\noutput: '{{ slots.h }}'")
+    assert flow.run(user="u", session="s").output == "小林: first\nassistant: second walnut"
+    assert stored.search("walnut")[0]["id"] == "b"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gbk"])
+def test_a_file_is_read_however_it_was_saved(write, encoding):
+    text = lines(turn(1, "我对花生过敏，请不要推荐含花生的菜"), turn(2, "好的")).replace(
+        "\n", "\r\n\r\n"
+    )
+    ctxflow.UserContext().import_(write("in.jsonl", text.encode(encoding)))
+    assert said() == ["我对花生过敏，请不要推荐含花生的菜", "好的"]
+
+
+def test_any_text_is_kept(write):
+    texts = ["a\u2028b\x85c", "nul\0nul", "", "'; DROP TABLE turns; --", "{{ 7*7 }}"]
+    ctxflow.UserContext().import_(write("in.jsonl", lines(*map(turn, range(9), texts)).encode()))
+    assert said() == texts
+
+
+@pytest.mark.parametrize(
+    ("bad", "says"),
+    [
+        ('{"id": 2,', "this is not JSON"),
+        (json.dumps(turn(2, "x", at="yesterday")), "must be an ISO 8601 time"),
+        (json.dumps(turn(2, "x", role="asistant")), "did you mean `assistant`"),
+        (json.dumps(turn(2, ["x"])), "join its parts"),
+        (json.dumps(turn(2, "x")).replace("content", "contents"), "rename `contents`"),
+        (json.dumps(turn(1, "another text")), "has another turn with the id `1`"),
+    ],
+)
+def test_a_bad_line_is_named_and_nothing_is_imported(write, bad, says):
+    with pytest.raises(ctxflow.InputError) as raised:
+        ctxflow.UserContext().import_(write("in.jsonl", lines(turn(1, "fine")) + bad))
+    assert "in.jsonl:2:1: error: " in str(raised.value)
+    assert says in str(raised.value)
+    assert said() == []
+
+
+def test_an_export_imports_as_the_same(talk):
+    talk("walnuts", session="s", client="phone")
+    exported = list(ctxflow.UserContext().export(everything=True))
+    assert {each.get("kind") for each in exported} == {None, "note", "input", "memory"}
+    ctxflow.UserContext().delete()
+    ctxflow.UserContext().import_(exported)
+    assert ctxflow.UserContext().import_(exported)["added"] == 0
+    again = list(ctxflow.UserContext().export(everything=True))
+    assert (again[:-1], again[-1]["text"]) == (exported[:-1], exported[-1]["text"])
+
+
+@pytest.mark.parametrize("doomed", [{"user": "a"}, {"user": "a", "session": "s"}])
+def test_delete_leaves_no_trace_in_any_file_and_spares_the_rest(talk, doomed):
+    talk("walnuts", user="a", session="s")
+    talk("pecans", user="a", session="other")
+    talk("cashews", user="b", session="s")
+    assert ctxflow.UserContext("a").search("walnuts")
+    assert len(files_with("walnuts")) >= 3
+    assert ctxflow.UserContext(**doomed).delete() == (6 if "session" in doomed else 12)
+    assert files_with("walnut") == []
+    assert ctxflow.UserContext("a").search("walnuts") == []
+    assert bool(ctxflow.UserContext("a").search("pecans")) == ("session" in doomed)
+    assert len(said("b")) == 6
+
+
+def test_rebuild_gives_the_same_hits_and_drops_summaries(talk):
+    talk("walnuts", session="s")
+    stored = ctxflow.UserContext()
+    before = {hit["id"] for hit in stored.search("walnuts")}
+    assert stored.rebuild() == {"turns": 6, "memories": 1, "summaries": 1}
+    assert {hit["id"] for hit in stored.search("walnuts")} == before
+    assert stored.show()["summaries"] == []
+
+
+def test_turns_imported_into_the_past_reach_the_summary(load):
+    flow = load("""
+        slots: {h: {use: compress, with: {max_tokens: 60, model: echo}}}
+        steps: {answer: {history: slots.h, prompt: Q, model: test/m}}
+    """)
+    models = ScriptedReplies(flow, echo=lambda prompt: "Old." if "ancient" in prompt else "New.")
+    store(*["Some words to fill the history with."] * 8)
+    assert sent(flow.run(session="s"))[0][1].endswith("New.")
+    ctxflow.UserContext().import_([turn("x", "ancient", "2020-01-01")])
+    assert sent(flow.run(session="s"))[0][1].endswith("Old.")
+    assert len(models.prompts("echo")) == 2

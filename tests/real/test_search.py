@@ -1,0 +1,50 @@
+"""Trained embedders and the reranker."""
+
+import pytest
+
+import ctxflow
+from support.command import ROOT
+from support.command import ctxflow as command
+from support.conversations import turn
+
+pytestmark = pytest.mark.real
+
+TEXTS = [
+    *("We adopted a puppy in spring.", "The tax return is due.", "My laptop will not start."),
+    *("我对花生过敏", "明天要去机场接人", "这个季度的预算还没批"),
+]
+
+
+@pytest.fixture(autouse=True)
+def default_models(monkeypatch):
+    monkeypatch.delenv("CTXFLOW_EMBEDDING_MODEL")
+
+
+def test_meaning_is_found_where_no_word_is_shared(caplog):
+    stored = ctxflow.UserContext()
+    stored.import_([turn(n, text, session=str(n)) for n, text in enumerate(TEXTS)])
+    for query, index in (("dog", 0), ("broken computer", 2), ("坚果不耐受", 3), ("飞行航班", 4)):
+        assert stored.search(query, embeddings=False) == []
+        assert stored.search(query)[0]["text"] == TEXTS[index]
+    assert "keywords alone" not in caplog.text
+
+
+def test_the_reranker_prefers_the_text_that_answers():
+    texts = ["Many people ask how many people live in Berlin.", "Berlin has 3.7 million residents."]
+    query = "How many people live in Berlin?"
+    plain, reranked = (
+        dict(ctxflow.search_texts(query, texts, embeddings=False, rerank=choice))
+        for choice in (False, True)
+    )
+    assert reranked[1] - reranked[0] > plain[1] - plain[0]
+
+
+def test_the_assistant_remembers_across_sessions():
+    def say(session, message):
+        flow = ROOT / "flows/assistant.yaml"
+        done = command("run", flow, "--session", session, "-i", f"message={message}", timeout=1200)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    say("monday", "My dog is called Biscuit. Say hello in one sentence.")
+    assert "Biscuit" in say("tuesday", "What is the name of my dog?")
