@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 def isolated(tmp_path, monkeypatch):
     """A home of its own, and no credentials with which a real provider could be called."""
     for name in list(os.environ):
-        if re.search(r"^CTXFLOW_|_(API_KEY|API_BASE|BASE_URL|AUTH_TOKEN)$", name):
+        if re.search(r"^(CTXFLOW|LANGFUSE)_|_(API_KEY|API_BASE|BASE_URL|AUTH_TOKEN)$", name):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CTXFLOW_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("CTXFLOW_EMBEDDING_MODEL", "none")  # The default would be downloaded.

@@ -1,7 +1,7 @@
 """The values of `-i` and `--model`."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,10 @@ from ctxflow_cli.streams import repaired
 _STDIN_BYTES = 64 * 1024 * 1024
 
 
-def read_inputs(flow: "ctxflow.Flow", pairs: Iterable[str], scratch: Path) -> dict[str, Any]:
-    """`scratch` is a folder in which to keep standard input, if a file input is read from it."""
+def read_inputs(
+    pairs: Iterable[str], files: Collection[str] = (), scratch: Path = Path()
+) -> dict[str, Any]:
+    """`scratch` is a folder for standard input, if one of the `files` is read from it."""
     written: dict[str, str] = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")
@@ -25,9 +27,7 @@ def read_inputs(flow: "ctxflow.Flow", pairs: Iterable[str], scratch: Path) -> di
     if list(written.values()).count("@-") > 1:
         raise ctxflow.InputError("only one input can come from standard input (@-)")
     return {
-        name: _file(value, scratch)
-        if name in flow.inputs and flow.inputs[name].type == "file"
-        else _text(name, value)
+        name: _file(value, scratch) if name in files else _text(name, value)
         for name, value in written.items()
     }
 

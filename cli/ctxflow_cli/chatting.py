@@ -74,7 +74,7 @@ class Chat:
             self._held.say_all()
             try:
                 self._take(line)
-            except ctxflow.StoreError as error:
+            except (ctxflow.StoreError, ctxflow.FlowError) as error:
                 self._has_failed = True
                 streams.say_error(str(error))
             except KeyboardInterrupt:

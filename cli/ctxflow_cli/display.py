@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from typing import Any
 
 from ctxflow import events
@@ -59,7 +60,13 @@ def download_bar(event: events.Downloading) -> str:
 def messages_text(report: dict[str, Any]) -> str:
     """Each step's exact messages, between lines that say whose they are."""
     blocks = []
-    for name, step in report["steps"].items():
+    parents = {name[: at.start()] for name in report["steps"] for at in re.finditer(r"[/\[]", name)}
+    # In the order of the file, with what is inside a step in that step's place.
+    places = {name: place for place, name in enumerate(report["steps"])}
+    for name in sorted(places, key=lambda name: places[re.split(r"[/\[]", name)[0]]):
+        step = report["steps"][name]
+        if name in parents:
+            continue  # The steps inside it follow.
         if "messages" not in step:
             blocks.append(
                 f"=== step {name}: {'skipped' if step['start_ms'] is None else 'not shown'} ==="
@@ -69,10 +76,16 @@ def messages_text(report: dict[str, Any]) -> str:
         lines = [
             f"=== step {name}, model {step['model']}{f'; slots: {context}' if context else ''} ==="
         ]
+        lines += (_template_text(each) for each in step["templates"])
         lines += map(_message_text, step["messages"])
         blocks.append("\n".join(lines))
     slots = (f"=== slot {name}: {slot['status']} ===" for name, slot in report["slots"].items())
     return "\n\n".join(blocks) or "\n".join(slots)
+
+
+def _template_text(used: dict[str, Any]) -> str:
+    about = f"version {used['version']}, {used['source']}, {used['length']:,} characters"
+    return f"=== template {used['id']}: {about} ==="
 
 
 def _message_text(message: dict[str, Any]) -> str:

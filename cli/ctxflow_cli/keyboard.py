@@ -13,9 +13,17 @@ class Keyboard(Protocol):
 
 
 class Pipe:
+    def __init__(self) -> None:
+        self._count = 0
+
     def read(self) -> str | None:
         line = sys.stdin.buffer.readline() if sys.stdin else b""
-        return ctxflow.decode_text(line, name="standard input").rstrip("\r\n") if line else None
+        self._count += 1
+        try:
+            return ctxflow.decode_text(line).rstrip("\r\n") if line else None
+        except ctxflow.InputError:
+            message = f"line {self._count:,} of standard input is not text; send it as UTF-8"
+            raise ctxflow.InputError(message) from None
 
 
 class Terminal:

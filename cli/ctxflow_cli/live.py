@@ -85,6 +85,8 @@ class LiveDisplay(Display):
         match event:
             case events.RunStarted():
                 self._rows = {node: _Row() for node in event.nodes if node != "output"}
+            case events.NodesAdded():
+                self._rows |= {node: _Row() for node in event.nodes}
             case events.NodeStarted():
                 row.status, row.start_ms = "running", event.at_ms
             case events.ModelCalled():

@@ -18,12 +18,13 @@ from ctxflow_cli.commands.graph import graph
 from ctxflow_cli.commands.init import init
 from ctxflow_cli.commands.plugins import plugins
 from ctxflow_cli.commands.run import run
+from ctxflow_cli.commands.templates import templates
 from ctxflow_cli.commands.validate import validate
 from ctxflow_cli.exit_codes import FAILED, INTERRUPTED, INVALID
 
 
 @click.group(
-    commands=[run, chat, context, validate, init, graph, plugins],
+    commands=[run, chat, context, validate, init, graph, plugins, templates],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="ctxflow", message="ctxflow %(version)s")

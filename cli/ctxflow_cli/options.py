@@ -20,6 +20,7 @@ def name_option(flag: str, help: str) -> Option:
     )
 
 
+json_option: Option = click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
 user_option = name_option("--user", "Whose context this is. [local]")
 model_option: Option = click.option(
     "--model",
@@ -28,6 +29,13 @@ model_option: Option = click.option(
     metavar="[ALIAS=]NAME",
     callback=lambda _context, _parameter, given: read_models(given),
     help="The default model, or the model for one of the flow's aliases.",
+)
+
+
+workspace_option: Option = click.option(
+    "--workspace",
+    metavar="FOLDER",
+    help="The project to work on, with its CODEAGENT.md and templates. [the working directory]",
 )
 
 
@@ -48,6 +56,7 @@ def flow_options(*, session_help: str) -> Option:
             "--inputs", "inputs_file", metavar="FILE", help="Inputs from a JSON or YAML file."
         ),
         model_option,
+        workspace_option,
         user_option,
         name_option("--session", session_help),
         name_option("--client", "This device's name. What is saved is then private to it."),
@@ -61,8 +70,8 @@ def flow_options(*, session_help: str) -> Option:
     return add
 
 
-def load_flow(path: str) -> "ctxflow.Flow":
-    flow = ctxflow.load(path)
+def load_flow(path: str, workspace: str | None = None) -> "ctxflow.Flow":
+    flow = ctxflow.load(path, workspace=workspace)
     for warning in flow.warnings:
         streams.say(str(warning))
     return flow
@@ -74,13 +83,15 @@ class FlowOptions:
     pairs: tuple[str, ...]
     inputs_file: str | None
     models: dict[str, str]
+    workspace: str | None
     user: str | None
     session: str | None
     client: str | None
 
     def load(self) -> "ctxflow.Flow":
-        return load_flow(self.flow)
+        return load_flow(self.flow, self.workspace)
 
     def inputs(self, flow: "ctxflow.Flow", scratch: Path) -> dict[str, Any]:
         from_file = flow.read_inputs(self.inputs_file) if self.inputs_file else {}
-        return from_file | read_inputs(flow, self.pairs, scratch)
+        files = [name for name, each in flow.inputs.items() if each.type == "file"]
+        return from_file | read_inputs(self.pairs, files, scratch)

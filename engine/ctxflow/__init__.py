@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         ProducerError,
         StoreError,
     )
+    from ctxflow.library.browsing import TemplateLibrary
     from ctxflow.plugins.context import RunContext, source_path, warn
     from ctxflow.plugins.producer import producer
     from ctxflow.plugins.signature import Verbatim
@@ -41,6 +42,7 @@ else:
             "ProducerError",
             "StoreError",
         ),
+        "library.browsing": ("TemplateLibrary",),
         "plugins.context": ("RunContext", "source_path", "warn"),
         "plugins.producer": ("producer",),
         "plugins.signature": ("Verbatim",),
@@ -78,6 +80,7 @@ __all__ = [
     "Result",
     "RunContext",
     "StoreError",
+    "TemplateLibrary",
     "Text",
     "UserContext",
     "Validation",

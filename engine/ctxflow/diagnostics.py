@@ -84,6 +84,9 @@ class Findings:
     def warning(self, at: Position, message: str, fix: str = "") -> None:
         self._add(at, "warning", message, fix)
 
+    def include(self, found: Iterable[Diagnostic]) -> None:
+        self._found.update(found)
+
     def _add(
         self, at: Position, severity: Literal["error", "warning"], message: str, fix: str
     ) -> None:

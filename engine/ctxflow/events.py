@@ -1,7 +1,7 @@
 """What happens in a run, in order. Pass `on_event=` to `Flow.run` to receive these.
 
-A `node` is `slots.NAME`, `steps.NAME` or `output`. Later releases add kinds and fields, so
-ignore what you do not know.
+A `node` is `slots.NAME`, `steps.NAME` or `output`. Inside a loop or sub-flow, NAME is a path such
+as `loop[2]/write`. Later releases add kinds and fields, so ignore what you do not know.
 """
 
 from collections.abc import Mapping
@@ -27,6 +27,13 @@ class RunStarted(Event):
     inputs: Mapping[str, Any]
     user: str
     session: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class NodesAdded(Event):
+    """A round, an item or a sub-flow begins."""
+
+    nodes: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +78,8 @@ class PromptBuilt(Event):
     node: str
     model: str
     messages: tuple[Message, ...]
+    purpose: str = "own"
+    """`repair`, `judge` or `check` for the calls that follow a step's own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +102,14 @@ class TextStreamed(Event):
 class ModelReplied(Event):
     node: str
     reply: Reply
+
+
+@dataclass(frozen=True, slots=True)
+class ReplyChecked(Event):
+    node: str
+    text: str
+    findings: tuple[str, ...]
+    """Empty if it passed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,12 +16,24 @@ class Segment:
 
 
 @dataclass(frozen=True, slots=True)
+class TemplateUsed:
+    id: str
+    version: str
+    source: str
+    """`built-in`, a file's path, or `langfuse:NAME`."""
+    length: int
+    """Of its text when filled, in characters."""
+    max_length: int | None
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
     role: str
     segments: tuple[Segment, ...]
     tool_calls: tuple[Mapping[str, Any], ...] = ()
     """In OpenAI's form."""
     tool_call_id: str | None = None
+    templates: tuple[TemplateUsed, ...] = ()
 
     @property
     def content(self) -> str:

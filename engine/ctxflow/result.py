@@ -1,7 +1,7 @@
 """The result of a run, worked out from its events."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ctxflow import events
@@ -39,6 +39,7 @@ class _Report:
     def __init__(self) -> None:
         self.nodes: dict[str, dict[str, Any]] = {}
         self.replies: list[Reply] = []
+        self._replies_of: dict[str, list[Reply]] = {}
         self.unfinished_calls = 0
         self.notices: list[str] = []
 
@@ -48,8 +49,8 @@ class _Report:
 
     def add(self, event: events.Event) -> None:
         match event:
-            case events.RunStarted():
-                self.nodes = {node: _blank(node) for node in event.nodes}
+            case events.RunStarted() | events.NodesAdded():
+                self.nodes |= {node: _blank(node) for node in event.nodes}
             case events.NodeStarted():
                 self.nodes[event.node]["start_ms"] = round(event.at_ms, 3)
             case events.ContextRead():
@@ -60,28 +61,52 @@ class _Report:
                 cut = {"tokens_before": event.tokens_before, "tokens_after": event.tokens_after}
                 name = event.slot.removeprefix("slots.")
                 self.nodes[event.node].setdefault("cuts", {})[name] = cut | {"kept": event.kept}
+            case events.NodeFinished():
+                self._finished(event)
+            case events.Notice():
+                self.notices.append(event.message)
+            case _:
+                self._add_of_call(event)
+
+    def _add_of_call(self, event: events.Event) -> None:
+        match event:
             case events.PromptBuilt():
-                messages = [message.to_dict() for message in event.messages]
-                self.nodes[event.node].update(model=event.model, messages=messages)
+                self._prompt_built(event)
+            case events.ReplyChecked():
+                checked = {"text": event.text, "findings": list(event.findings)}
+                self.nodes[event.node].setdefault("checked", []).append(checked)
             case events.ModelCalled():
                 self.unfinished_calls += 1
             case events.ModelFailed(may_be_billed=False):
                 self.unfinished_calls -= 1
             case events.ModelReplied():
                 self._replied(event)
-            case events.NodeFinished():
-                self._finished(event)
-            case events.Notice():
-                self.notices.append(event.message)
+
+    def _prompt_built(self, event: events.PromptBuilt) -> None:
+        node, messages = self.nodes[event.node], event.messages
+        call = {
+            "model": event.model,
+            "messages": [message.to_dict() for message in messages],
+            "prompt_length": sum(len(message.content) for message in messages),
+            "templates": [asdict(used) for message in messages for used in message.templates],
+        }
+        if event.purpose == "own":
+            node.update(call)
+        else:
+            node.setdefault("later_calls", []).append({"purpose": event.purpose, **call})
 
     def _replied(self, event: events.ModelReplied) -> None:
         reply = event.reply
         self.replies.append(reply)
         self.unfinished_calls -= 1
         if event.node.startswith("steps."):
-            self.nodes[event.node].update(
-                model=reply.model, finish_reason=reply.finish_reason, usage=_usage([reply])
-            )
+            node, own = self.nodes[event.node], self._replies_of.setdefault(event.node, [])
+            own.append(reply)
+            node["usage"] = _usage(own)
+            call = node["later_calls"][-1] if "later_calls" in node else node
+            call.update(model=reply.model, finish_reason=reply.finish_reason)
+            if call is not node:
+                call["text"] = reply.text
 
     def _finished(self, event: events.NodeFinished) -> None:
         node = self.nodes[event.node]
@@ -90,6 +115,8 @@ class _Report:
             node["end_ms"] = round(event.at_ms, 3)
         if event.status == "done" and "text" in node:
             node["text"] = str(event.value)
+            kept = ("data", "results", "errors", "rounds", "output")
+            node.update({k: thaw(v) for k, v in event.value.fields.items() if k in kept})
 
 
 def _blank(node: str) -> dict[str, Any]:

@@ -77,23 +77,24 @@ class _ExitGuard:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._inside = 0
+        self._inside: list[threading.Thread] = []
         self._closed = False
         atexit.register(self._close)
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         """Let a short stretch of work finish before the exit, or never begin."""
+        thread = threading.current_thread()
         with self._changed:
             self._changed.wait_for(
-                lambda: not self._closed or not threading.current_thread().daemon
+                lambda: not self._closed or not thread.daemon or thread in self._inside
             )
-            self._inside += 1
+            self._inside.append(thread)
         try:
             yield
         finally:
             with self._changed:
-                self._inside -= 1
+                self._inside.remove(thread)
                 self._changed.notify_all()
 
     def _close(self) -> None:

@@ -4,7 +4,9 @@ import asyncio
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from annotated_types import Ge
 
 import ctxflow
 from ctxflow_plugins.extracts import extract
@@ -22,7 +24,6 @@ HEADING = "Summary of the earlier conversation:"
 _SUMMARY_SHARE = 0.25
 _RECENT_SHARE = 0.25
 _PER_MESSAGE = 5
-_LEAST_CAP = 40
 # At most this much is folded into the summary at once, so that a small model can read it.
 _BATCH_TOKENS = 3000
 _ROOM_TO_THINK = 1024
@@ -31,7 +32,7 @@ _ROOM_TO_THINK = 1024
 @ctxflow.producer(ahead=True)
 async def compress(
     context: ctxflow.RunContext,
-    max_tokens: int = 2000,
+    max_tokens: Annotated[int, Ge(40)] = 2000,
     strategy: Literal["model", "extractive"] = "model",
     model: str = "default",
     prompt: str | None = None,
@@ -40,8 +41,6 @@ async def compress(
 
     Fields: messages, summary.
     """
-    if max_tokens < _LEAST_CAP:
-        raise ctxflow.ProducerError(f"`max_tokens` must be at least {_LEAST_CAP}")
     compression = _Compression(context, max_tokens, model if strategy == "model" else None, prompt)
     state = await asyncio.to_thread(compression.read)
     if state.to_fold:
@@ -90,15 +89,12 @@ class _Compression:
         if most <= self._cap or self._fitting(whole, self._cap) == len(whole):
             return _State(stored.text, [], exchanges)
         room = self._cap - self._summary_room - self._size(_as_exchange("")) - 2
-        # The last question and answer stay word for word if they possibly can.
-        count = max(
-            self._fitting(exchanges, int(self._cap * _RECENT_SHARE)),
-            self._fitting(exchanges[-2:], room),
-        )
-        start = len(exchanges) - count
-        asked = next(
-            (at for at in range(start, len(exchanges)) if exchanges[at][0]["role"] == "user"), start
-        )
+        turns = [at for at, each in enumerate(exchanges) if each[0]["role"] == "user"]
+        start = len(exchanges) - self._fitting(exchanges, int(self._cap * _RECENT_SHARE))
+        # The last turn stays word for word if it possibly can. None is ever split.
+        if turns and turns[-1] >= len(exchanges) - self._fitting(exchanges, room):
+            start = min(start, turns[-1])
+        asked = next((at for at in turns if at >= start), len(exchanges)) if turns else start
         summary = self._clipped(stored.text)  # It may have been counted by another model.
         return _State(summary, exchanges[:asked], exchanges[asked:])
 

@@ -53,7 +53,7 @@ def from_folder(folder: Path) -> Iterator[Document]:
     if not folder.is_dir():
         raise ctxflow.ProducerError(f"there is no folder {folder}; paths are relative to the flow")
     size = 0
-    for file in _files(folder):
+    for file in files_in(folder):
         try:
             text = ctxflow.read_text(file)
         except ctxflow.InputError as error:
@@ -67,7 +67,7 @@ def from_folder(folder: Path) -> Iterator[Document]:
         yield _parse(text, file.stem)
 
 
-def _files(folder: Path) -> list[Path]:
+def files_in(folder: Path) -> list[Path]:
     found = []
     for parent, folders, names in os.walk(folder, onerror=lambda error: ctxflow.warn(str(error))):
         folders[:] = [name for name in folders if not name.startswith((".", "__"))]
@@ -86,9 +86,7 @@ def _parse(text: str, stem: str) -> Document:
     if text.startswith("%PDF-"):
         ctxflow.warn(f"left out a document: {stem} is a PDF; save it as text or Markdown")
         return Document(stem, "", "unreadable")
-    fields: dict[str, str] = {}
-    if (front := _FRONT_MATTER.match(text)) and (fields := _fields(front[1] or "")):
-        text = text[front.end() :]
+    fields, text = front_matter(text)
     title = fields.get("title")
     heading = _HEADING.match(text)
     if heading and title in (None, "", heading[1].strip()):
@@ -96,14 +94,21 @@ def _parse(text: str, stem: str) -> Document:
     return Document(" ".join((title or stem).split()), text.strip("\n"), fields.get("status", ""))
 
 
-def _fields(front_matter: str) -> dict[str, str]:
+def front_matter(text: str) -> tuple[dict[str, str], str]:
+    """Its fields, and the rest of the text."""
+    front = _FRONT_MATTER.match(text)
+    fields = _fields(front[1] or "") if front else {}
+    return fields, text[front.end() :] if front and fields else text
+
+
+def _fields(written: str) -> dict[str, str]:
     try:
-        data = yaml.load(front_matter, Loader=yaml.BaseLoader)
+        data = yaml.load(written, Loader=yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError):
         data = None
     if not isinstance(data, dict):
         # Front matter is often not quite YAML, and a draft must stay out all the same.
-        data = {key: value.strip().strip("\"'") for key, value in _FIELD.findall(front_matter)}
+        data = {key: value.strip().strip("\"'") for key, value in _FIELD.findall(written)}
     return {
         key.lower(): value if isinstance(value, str) else "[...]" for key, value in data.items()
     }

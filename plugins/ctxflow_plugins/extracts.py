@@ -33,7 +33,8 @@ def extract(
 
     def worth(line: _Line) -> float:
         rarity = sum(math.log(1 + len(lines) / having[word]) for word in line.words)
-        return line.weight * rarity / (len(line.words) + 4)
+        lateness = 1 + 0.2 * line.order / len(lines)
+        return line.weight * lateness * rarity / (len(line.words) + 4)
 
     chosen: list[_Line] = []
     said: set[str] = set()

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from annotated_types import Ge
 
 import ctxflow
 from ctxflow_plugins.documents import Document, from_folder, from_rows
@@ -17,7 +19,7 @@ def knowledge(
     path: Path | None = None,
     documents: list[Any] | str | None = None,
     query: str | None = None,
-    k: int = 5,
+    k: Annotated[int, Ge(1)] = 5,
     embeddings: bool = True,
     rerank: bool | str = False,
 ) -> ctxflow.Text:
@@ -26,8 +28,6 @@ def knowledge(
 
     Those with a status other than `completed` are left out. Fields: documents, left_out.
     """
-    if k < 1:
-        raise ctxflow.ProducerError("`k` must be at least 1")
     found = [*(from_folder(path) if path else ()), *from_rows(documents)]
     kept = [each for each in found if each.is_completed]
     if path and not kept:

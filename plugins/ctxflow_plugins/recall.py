@@ -1,7 +1,9 @@
 """The `recall` producer."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
+
+from annotated_types import Ge
 
 import ctxflow
 from ctxflow_plugins.passages import passages
@@ -17,13 +19,11 @@ def _prepare(context: ctxflow.RunContext, embeddings: bool = True) -> None:
 def recall(
     context: ctxflow.RunContext,
     query: str | None,
-    k: int = 5,
+    k: Annotated[int, Ge(1)] = 5,
     embeddings: bool = True,
     rerank: bool | str = False,
 ) -> ctxflow.Text:
     """Turns and memories from all the user's sessions that bear on a query, dated. Field: hits."""
-    if k < 1:
-        raise ctxflow.ProducerError("`k` must be at least 1")
     hits = context.memory.search(query or "", k, embeddings=embeddings, rerank=rerank)
     return ctxflow.Text.from_parts(
         "hits", (ctxflow.Part(_line(hit, query or ""), [hit]) for hit in hits)

@@ -23,10 +23,10 @@ INPUTS = """
 def test_the_public_names_are_these():
     assert [name for name in ctxflow.__all__ if getattr(ctxflow, name)] == [
         *("CtxflowError", "Diagnostic", "Flow", "FlowError", "InputError", "ModelError"),
-        *("Part", "ProducerError", "ProducerInfo", "Result", "RunContext", "StoreError", "Text"),
-        *("UserContext", "Validation", "Verbatim", "decode_text", "finish_background"),
-        *("list_producers", "load", "producer", "read_text", "search_texts", "source_path"),
-        *("validate", "warn"),
+        *("Part", "ProducerError", "ProducerInfo", "Result", "RunContext", "StoreError"),
+        *("TemplateLibrary", "Text", "UserContext", "Validation", "Verbatim", "decode_text"),
+        *("finish_background", "list_producers", "load", "producer", "read_text", "search_texts"),
+        *("source_path", "validate", "warn"),
     ]
 
 

@@ -33,7 +33,7 @@ def test_an_open_run_gives_messages_and_takes_values_without_calling_a_model(loa
     )
 
     async def main():
-        run = OpenRun(flow._dag, flow._plan, request, models, outside=["slots.pushed"])
+        run = OpenRun(flow._dag, flow._dag.plan, request, models, outside=["slots.pushed"])
         running = asyncio.create_task(run.execute())
         assert ((await run.messages("steps.plan"))[0].content, now()) == ("D", 2)
         with pytest.raises(CtxflowError, match="it is skipped"):

@@ -206,3 +206,61 @@ def test_rebuilding_with_a_flow_extracts_from_imported_turns(load):
         ctxflow.UserContext().rebuild(flow)
     wait_until(lambda: shown("jobs") == [])
     assert [(m["text"], m["turn"]) for m in shown("memories")] == [("The user keeps bees.", "0")]
+
+
+def living(prompt):
+    known, _, message = prompt.partition("Message: ")
+    return facts({"text": message, "replaces": [1] if "1." in known else []})
+
+
+def current():
+    return [each["text"] for each in shown("memories") if not each["superseded_by"]]
+
+
+def test_a_flow_of_the_same_name_and_another_agent_does_not_take_the_job(load):
+    doctor, shop = (load(f"agent: {name}\n{REMEMBERING}") for name in ("doctor", "shop"))
+    ScriptedReplies(doctor)
+    models = ScriptedReplies(shop, small=living)
+    doctor.run({"q": "My PIN is 4711"}, session="s", prepare=False)
+    shop.prepare()
+    assert (models.calls, len(shown("jobs"))) == ([], 2)
+
+
+def test_a_later_turn_waits_behind_a_failed_one_so_that_it_supersedes_it(load):
+    def refuse(prompt):
+        raise ctxflow.ModelError("scripted fault")
+
+    flow = load(REMEMBERING)
+    models = ScriptedReplies(flow, small=refuse)
+    for words in ("I live in Paris", "I live in Rome"):
+        flow.run({"q": words}, session="s")
+        ctxflow.finish_background()
+        models.replies["small"] = living
+    models.ahead = 31
+    flow.prepare()
+    assert current() == ["I live in Rome"]
+
+
+def test_a_rebuild_keeps_the_order_of_facts_and_loses_none_to_a_bad_reply(load):
+    flow = load(REMEMBERING)
+    models = ScriptedReplies(flow, small=living)
+    for session, words in (("a", "I live in Paris"), ("b", "I live in Rome")):
+        flow.run({"q": words}, session=session)
+        ctxflow.finish_background()
+    ctxflow.UserContext(session="a").rebuild(flow)
+    assert (current(), len(shown("memories"))) == (["I live in Rome"], 2)
+    models.replies["small"] = lambda prompt: "Noted!"
+    ctxflow.UserContext().rebuild(flow)
+    assert (current(), shown("jobs")[0]["failures"]) == (["I live in Rome"], 1)
+
+
+@pytest.mark.parametrize("deleted", ["a", "b"])
+def test_a_fact_that_was_said_twice_outlives_either_source(load, deleted):
+    flow = load(REMEMBERING)
+    ScriptedReplies(flow, small=lambda prompt: facts("The user keeps bees."))
+    for session in "ab":
+        flow.run({"q": "I keep bees"}, session=session)
+        ctxflow.finish_background()
+    assert current() == ["The user keeps bees."]
+    ctxflow.UserContext(session=deleted).delete()
+    assert current() == ["The user keeps bees."]

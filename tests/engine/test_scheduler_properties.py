@@ -66,7 +66,8 @@ def simulate(seed):
 
     async def main():
         scheduler = Scheduler(plan, work)
-        await scheduler.run()  # The virtual loop raises if this would never end.
+        scheduler.start()
+        await scheduler.finish()  # The virtual loop raises if this would never end.
         await asyncio.sleep(0)
         assert len(asyncio.all_tasks()) == 1
         return scheduler

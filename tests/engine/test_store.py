@@ -112,3 +112,23 @@ def test_every_acknowledged_turn_survives_a_kill(write):
     roles = [each["role"] for each in ctxflow.UserContext().export()]
     assert set(acknowledged) <= set(said())
     assert roles == ["user", "assistant"] * (len(roles) // 2)
+
+
+def test_a_live_process_does_not_write_to_a_store_that_was_migrated_under_it(path):
+    store("first")
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA user_version = 99")
+    with pytest.raises(ctxflow.StoreError, match="upgrade"):
+        store("second", session="other")
+
+
+def test_after_a_restore_a_live_process_gives_no_one_anothers_turn(path):
+    store("tea", user="a")
+    with closing(sqlite3.connect(path)) as db, closing(sqlite3.connect(":memory:")) as backup:
+        db.backup(backup)
+        store("my parrot", user="a", session="later")
+        assert ctxflow.UserContext("a").search("parrot")
+        backup.backup(db)
+    store("a salary", user="b")
+    store("coffee", user="a", session="other")
+    assert ctxflow.UserContext("a").search("parrot") == []

@@ -99,7 +99,17 @@ def test_an_export_imports_as_the_same(talk):
     ctxflow.UserContext().import_(exported)
     assert ctxflow.UserContext().import_(exported)["added"] == 0
     again = list(ctxflow.UserContext().export(everything=True))
-    assert (again[:-1], again[-1]["text"]) == (exported[:-1], exported[-1]["text"])
+    assert again[:-3] == exported[:-3]
+    assert [(each["text"], each["superseded_by"]) for each in again[-3:]] == [
+        (exported[-1]["text"], successor) for successor in (again[-2]["id"], again[-1]["id"], None)
+    ]
+
+
+def test_an_import_cannot_point_a_file_input_at_a_path(load, write):
+    line = {"kind": "input", "name": "sheet", "session": "s", "agent": "flow"}
+    ctxflow.UserContext().import_([line | {"value": str(write("private.txt", "private"))}])
+    with pytest.raises(ctxflow.InputError, match="`sheet` is missing"):
+        load(EVERYTHING).run({"q": "x"}, session="s")
 
 
 @pytest.mark.parametrize("doomed", [{"user": "a"}, {"user": "a", "session": "s"}])
@@ -120,7 +130,7 @@ def test_rebuild_gives_the_same_hits_and_drops_summaries(talk):
     talk("walnuts", session="s")
     stored = ctxflow.UserContext()
     before = {hit["id"] for hit in stored.search("walnuts")}
-    assert stored.rebuild() == {"turns": 6, "memories": 1, "summaries": 1}
+    assert stored.rebuild() == {"turns": 6, "memories": 3, "summaries": 1}
     assert {hit["id"] for hit in stored.search("walnuts")} == before
     assert stored.show()["summaries"] == []
 

@@ -148,3 +148,23 @@ def test_a_failed_summariser_is_stood_in_for_and_asked_again_next_time():
     assert "using an extract in place of a summary" in called.warnings[0]
     called = call_producer(compress, {"max_tokens": 100}, context=SESSION, reply=lambda p: "Many.")
     assert called.value.summary == "Many."
+
+
+def test_compress_never_keeps_an_answer_without_its_question():
+    store_tools()
+    for cap in range(40, 180, 7):
+        value = call_producer(compress, {"max_tokens": cap}, context=SESSION, reply=str.upper).value
+        assert [each["role"] for each in value.messages[1:2]] in ([], ["user"])
+
+
+@pytest.mark.parametrize(
+    ("slot", "says"),
+    [
+        ("{use: history, with: {last: -1}}", "at least 0"),
+        ("{use: compress, with: {max_tokens: 5}}", "at least 40"),
+        ("{use: compress, with: {model: defalt}}", "did you mean `default`"),
+    ],
+)
+def test_validate_finds_bad_arguments(load, slot, says):
+    with pytest.raises(ctxflow.FlowError, match=says):
+        load(f"slots: {{h: {slot}}}\noutput: '{{{{ slots.h }}}}'")

@@ -42,6 +42,7 @@ def test_hits_are_dated_text_with_their_data():
         ("我不能吃什么？过敏", "我对花生过敏"),
         ("猫", "我家的猫叫豆豆"),
         ("ＩＰＨＯＮＥ", "昨天买了iPhone手机"),
+        ("kayak2", "I bought a kayak"),
         ("what did I buy", "I bought a kayak"),
         ("cafe", "Meet me at the café"),
         ('kayak" OR NEAR(* -', "I bought a kayak"),
@@ -70,6 +71,11 @@ def test_an_answer_is_found_by_the_words_of_its_question():
 def test_a_time_in_the_query_is_matched_with_each_turns_date(query):
     store_apart("I cooked soup", "I cooked rice", "I cooked fish", days_ago=[60, 7, 0])
     assert found(query)[0] == "I cooked rice"
+
+
+def test_the_characters_of_a_time_are_not_keywords():
+    store_apart("我去上海出差了", "买了一台打印机", days_ago=[90, 7])
+    assert found("上周") == ["买了一台打印机"]
 
 
 def test_a_time_in_a_turn_counts_from_when_it_was_said():
@@ -167,3 +173,14 @@ def test_who_sees_the_latest_value_of_a_note(load, publish, reader, names, sees)
     """)
     expected = {"all": "plan: 新", "one": "新"} if sees else {"all": "", "one": None}
     assert flow.run(**names).output == expected
+
+
+def test_anothers_public_note_does_not_hide_a_private_one(load):
+    own = load("""
+        name: own
+        slots: {n: {use: notes, with: {name: plan}}}
+        steps: {s: {prompt: "mine{{ slots.n }}", publish: plan}}
+    """)
+    own.run(model="echo")
+    load("slots: {s: {value: theirs, publish: {name: plan, visibility: public}}}\noutput: x").run()
+    assert own.run(model="echo").output == "minemine"

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from ctxflow.prompts.replies import first_code_block
+from ctxflow.prompts.replies import step_value
 from support.command import ROOT, ctxflow
 
 pytestmark = pytest.mark.real
@@ -17,7 +17,7 @@ def excel2admin(inputs, *arguments, env=None):
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     (page,) = (
-        n for n in ast.parse(first_code_block(report["output"])).body if isinstance(n, ast.ClassDef)
+        n for n in ast.parse(step_value(report["output"]).code).body if isinstance(n, ast.ClassDef)
     )
     assert page.name == "TicketPage"
     assert len(page.body) >= 4

@@ -10,10 +10,9 @@ import click
 import ctxflow
 from ctxflow_cli import streams
 from ctxflow_cli.exit_codes import FAILED
-from ctxflow_cli.options import Option, load_flow, model_option, name_option, user_option
+from ctxflow_cli.options import json_option, load_flow, model_option, name_option, user_option
 
 _session_option = name_option("--session", "Only this session.")
-_json_option: Option = click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
 
 
 @click.group()
@@ -66,7 +65,7 @@ def export(user: str | None, session: str | None, everything: bool) -> None:
 @context.command()
 @user_option
 @_session_option
-@_json_option
+@json_option
 def show(user: str | None, session: str | None, as_json: bool) -> None:
     """List sessions, memories, notes and queued work; with --session, its turns too."""
     from ctxflow_cli.stored import overview_text
@@ -89,7 +88,7 @@ def show(user: str | None, session: str | None, as_json: bool) -> None:
 @name_option("--client", "With --agent: as it sees it on this device.")
 @click.option("--keywords", is_flag=True, help="Use no embeddings.")
 @click.option("--rerank", is_flag=True, help="Have a cross-encoder look at the best hits.")
-@_json_option
+@json_option
 def search(
     query: str, user: str | None, session: str | None, as_json: bool, keywords: bool, **options: Any
 ) -> None:

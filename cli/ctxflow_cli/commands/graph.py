@@ -6,6 +6,7 @@ import click
 
 import ctxflow
 from ctxflow_cli import streams
+from ctxflow_cli.options import workspace_option
 
 
 @click.command()
@@ -13,7 +14,8 @@ from ctxflow_cli import streams
 @click.option(
     "--format", type=click.Choice(["mermaid", "dot"]), default="mermaid", show_default=True
 )
-def graph(flow: str, format: Literal["mermaid", "dot"]) -> None:
+@workspace_option
+def graph(flow: str, format: Literal["mermaid", "dot"], workspace: str | None) -> None:
     """Print a flow's graph. Optional edges are dashed."""
     streams.reserve_stdout()
-    streams.write_result(ctxflow.load(flow).graph(format))
+    streams.write_result(ctxflow.load(flow, workspace=workspace).graph(format))

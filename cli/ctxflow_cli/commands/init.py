@@ -23,7 +23,7 @@ def init(name: str, folder: str, list_only: bool) -> None:
     flows = {path.stem: path for path in sorted(shipped.glob("*.yaml"))}
     if list_only:
         streams.write_result(
-            "\n".join(f"{each:<12} {_summary(path)}" for each, path in flows.items())
+            "\n".join(f"{each:<14} {_summary(path)}" for each, path in flows.items())
         )
         return
     if name not in flows:

@@ -11,6 +11,7 @@ import click
 import ctxflow
 from ctxflow_cli import streams
 from ctxflow_cli.exit_codes import INVALID
+from ctxflow_cli.options import workspace_option
 
 _FLOW_KEY = re.compile(
     r"""(?:^|^\{|, )["']?(?:(?:slots|steps|inputs|output|models)["']?\s*:|version: *1\s*$)""",
@@ -22,11 +23,15 @@ _FLOW_KEY = re.compile(
 @click.argument("paths", nargs=-1, required=True, metavar="FLOW_OR_FOLDER...")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 @click.option("--no-plugins", is_flag=True, help="Do not import the flows' `plugins` files.")
-def validate(paths: tuple[str, ...], as_json: bool, no_plugins: bool) -> int:
+@workspace_option
+def validate(paths: tuple[str, ...], as_json: bool, no_plugins: bool, workspace: str | None) -> int:
     """Report every problem in flows, without running them."""
     files = dict.fromkeys(file for path in paths for file in _flows_at(Path(path)))
     streams.reserve_stdout()
-    reports = {str(file): ctxflow.validate(file, plugins=not no_plugins) for file in files}
+    reports = {
+        str(file): ctxflow.validate(file, plugins=not no_plugins, workspace=workspace)
+        for file in files
+    }
     ok = all(report.ok for report in reports.values())
     if as_json:
         flows = [
@@ -66,8 +71,10 @@ def _yaml_files(folder: Path) -> Iterator[Path]:
 
 
 def _looks_like_flow(file: Path) -> bool:
-    """Folders hold other YAML too, such as files of inputs."""
+    """Folders hold other YAML too, such as templates and files of inputs."""
     try:
-        return bool(_FLOW_KEY.search(ctxflow.read_text(file)))
+        text = ctxflow.read_text(file)
     except ctxflow.InputError:
         return True
+    is_template = all(re.search(rf"^{key}:", text, re.MULTILINE) for key in ("id", "content"))
+    return bool(_FLOW_KEY.search(text)) and not is_template

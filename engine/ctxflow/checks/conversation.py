@@ -1,17 +1,22 @@
-"""`conversation` names an input and a reply that exist, and no two steps publish one note."""
+"""`conversation` names an input and a reply that exist, and no two nodes publish one note."""
 
+from ctxflow.checks.step_fields import field_problem
 from ctxflow.diagnostics import Findings, suggest
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import ConversationSpec, FlowSpec
+from ctxflow.language.spec import CallSpec, ConversationSpec, FlowSpec, SlotSpec
 
 
 def check(dag: Dag, findings: Findings) -> None:
     flow = dag.flow
-    if flow.conversation:
+    is_whole = dag.block is None or (isinstance(dag.block, CallSpec) and dag.block.is_readable)
+    if flow.conversation and is_whole:
         _check_input(flow, flow.conversation, findings)
         _check_output(flow, flow.conversation, findings)
     publishers: dict[str, str] = {}
-    for step in flow.steps.values():
+    for step in (*flow.slots.values(), *flow.steps.values()):
+        field = step.publish and step.publish.field
+        if field and not isinstance(step, SlotSpec) and (problem := field_problem(step, [field])):
+            findings.error(step.at, *problem)
         if step.publish and not (step.when or step.needs):
             name = step.publish.name
             if (first := publishers.setdefault(name.text, step.label)) != step.label:

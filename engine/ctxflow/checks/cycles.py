@@ -11,7 +11,7 @@ def check(dag: Dag, findings: Findings) -> None:
     # `find_cycle` on a whole graph can take seconds; within one component it is immediate.
     if nx.is_directed_acyclic_graph(dag.graph):
         return
-    in_file = {node_id: index for index, node_id in enumerate(dag.nodes)}
+    in_file = {node_id: index for index, node_id in enumerate(dag.graph)}
     for component in nx.strongly_connected_components(dag.graph):
         first = min(component, key=in_file.__getitem__)
         if len(component) == 1 and not dag.graph.has_edge(first, first):

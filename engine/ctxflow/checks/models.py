@@ -4,15 +4,20 @@ import re
 
 from ctxflow.diagnostics import Findings, closest, suggest
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import ECHO, ModelSpec, Name, StepSpec
+from ctxflow.language.spec import ECHO, JudgeCheck, ModelSpec, Name, StepSpec
 
 
 def check(dag: Dag, findings: Findings) -> None:
     models = dag.flow.models
     aliases = list(dict.fromkeys(["default", *models]))
-    for step in dag.flow.steps.values():
-        _check_name(step.model, aliases, findings)
+    for step in (step for step in dag.flow.steps.values() if isinstance(step, StepSpec)):
+        judges = (each.model for each in step.checks if isinstance(each, JudgeCheck))
+        for model_name in (step.model, *judges):
+            _check_name(model_name, aliases, findings)
         _check_room(step, models.get(step.model.text, ModelSpec()), findings)
+    for slot in dag.flow.slots.values():
+        if slot.takes_context and isinstance(name := slot.arguments.get("model"), str):
+            _check_name(Name(name, slot.at), aliases, findings)
     if dag.flow.conversation and dag.flow.conversation.memory:
         _check_name(dag.flow.conversation.memory.model, aliases, findings)
     for model in models.values():

@@ -1,34 +1,48 @@
 """Every name that a flow reads exists, and secrets stay inside `with`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
+from ctxflow.checks.step_fields import Problem, field_problem
 from ctxflow.diagnostics import Findings, suggest
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import FlowSpec, NodeSpec, SlotSpec
-from ctxflow.templates.analysis import ROOTS
+from ctxflow.language.spec import ForEachSpec, NodeSpec, PluginCheck, RepeatSpec, SlotSpec, StepSpec
+from ctxflow.templates.analysis import LOOP_FIELDS, ROOTS, RUN_FIELDS
 from ctxflow.templates.template import Reference, references_in
-
-RUN_FIELDS = ("id", "user", "session", "agent", "client")
-STEP_FIELDS = ("text", "code")
 
 
 def check(dag: Dag, findings: Findings) -> None:
-    flow = dag.flow
+    flows = [each.flow for each in dag.enclosing()][::-1]
+    steps = {name: step for flow in flows for name, step in flow.steps.items()}
     declared: dict[str, Collection[str]] = {
-        "inputs": flow.inputs,
-        "slots": flow.slots,
-        "steps": flow.steps,
-        "secrets": flow.secrets,
+        "inputs": dag.flow.inputs,
+        "slots": dict.fromkeys(name for flow in flows for name in flow.slots),
+        "steps": steps,
+        "secrets": dag.flow.secrets,
     }
     for node in dag.nodes.values():
-        in_with = set(references_in(node.arguments)) if isinstance(node, SlotSpec) else set()
+        for_producers = set(references_in(_arguments_of_producers(node)))
         for reference in node.references():
-            if reference.root == "secrets" and reference not in in_with:
+            root, path = reference.root, reference.path
+            problem: Problem | None
+            if root == "secrets" and reference not in for_producers:
                 message = "secrets can be used only in a slot's `with`"
-                findings.error(reference.at, message, "pass it to the producer that needs it")
-            elif problem := _problem(reference, declared):
+                problem = message, "pass it to the producer that needs it"
+            elif root in ("item", "loop"):
+                problem = _of_block(reference, dag)
+            elif root == "steps" and path and path[0] in steps:
+                problem = field_problem(steps[path[0]], path[1:])
+            else:
+                problem = _problem(reference, declared)
+            if problem:
                 findings.error(reference.at, *problem)
-        _check_named_nodes(node, flow, findings)
+        _check_named_nodes(node, declared, findings)
+
+
+def _arguments_of_producers(node: NodeSpec) -> list[Any]:
+    if isinstance(node, StepSpec):
+        return [check.arguments for check in node.checks if isinstance(check, PluginCheck)]
+    return [node.arguments] if isinstance(node, SlotSpec) else []
 
 
 def _problem(reference: Reference, declared: dict[str, Collection[str]]) -> tuple[str, str] | None:
@@ -52,9 +66,26 @@ def _problem(reference: Reference, declared: dict[str, Collection[str]]) -> tupl
             declare = f"declare it under `{root}`"
             fix = _elsewhere(name, declared) or suggest(name, declared[root], declare)
         return f"unknown {root[:-1]} `{name}`", fix
-    if root == "steps" and path[1:] and path[1] not in STEP_FIELDS:
-        return f"a step has no field `{path[1]}`", suggest(path[1], STEP_FIELDS)
     return None
+
+
+def _of_block(reference: Reference, dag: Dag) -> Problem | None:
+    blocks = [each.block for each in dag.enclosing()]
+    if reference.root == "item":
+        if any(isinstance(block, ForEachSpec) for block in blocks):
+            return None
+        return "there is no `item` here", "a step with `for_each` has it, but not in its `when`"
+    loop = next((block for block in blocks if isinstance(block, RepeatSpec)), None)
+    if loop is None:
+        return "there is no `loop` here", "only what is inside a `repeat` has it"
+    field, *rest = reference.path or ("",)
+    if field not in LOOP_FIELDS:
+        return f"`loop` has no field `{field}`", suggest(field, LOOP_FIELDS)
+    if not rest:
+        return None
+    if field == "round" or rest[0] not in loop.body.steps:
+        return f"this loop has no step `{rest[0]}`", suggest(rest[0], loop.body.steps)
+    return field_problem(loop.body.steps[rest[0]], rest[1:])
 
 
 def _elsewhere(name: str, declared: dict[str, Collection[str]]) -> str:
@@ -71,15 +102,18 @@ def _follows_hyphen(word: str, reference: Reference, declared: dict[str, Collect
     )
 
 
-def _check_named_nodes(node: NodeSpec, flow: FlowSpec, findings: Findings) -> None:
+def _check_named_nodes(
+    node: NodeSpec, declared: Mapping[str, Collection[str]], findings: Findings
+) -> None:
+    slots, steps = declared["slots"], declared["steps"]
     for need in node.needs:
-        if need.text not in flow.steps:
-            fix = suggest(need.text, flow.steps, "add that step")
-            if need.text.removeprefix("slots.") in flow.slots:
+        if need.text not in steps:
+            fix = suggest(need.text, steps, "add that step")
+            if need.text.removeprefix("slots.") in slots:
                 fix = "`needs` takes steps; to wait for a slot, read it in a template"
             findings.error(need.at, f"unknown step `{need.text}`", fix)
     for slot_id, override in node.overrides.items():
         name = slot_id.removeprefix("slots.")
-        if name not in flow.slots:
-            fix = suggest(name, flow.slots, "declare it under `slots`")
+        if name not in slots:
+            fix = suggest(name, slots, "declare it under `slots`")
             findings.error(override.at, f"unknown slot `{name}`", fix)

@@ -4,7 +4,7 @@ import networkx as nx
 
 from ctxflow.diagnostics import Findings
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import OUTPUT, NodeSpec, SlotSpec, StepSpec
+from ctxflow.language.spec import OUTPUT, BlockSpec, NodeSpec, RepeatSpec, SlotSpec, Step, StepSpec
 
 
 def check(dag: Dag, findings: Findings) -> None:
@@ -21,8 +21,8 @@ def check(dag: Dag, findings: Findings) -> None:
                 f"optional {node.label} cannot arrive in time: its readers do not wait for it",
                 "give it a `wait`, such as `wait: 200ms`, or make it required",
             )
-        is_awaited = isinstance(node, StepSpec) and node.terms.required and not node.publish
-        if is_awaited and all(map(dag.is_patient, readers)):
+        is_step = isinstance(node, StepSpec | BlockSpec) and not node.publish
+        if is_step and node.terms.required and not dag.outer and all(map(dag.is_patient, readers)):
             findings.warning(
                 node.at,
                 f"only optional nodes read {node.label}, yet the run waits for it",
@@ -30,7 +30,7 @@ def check(dag: Dag, findings: Findings) -> None:
             )
 
 
-def _reads(dag: Dag, reader: str, node: NodeSpec, last_step: StepSpec | None) -> bool:
+def _reads(dag: Dag, reader: str, node: NodeSpec, last_step: Step | None) -> bool:
     """The default output is wired to every step, but is meant to give the last."""
     return reader != OUTPUT or dag.flow.output.value is not None or node is last_step
 
@@ -39,7 +39,7 @@ def _takes_time(node: NodeSpec) -> bool:
     """A cached node may be in place from the start, and a `value` slot needs no waiting."""
     if isinstance(node, SlotSpec):
         return node.producer is not None and node.cache is None
-    return isinstance(node, StepSpec) and node.cache is None
+    return isinstance(node, StepSpec | BlockSpec) and node.cache is None
 
 
 def _gives_no_time(dag: Dag, reader: str, node: NodeSpec) -> bool:
@@ -47,6 +47,8 @@ def _gives_no_time(dag: Dag, reader: str, node: NodeSpec) -> bool:
     terms = reads.all.get(node.id)
     if terms is None or terms.required or terms.wait or dag.is_patient(reader):
         return False
+    if node.id in reads.inside and isinstance(dag.inner[reader].block, RepeatSpec):
+        return False  # A later round will have it.
     if isinstance(node, SlotSpec) and node.lazy:
         return True
     if node.id in reads.condition and node.id not in reads.body:
@@ -55,8 +57,8 @@ def _gives_no_time(dag: Dag, reader: str, node: NodeSpec) -> bool:
         pending = _awaited(dag, reader)
     seen = set(pending)
     while pending:
-        other = dag.nodes[pending.pop()]
-        if other is node:
+        other = dag.nodes.get(pending.pop())
+        if other is None or other is node:
             return False
         if isinstance(other, SlotSpec) and other.producer is None:
             fresh = set(_awaited(dag, other.id)) - seen

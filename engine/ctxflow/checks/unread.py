@@ -10,14 +10,14 @@ def check(dag: Dag, findings: Findings) -> None:
     flow = dag.flow
     excused = _meant_to_be_read(dag) if findings.has_errors else set()
     for slot in flow.slots.values():
-        if not dag.graph.out_degree(slot.id) and slot.name not in excused:
+        if not dag.graph.out_degree(slot.id) and not slot.publish and slot.name not in excused:
             fix = f"use it in a template as {{{{ {slot.id} }}}}, or remove it"
             findings.warning(slot.at, f"nothing reads {slot.label}", fix)
     for step in flow.steps.values():
         for slot_id, override in step.overrides.items():
             slot_name = slot_id.removeprefix("slots.")
             unread = slot_id not in dag.reads[step.id].all and slot_name not in excused
-            if unread and slot_id in dag.nodes:
+            if unread and dag.find(slot_id):
                 message = f"{step.label} does not read slot `{slot_name}`, so this changes nothing"
                 findings.warning(override.at, message, f"use {{{{ {slot_id} }}}} in the step")
     if not flow.steps and flow.output.value is None and not findings.has_errors:

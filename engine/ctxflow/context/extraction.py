@@ -20,8 +20,8 @@ WHAT_TO_KEEP = (
     "need, their people, their work, their plans. Questions and small talk hold no facts."
 )
 _HOW_TO_REPLY = """\
-Write each fact as one short sentence, in the language of the message. Leave out known facts.
-Reply with JSON alone. `replaces` has the numbers of known facts that are no longer true,
+Write each fact as one short sentence, in the language of the message.
+Reply with JSON alone. `replaces` has the numbers of known facts that it corrects or repeats,
 and `related` those of known facts on the same subject.
 
 Known facts:
@@ -34,6 +34,20 @@ Known facts:
 (none)
 Message: Thanks! How tall is a giraffe?
 {"facts": []}"""
+
+_NUMBERS = {"type": "array", "items": {"type": "integer"}, "maxItems": 5}
+_FACT = {
+    "type": "object",
+    "properties": {"text": {"type": "string"}, "replaces": _NUMBERS, "related": _NUMBERS},
+    "required": ["text", "replaces", "related"],
+    "additionalProperties": False,
+}
+FACTS_SCHEMA = {
+    "type": "object",
+    "properties": {"facts": {"type": "array", "items": _FACT, "maxItems": 10}},
+    "required": ["facts"],
+    "additionalProperties": False,
+}
 
 _SHOWN_FACTS = 20
 _SHOWN_CHARACTERS = 4000
@@ -63,19 +77,19 @@ class Extraction:
     def read(self, reply: str) -> list[dict[str, Any]]:
         """The new facts: each one's `text`, and the facts it `replaces` and is `related` to."""
         said = _topic(f"{self.asked}\n{self.turn.content}")
-        seen = {_topic(fact.text): fact.text for fact in self.known}
-        found = []
+        found: dict[str, dict[str, Any]] = {}
         for item in _items(reply)[:_MOST_FACTS]:
             text = " ".join(item["text"].split())[:_LONGEST_FACT]
-            if seen.get(_topic(text), "").casefold() == text.casefold():
-                continue
             if not _topic(text) & said:
                 warn("left out a fact that has no word in common with the user's message")
                 continue
-            seen[_topic(text)] = text
             others = {key: self._meant(item.get(key)) for key in ("replaces", "related")}
-            found.append({"text": text, **others})
-        return found
+            # A fact that is said again is kept again, so that it outlives its first source.
+            others["replaces"] += [
+                f.seq for f in self.known if f.text.casefold() == text.casefold()
+            ]
+            found.setdefault(text.casefold(), {"text": text, **others})
+        return list(found.values())
 
     def _meant(self, numbers: object) -> list[int]:
         written = {str(each) for each in (numbers if isinstance(numbers, list) else [numbers])}
@@ -83,6 +97,7 @@ class Extraction:
 
     def file(self, db: Connection, found: Sequence[dict[str, Any]]) -> None:
         """Facts are also linked if they share a word."""
+        facts.drop(db, self.user, facts.of_turn(db, self.turn.seq, self.audience.agent))
         topics = {fact.seq: _topic(fact.text) for fact in self.known}
         for item in found:
             seq = facts.add(db, self.user, self.turn, self.audience, item["text"])
@@ -102,15 +117,18 @@ def begin_extraction(
     assert reader.agent is not None
     with store.reading() as db:
         turn = turns.numbered(db, seq)
-        if turn is None:
+        if turn is None or not reader.sees(turn.audience):
             return None
         audience = Audience(reader.agent, turn.audience.client, public and turn.audience.public)
-        known = [
-            fact
+        earlier = {
+            fact.seq: fact
             for fact in facts.every(db, Reader(reader.user))
-            if fact.superseded_by is None
-            and fact.source.moment <= turn.moment
-            and _same_readers(fact.audience, audience)
+            if (fact.source.moment, fact.source.seq) < (turn.moment, turn.seq)
+        }
+        known = [  # as they stood when the turn was said
+            fact
+            for fact in earlier.values()
+            if fact.superseded_by not in earlier and _same_readers(fact.audience, audience)
         ]
         before = turns.history(db, reader, seq - 1, last=1)
     if len(known) > _SHOWN_FACTS:

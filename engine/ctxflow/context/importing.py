@@ -1,8 +1,9 @@
 """Puts the records of an import into the store."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ctxflow.context.lines import MemoryLine, Record, refuse
+from ctxflow.search.analysis import Analysis
 from ctxflow.store import entries, facts, inputs, notes, summaries, turns, users
 from ctxflow.store.database import Connection, Database
 from ctxflow.store.records import Note, Reader, Turn
@@ -10,8 +11,9 @@ from ctxflow.store.records import Note, Reader, Turn
 
 def store(database: Database, user: str, records: Sequence[tuple[str, Record]]) -> dict[str, int]:
     added, problems = 0, []
+    analyses = {id(each): entries.analysed(each) for _, each in records if isinstance(each, Turn)}
     with database.writing() as db:
-        importing = _Import(db, user)
+        importing = _Import(db, user, analyses)
         for place, record in sorted(records, key=lambda each: isinstance(each[1], MemoryLine)):
             try:
                 added += importing.add(record)
@@ -25,8 +27,9 @@ def store(database: Database, user: str, records: Sequence[tuple[str, Record]]) 
 
 
 class _Import:
-    def __init__(self, db: Connection, user: str) -> None:
+    def __init__(self, db: Connection, user: str, analyses: Mapping[int, Analysis | None]) -> None:
         self._db = db
+        self._analyses = analyses
         self._user = user
         self._latest: dict[str, float | None] = {}
         self._reordered: set[str] = set()
@@ -38,7 +41,7 @@ class _Import:
         if isinstance(record, Turn):
             return self._turn(record)
         if isinstance(record, Note):
-            return notes.put(self._db, self._user, record)
+            return notes.put_if_newer(self._db, self._user, record)
         if isinstance(record, MemoryLine):
             return self._memory(record)
         kept, content = record
@@ -61,7 +64,7 @@ class _Import:
             self._latest[turn.session] = turns.latest_moment(db, user, turn.session)
         if (latest := self._latest[turn.session]) is not None and turn.moment < latest:
             self._reordered.add(turn.session)
-        entries.add_turn(db, user, turns.add(db, user, turn))
+        entries.add(db, user, turns.add(db, user, turn), self._analyses[id(turn)])
         return True
 
     def _memory(self, line: MemoryLine) -> bool:
@@ -78,9 +81,10 @@ class _Import:
         return is_new
 
     def finish(self) -> None:
+        superseded = set(facts.superseded(self._db, self._user))
         for seq, line in self._memories.values():
             successor = self._memories.get(line.superseded_by or "")
-            if successor and successor[0] != seq:
+            if successor and successor[0] != seq and seq not in superseded:
                 facts.supersede(self._db, seq, successor[0])
             for other in filter(None, map(self._memories.get, line.related)):
                 facts.link(self._db, seq, other[0])

@@ -13,6 +13,7 @@ from ctxflow.search.corpus import Array, Column, Corpus, Labels, Passage, Select
 from ctxflow.store import entries, facts, users
 from ctxflow.store.database import Connection, Database
 from ctxflow.store.records import Audience, Reader
+from ctxflow.threads import holding_exit
 
 VECTOR_TYPE = "<f2"
 
@@ -29,6 +30,7 @@ class UserIndex:
         self._sessions, self._audiences = Labels(), Labels()
         self._superseded: list[int] = []
         self._generation, self._revision = generation, -1
+        self._last: entries.Entry | None = None
         self._last_vectors: dict[str, int] = {}
         self._selection: tuple[Array, Selection] | None = None
 
@@ -37,8 +39,11 @@ class UserIndex:
         if now.generation != self._generation or now.revision < self._revision:
             self._reset(now.generation)
         if now.revision != self._revision:
-            last = int(self.entries.values[-1]) if len(self.corpus) else 0
-            self._add(entries.after(db, self._user, last))
+            new = entries.after(db, self._user, self._last.seq - 1 if self._last else 0)
+            if self._last and (not new or new.pop(0) != self._last):
+                self._reset(now.generation)  # A backup has been restored, and numbers reused.
+                new = entries.after(db, self._user, 0)
+            self._add(new)
             self._superseded = facts.superseded(db, self._user)
             self._revision = now.revision
         for model in models:
@@ -47,6 +52,7 @@ class UserIndex:
                 self._add_vectors(model, rows)
 
     def _add(self, new: list[entries.Entry]) -> None:
+        self._last = new[-1] if new else self._last
         self.entries.extend([each.seq for each in new])
         self.turns.extend([each.turn for each in new])
         self.memories.extend([each.memory for each in new])
@@ -109,7 +115,7 @@ def index_of(store: Database, user: str, *models: str) -> Iterator[tuple[UserInd
     with _guard:
         index = _indexes[key] = _indexes.get(key) or UserIndex(user)
         _indexes.move_to_end(key)
-    with index.guard, store.reading() as db:
+    with index.guard, holding_exit(), store.reading() as db:
         try:
             index.catch_up(db, models)
         except BaseException:

@@ -65,6 +65,8 @@ def read_lines(
 
 
 def _numbered(source: Any) -> Iterator[tuple[str, Callable[[], Any] | Any]]:
+    if not isinstance(source, str | os.PathLike | Iterable):
+        raise InputError("give the path of a file to import, or a list of records")
     if not isinstance(source, str | os.PathLike):
         yield from ((f"record {number}", record) for number, record in enumerate(source, 1))
         return

@@ -12,6 +12,7 @@ from ctxflow.prompts.exchanges import exchanges
 from ctxflow.store import notes, summaries, turns, users
 from ctxflow.store.database import Database
 from ctxflow.store.records import Reader, Snapshot, Turn, key_of
+from ctxflow.threads import holding_exit
 
 if TYPE_CHECKING:
     from ctxflow.context.recall import Recall
@@ -63,15 +64,20 @@ class Memory:
             self._recall().warm_up(_EMBEDDED_AHEAD if embeddings else 0)
 
     def _recall(self) -> "Recall":
-        from ctxflow.context.recall import Recall  # It brings numpy.
+        with holding_exit():
+            from ctxflow.context.recall import Recall  # It brings numpy.
 
         return Recall(self._store, replace(self._reader, session=None), self._snapshot.last_turn)
 
     def notes(self) -> dict[str, Any]:
-        """The latest value of each note, the oldest first."""
-        found: dict[str, Any] = {}
+        """The latest value of each note, the oldest first. A public one hides no private one."""
         with self._store.reading() as db:
-            for note in notes.readable(db, self._reader):
+            readable = notes.readable(db, self._reader)
+        private = {note.name for note in readable if not note.audience.public}
+        found: dict[str, Any] = {}
+        for note in readable:
+            is_own = note.audience.agent == self._reader.agent
+            if is_own or note.name not in private:
                 found.pop(note.name, None)
                 found[note.name] = note.value
         return found

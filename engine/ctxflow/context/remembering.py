@@ -36,7 +36,9 @@ def recall_inputs(instance: Instance, wanted: Mapping[str, InputSpec]) -> dict[s
             if kept.digest
             else kept.value
             for name in names
+            # An import must not be able to name a path on this machine.
             if (kept := known.get(name))
+            and (wanted[name].type != "file" or kept.digest is not None)
         }
 
 
@@ -46,7 +48,8 @@ def keepsake(instance: Instance, name: str, spec: InputSpec, value: Any) -> Keep
     assert reader.session and reader.agent
     audience = Audience(reader.agent, reader.client, public=False)
     if spec.type != "file" or Path(value).is_dir():
-        return Keepsake(Remembered(name, value, reader.session, audience), None, value)
+        digest = "" if spec.type == "file" else None
+        return Keepsake(Remembered(name, value, reader.session, audience, digest), None, value)
     try:
         with Path(value).open("rb") as file:
             content = file.read(limits.TEXT_FILE_BYTES + 1)

@@ -1,13 +1,23 @@
 """The flow's DAG, and the scheduler's plan made from it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import networkx as nx
 
-from ctxflow.language.spec import OUTPUT, FlowSpec, NodeSpec, SlotSpec, Terms
+from ctxflow.language.spec import (
+    OUTPUT,
+    BlockSpec,
+    CallSpec,
+    FlowSpec,
+    ForEachSpec,
+    NodeSpec,
+    SlotSpec,
+    Terms,
+)
 from ctxflow.scheduler.plan import Edge, Node, Plan
 from ctxflow.templates.template import Reference
 
@@ -16,6 +26,9 @@ if TYPE_CHECKING:
 else:
     DiGraph = nx.DiGraph
 
+CALLED = "called"
+"""The signal for which a sub-flow's steps wait. Its slots wait only for `inputs.NAME`."""
+
 
 @dataclass(frozen=True, slots=True)
 class Reads:
@@ -23,30 +36,65 @@ class Reads:
 
     condition: dict[str, Terms]
     body: dict[str, Terms]
+    inside: dict[str, Terms]
+    """What a loop's own nodes read from outside it, on the strictest of their terms."""
 
     @property
     def all(self) -> dict[str, Terms]:
-        return self.condition | self.body
+        return self.inside | self.condition | self.body
 
 
 class Dag:
-    """Edges run from what is read or needed to its reader. Unknown names make none."""
+    """Edges run from what is read or needed to its reader. Unknown names make none.
 
-    def __init__(self, flow: FlowSpec) -> None:
+    A loop, a `for_each` and a sub-flow each have a DAG of their own, in `inner`.
+    """
+
+    def __init__(
+        self, flow: FlowSpec, block: BlockSpec | None = None, outer: "Dag | None" = None
+    ) -> None:
+        """`outer` is the DAG whose nodes this one's may read, which a sub-flow lacks."""
         self.flow = flow
+        self.block = block
+        self.outer = outer
         self.nodes = flow.nodes()
+        self.inner = {
+            step.id: Dag(step.body, step, None if isinstance(step, CallSpec) else self)
+            for step in flow.steps.values()
+            if isinstance(step, BlockSpec)
+        }
         self.reads = {node.id: self._reads(node) for node in self.nodes.values()}
         self.graph = DiGraph()
         self.graph.add_nodes_from(self.nodes)
         for node in self.nodes.values():
             sources = (*self.reads[node.id].all, *self.needs(node))
             self.graph.add_edges_from((source, node.id) for source in sources)
+        self.borrowed = [node_id for node_id in self.graph if node_id not in self.nodes]
         self._holding_up = {node.id for node in self.nodes.values() if node.terms.required} | {
             source
             for reads in self.reads.values()
             for source, terms in reads.all.items()
             if terms.required
         }
+
+    def find(self, node_id: str) -> NodeSpec | None:
+        return self.nodes.get(node_id) or (self.outer.find(node_id) if self.outer else None)
+
+    def enclosing(self) -> Iterator["Dag"]:
+        """This one, then those around it, out to its flow's own."""
+        yield self
+        if self.outer:
+            yield from self.outer.enclosing()
+
+    def walk(self) -> Iterator["Dag"]:
+        """This one, then all those within it."""
+        yield self
+        for inner in self.inner.values():
+            yield from inner.walk()
+
+    @cached_property
+    def secrets(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for dag in self.walk() for name in dag.flow.secrets))
 
     def _reads(self, node: NodeSpec) -> Reads:
         body = self._terms(node, node.body_references())
@@ -56,47 +104,76 @@ class Dag:
             for step in reversed(self.flow.steps.values()):
                 body[step.id] = replace(step.terms, wait=0.0) if followed else step.terms
                 followed |= step.terms.required
-        return Reads(self._terms(node, node.when.references if node.when else ()), body)
+        inside = self.inner[node.id]._from_outside() if node.id in self.inner else {}
+        return Reads(self._terms(node, node.when.references if node.when else ()), body, inside)
 
     def _terms(self, reader: NodeSpec, references: Iterable[Reference]) -> dict[str, Terms]:
-        found = {}
+        found, overrides = {}, dict(reader.overrides)
+        for dag in self.enclosing():
+            if dag.outer and dag.block:
+                overrides = {**dag.block.overrides, **overrides}
         for reference in references:
-            source = self.nodes.get(".".join((reference.root, *reference.path[:1])))
+            source = self.find(".".join((reference.root, *reference.path[:1])))
             if source and reference.path:
-                own = reader.overrides.get(source.id)
+                own = overrides.get(source.id)
                 found[source.id] = replace(source.terms, **own.changes) if own else source.terms
         return found
 
+    def _from_outside(self) -> dict[str, Terms]:
+        found: dict[str, Terms] = {}
+        for node in self.nodes.values():
+            needed = dict.fromkeys(self.needs(node), Terms(required=False, wait=math.inf))
+            for source, terms in (*needed.items(), *self.reads[node.id].all.items()):
+                if source not in self.nodes:
+                    known = found.get(source, terms)
+                    found[source] = max(known, terms, key=lambda t: (t.required, t.wait))
+        return found
+
     def needs(self, node: NodeSpec) -> tuple[str, ...]:
-        return tuple(f"steps.{need.text}" for need in node.needs if need.text in self.flow.steps)
+        return tuple(filter(self.find, (f"steps.{need.text}" for need in node.needs)))
 
     def is_patient(self, node_id: str) -> bool:
         """A node that nobody has to wait for can afford to wait for all that it reads."""
         return node_id not in self._holding_up
 
+    @cached_property
     def plan(self) -> Plan:
         """Only for a flow without cycles. Where the graph leaves it open, slots go first."""
-        in_file = {node_id: index for index, node_id in enumerate(self.nodes)}
+        in_file = {node_id: index for index, node_id in enumerate([*self.borrowed, *self.nodes])}
         order = nx.lexicographical_topological_sort(self.graph, key=in_file.__getitem__)
-        return Plan(self._planned(self.nodes[node_id]) for node_id in order)
+        return Plan(self._planned(self.nodes[n]) if n in self.nodes else Node(n) for n in order)
 
     def _planned(self, node: NodeSpec) -> Node:
         def edges(reads: dict[str, Terms]) -> tuple[Edge, ...]:
             patient = self.is_patient(node.id)
+            has_waited = isinstance(self.block, ForEachSpec)  # once, for all the items
             return tuple(
-                Edge(source, terms.required, math.inf if patient else terms.wait)
+                Edge(source, terms.required, math.inf if patient else terms.wait * (not has_waited))
                 for source, terms in reads.items()
             )
 
-        body = self.reads[node.id].body
+        reads, body = self.reads[node.id], self.reads[node.id].body
         if node.id == OUTPUT:
             # The run is not done before every required step is, read by the output or not.
-            body = {s.id: s.terms for s in self.flow.steps.values() if s.terms.required} | body
+            published = (slot for slot in self.flow.slots.values() if slot.publish)
+            awaited = (*self.flow.steps.values(), *published)
+            body = {each.id: each.terms for each in awaited if each.terms.required} | body
+        if isinstance(node, ForEachSpec):
+            planned = edges(reads.inside | body)
+        else:  # In a loop each node does its own waiting, so these edges only wake lazy slots.
+            planned = (*edges(body), *(Edge(each, required=False) for each in reads.inside))
         return Node(
             id=node.id,
-            reads=edges(body),
-            condition=edges(self.reads[node.id].condition) if node.when else None,
+            reads=planned,
+            condition=edges(reads.condition) if node.when else None,
             needs=self.needs(node),
+            signals=self._signals(node) if isinstance(self.block, CallSpec) else frozenset(),
             lazy=isinstance(node, SlotSpec) and node.lazy,
             vital=node.terms.required and not isinstance(node, SlotSpec),
         )
+
+    def _signals(self, node: NodeSpec) -> frozenset[str]:
+        read = [each for each in node.references() if each.root == "inputs"]
+        if isinstance(node, SlotSpec) and all(each.path for each in read):
+            return frozenset(f"inputs.{each.path[0]}" for each in read)
+        return frozenset([CALLED])

@@ -1,20 +1,21 @@
-"""The keys that say what a flow saves: `conversation`, and a step's `publish`."""
+"""The keys that say what a flow saves: `conversation`, and `publish`."""
 
 from ctxflow.durations import parse_duration
 from ctxflow.language.document import Item
+from ctxflow.language.settings import name_at
 from ctxflow.language.spec import ConversationSpec, ExtractionSpec, Name, PublishSpec
 
 
 def parse_conversation(item: Item | None) -> ConversationSpec | None:
-    if item is None or not (words := _name(item, "input")):
+    if item is None or not (words := name_at(item, "input")):
         return None
     memory, extraction = item.child("memory"), None
     if memory and memory.value is not False:
-        model = _name(memory, "model") or Name("default", memory.at)
+        model = name_at(memory, "model") or Name("default", memory.at)
         extraction = ExtractionSpec(model, memory.get("prompt"))
     return ConversationSpec(
         input=words,
-        output=_name(item, "output"),
+        output=name_at(item, "output"),
         public=item.get("visibility") == "public",
         retention=parse_duration(item.get("retention")) if item.child("retention") else None,
         memory=extraction,
@@ -24,17 +25,12 @@ def parse_conversation(item: Item | None) -> ConversationSpec | None:
 def parse_publish(item: Item | None) -> PublishSpec | None:
     if item is None:
         return None
-    name = Name(item.value, item.at) if isinstance(item.value, str) else _name(item, "name")
+    name = Name(item.value, item.at) if isinstance(item.value, str) else name_at(item, "name")
     if name is None:
         return None
     return PublishSpec(
         name,
-        field=item.get("field", "text"),
+        field=item.get("field"),
         public=item.get("visibility") == "public",
         for_session_only=item.get("scope") == "session",
     )
-
-
-def _name(item: Item, key: str) -> Name | None:
-    found = item.child(key)
-    return Name(found.value, found.at) if found else None

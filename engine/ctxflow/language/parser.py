@@ -1,225 +1,156 @@
-"""Turns a document of the right shape into a `FlowSpec`.
+"""Turns a flow's file into a `FlowSpec`.
 
 It builds what it can of a faulty document, so that the checks after it still have their say.
 """
 
-import json
 import os
-import re
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ctxflow import limits
-from ctxflow.diagnostics import Findings, Position, Source
-from ctxflow.durations import parse_duration
-from ctxflow.errors import InputError
-from ctxflow.language import spec
-from ctxflow.language.conversation import parse_conversation, parse_publish
+from ctxflow.diagnostics import Findings
+from ctxflow.language import settings, spec
+from ctxflow.language.conversation import parse_conversation
 from ctxflow.language.document import Item
-from ctxflow.language.input_types import convert_input, resolve_path
-from ctxflow.language.producer_calls import find_producer, parse_arguments, templates_in
+from ctxflow.language.input_types import resolve_path
+from ctxflow.language.nodes import NodeParser
+from ctxflow.language.producer_calls import templates_in
+from ctxflow.language.shape import check_shape
+from ctxflow.language.yaml_reader import read_yaml
 from ctxflow.plugins.registry import PluginError, Registry
-from ctxflow.templates.template import Template
-from ctxflow.textfiles import read_text
-from ctxflow.values import freeze
-
-_MODEL_PARAMETERS = {
-    "temperature": float,
-    "top_p": float,
-    "max_output_tokens": int,
-    "stop": list,
-    "seed": int,
-    "reasoning_effort": str,
-}
 
 
+@dataclass
 class Parser:
-    def __init__(self, path: Path, findings: Findings, *, import_plugins: bool) -> None:
-        self._path = path
-        self._folder = path.absolute().parent
-        self._findings = findings
-        self._import_plugins = import_plugins
-        self._registry = Registry()
-        self._reading_models: dict[str, str] = {}
+    findings: Findings
+    workspace: Path
+    import_plugins: bool
+    _sub_flows: int = 0
 
-    def flow(self, document: Item) -> spec.FlowSpec:
-        for plugin in document.elements("plugins"):
-            self._plugin(plugin)
+    def read(self, path: Path, callers: tuple[spec.FlowSpec, ...] = ()) -> spec.FlowSpec | None:
+        document = read_yaml(path, self.findings)
+        if document is None or not self._is_workable(document):
+            return None
+        check_shape(document, "flow", self.findings)
+        if document.broken:
+            return None
+        head = self._head(path, document, callers[-1] if callers else None)
+        registry = self._registry(document, head.folder)
+        read_sub_flow = partial(self._sub_flow, path.parent, (*callers, head))
         output = document.child("output")
-        name = document.get("name", os.fsencode(self._path.stem).decode(errors="replace"))
-        steps = {entry[0]: self._step(*entry) for entry in document.entries("steps")}
-        self._reading_models = {
-            reference.path[0]: step.model.text
-            for step in reversed(steps.values())
-            for reference in step.body_references()
-            if reference.root == "slots" and reference.path
-        }
+        return NodeParser(head, path.parent, registry, self.findings, read_sub_flow).body(
+            document, replace(head.output, value=output and templates_in(output, self.findings))
+        )
+
+    def _is_workable(self, document: Item) -> bool:
+        if not isinstance(document.value, dict):
+            fix = "a flow is a mapping with keys such as `steps`; `ctxflow init` writes an example"
+            self.findings.error(document.at, "this is not a flow", fix)
+            return False
+        groups = (document.value.get(key) for key in ("slots", "steps"))
+        count = sum(len(group.value) for group in groups if group and isinstance(group.value, dict))
+        if count > limits.NODES:
+            message = f"the flow has {count:,} slots and steps, over the limit of {limits.NODES:,}"
+            self.findings.error(document.at, message, "split it")
+        return count <= limits.NODES
+
+    def _head(self, path: Path, document: Item, caller: spec.FlowSpec | None) -> spec.FlowSpec:
+        name = document.get("name", os.fsencode(path.stem).decode(errors="replace"))
+        file = path.absolute()
+        models = {alias: settings.model(item) for alias, item, _ in document.entries("models")}
         return spec.FlowSpec(
             name=name,
             agent=document.get("agent", name),
+            file=file,
+            workspace=self.workspace,
+            projects=(*(caller.projects if caller else ()), file.parent),
             conversation=parse_conversation(document.child("conversation")),
-            folder=self._folder,
             secrets=tuple(item.value for item in document.elements("secrets")),
-            inputs={name: self._input(name, item) for name, item, _ in document.entries("inputs")},
-            models={name: _model(item) for name, item, _ in document.entries("models")},
-            slots={entry[0]: self._slot(*entry) for entry in document.entries("slots")},
-            steps=steps,
+            inputs={
+                key: self._input(key, item, file.parent)
+                for key, item, _ in document.entries("inputs")
+            },
+            models=_inheriting(models, caller) if caller else models,
+            limits=settings.run_limits(document.child("limits")),
+            slots={},
+            steps={},
             output=spec.OutputSpec(
-                id=spec.OUTPUT,
-                at=document.keys.get("output", document.at),
-                value=output and templates_in(output, self._findings),
+                id=spec.OUTPUT, at=document.keys.get("output", document.at), value={}
             ),
         )
 
-    def _plugin(self, item: Item) -> None:
-        try:
-            path = resolve_path(item.value, self._folder)
-            self._registry.add_file(path, run_it=self._import_plugins)
-        except PluginError as error:
-            self._findings.error(item.at, str(error), error.fix)
-
-    def _input(self, name: str, item: Item) -> spec.InputSpec:
-        kind, default = item.get("type", "string"), item.get("default")
-        if default is not None and ("type" not in item.keys or item.child("type")):
+    def _registry(self, document: Item, folder: Path) -> Registry:
+        registry = Registry()
+        for item in document.elements("plugins"):
             try:
-                default = convert_input(default, kind, self._folder)
+                registry.add_file(resolve_path(item.value, folder), run_it=self.import_plugins)
+            except PluginError as error:
+                self.findings.error(item.at, str(error), error.fix)
+        return registry
+
+    def _input(self, name: str, item: Item, folder: Path) -> spec.InputSpec:
+        found = spec.InputSpec(
+            type=item.get("type", "string"),
+            required=item.get("required", True) and "default" not in item.keys,
+            default=None,
+            description=item.get("description", ""),
+            remember=bool(item.get("remember")),
+            choices=tuple(item.get("enum", ())),
+        )
+        if item.get("default") is not None and ("type" not in item.keys or item.child("type")):
+            try:
+                return replace(found, default=found.convert(item.get("default"), folder))
             except ValueError as error:
                 at, fix = item.value["default"].at, "change the default, or the input's `type`"
-                self._findings.error(at, f"the default of `{name}` {error}", fix)
-        required = item.get("required", True) and "default" not in item.keys
-        return spec.InputSpec(
-            kind, required, default, item.get("description", ""), bool(item.get("remember"))
-        )
+                self.findings.error(at, f"the default of `{name}` {error}", fix)
+        return found
 
-    def _common(self, item: Item, timeout: float, retries: int) -> dict[str, Any]:
-        when = item.child("when")
-        return {
-            "terms": spec.Terms(**_terms(item)),
-            "when": when and self._expression(when),
-            "needs": tuple(spec.Name(need.value, need.at) for need in item.elements("needs")),
-            "timeout": _durations(item, "timeout").get("timeout", timeout),
-            "retry": _retry(item.child("retry"), retries),
-            "cache": _cache(item.child("cache")),
-        }
-
-    def _slot(self, name: str, item: Item, at: Position) -> spec.SlotSpec:
-        use, value = item.child("use"), item.child("value")
-        producer = find_producer(use, self._registry, self._findings) if use else None
-        slot = spec.SlotSpec(
-            id=f"slots.{name}",
-            at=at,
-            producer=producer,
-            arguments=parse_arguments(item, producer, self._findings),
-            value=value and templates_in(value, self._findings),
-            lazy=item.get("lazy", False),
-            max_tokens=_count(item, "max_tokens"),
-            counted_by=self._reading_models.get(name, "default"),
-            **self._common(item, timeout=300.0, retries=0),
-        )
-        if producer and slot.cache:
-            producer.code_digest  # noqa: B018  (taken now, while the files match the loaded code)
-            if slot.cache.scope == "shared" and producer.signature.context_name:
-                message = f"`{producer.name}` takes the run context, so its value cannot be shared"
-                at = item.value["cache"].value["scope"].at
-                self._findings.error(at, message, "use `scope: user` or `scope: session`")
-        return slot
-
-    def _step(self, name: str, item: Item, at: Position) -> spec.StepSpec:
-        model = item.child("model")
-        return spec.StepSpec(
-            id=f"steps.{name}",
-            at=at,
-            model=spec.Name(model.value, model.at) if model else spec.Name("default", at),
-            parameters=_model_parameters(item),
-            messages=self._messages(item),
-            window=_count(item, "window"),
-            publish=parse_publish(item.child("publish")),
-            overrides={
-                f"slots.{slot}": spec.Override(slot_at, _terms(changes))
-                for slot, changes, slot_at in item.entries("slots")
-            },
-            **self._common(item, timeout=600.0, retries=2),
-        )
-
-    def _messages(self, step: Item) -> tuple[spec.MessageSpec, ...]:
-        parts = [
-            ("system", step.child("system")),
-            (None, step.child("history")),
-            ("user", step.child("prompt")),
-        ]
-        for index, message in enumerate(step.elements("messages")):
-            if index and message.get("role") == "system":
-                fix = "move its text into one system message at the top"
-                self._findings.error(message.at, "only the first message can be `system`", fix)
-            parts.append((message.get("role", "user"), message.child("content")))
-            parts.append((None, message.child("history")))
-        return tuple(
-            spec.MessageSpec(role, self._text(item) if role else self._expression(item))
-            for role, item in parts
-            if item
-        )
-
-    def _expression(self, item: Item) -> Template:
-        text = item.value if isinstance(item.value, str) else json.dumps(item.value)
-        return Template.expression(text, item.locate, self._findings)
-
-    def _text(self, item: Item) -> Template:
-        if isinstance(item.value, str):
-            if not item.style and re.search(r"\S #\S", item.at.line_text[item.at.column - 1 :]):
-                message = "YAML takes the # on this line as a comment, and drops the rest"
-                self._findings.warning(item.at, message, "put the text in quotes")
-            return Template(item.value, item.locate, self._findings)
-        source = Source("", "")
-        if file := item.child("file"):
-            path = resolve_path(file.value, self._path.parent)
-            try:
-                source = Source(str(path), read_text(path, max_bytes=limits.YAML_BYTES))
-            except InputError as error:
-                self._findings.error(file.at, str(error), "paths are relative to the flow file")
-        return Template(source.text, source.at, self._findings)
-
-
-def _durations(item: Item, *keys: str) -> dict[str, Any]:
-    return {key: parse_duration(item.get(key)) for key in keys if item.child(key)}
-
-
-def _count(item: Item, key: str) -> int | None:
-    return int(item.get(key)) if item.child(key) else None
-
-
-def _terms(item: Item) -> dict[str, Any]:
-    given = {
-        key: freeze(item.get(key)) for key in ("required", "default", "priority") if item.child(key)
-    }
-    return given | _durations(item, "wait")
-
-
-def _retry(item: Item | None, default: int) -> spec.Retry:
-    if item is None:
-        return spec.Retry(default)
-    if isinstance(item.value, dict):
-        return spec.Retry(int(item.get("times", default)), **_durations(item, "delay", "max_delay"))
-    return spec.Retry(int(item.value))
-
-
-def _cache(item: Item | None) -> spec.CachePolicy | None:
-    if item is None or item.value is False:
+    def _sub_flow(
+        self, folder: Path, callers: tuple[spec.FlowSpec, ...], item: Item
+    ) -> spec.FlowSpec | None:
+        path = resolve_path(item.value, folder)
+        self._sub_flows += 1
+        if not os.path.isfile(path):  # noqa: PTH113  (unlike Path.is_file, it never raises)
+            fix = "name a flow's file, relative to this one; it cannot be a template"
+            self.findings.error(item.at, f"there is no file {path}", fix)
+        elif any(path.resolve() == caller.file.resolve() for caller in callers):
+            chain = " -> ".join(file.name for file in (*(each.file for each in callers), path))
+            self.findings.error(item.at, f"a flow cannot call itself: {chain}", "use `repeat`")
+        elif self._sub_flows > limits.SUB_FLOWS or len(callers) > limits.SUB_FLOW_DEPTH:
+            message = (
+                f"this is over the limit of {limits.SUB_FLOWS} calls of sub-flows, "
+                f"{limits.SUB_FLOW_DEPTH} deep"
+            )
+            self.findings.error(item.at, message, "use `for_each`, or merge some flows")
+        else:
+            return self.read(path, callers)
         return None
-    return spec.CachePolicy(scope=item.get("scope", "user"), **_durations(item, "ttl", "stale"))
 
 
-def _model_parameters(item: Item) -> dict[str, Any]:
-    return {key: kind(item.get(key)) for key, kind in _MODEL_PARAMETERS.items() if item.child(key)}
-
-
-def _model(item: Item) -> spec.ModelSpec:
-    if isinstance(item.value, str):
-        return spec.ModelSpec(item.value)
-    return spec.ModelSpec(
-        model=item.get("model"),
-        api_base=item.get("api_base"),
-        parameters=_model_parameters(item),
-        concurrency=item.get("concurrency"),
-        window=_count(item, "window"),
-        fallbacks=tuple(spec.Name(each.value, each.at) for each in item.elements("fallbacks")),
-    )
+def _inheriting(
+    models: dict[str, spec.ModelSpec], caller: spec.FlowSpec
+) -> dict[str, spec.ModelSpec]:
+    """An alias that names no model is the caller's alias of that name, under its own settings."""
+    found = {"default": spec.ModelSpec(), **models}
+    for alias, own in found.items():
+        if not own.model and not own.api_base and (theirs := caller.models.get(alias)):
+            fallbacks = tuple(
+                replace(each, text=f"{caller.name}/{each.text}")
+                if each.text in caller.models
+                else each
+                for each in theirs.fallbacks
+            )
+            found[alias] = replace(
+                theirs,
+                parameters={**theirs.parameters, **own.parameters},
+                concurrency=own.concurrency or theirs.concurrency,
+                window=own.window or theirs.window,
+                fallbacks=own.fallbacks or fallbacks,
+            )
+    # Under names that the flow cannot have declared itself.
+    spare = {each.text for model in caller.models.values() for each in model.fallbacks}
+    return found | {
+        f"{caller.name}/{alias}": replace(caller.models[alias], fallbacks=())
+        for alias in spare & caller.models.keys()
+    }

@@ -1,6 +1,7 @@
 """A slot's `use` and `with`: finding the producer, and holding the arguments to its signature."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from ctxflow.diagnostics import Findings, closest, suggest
@@ -43,7 +44,10 @@ def find_producer(use: Item, registry: Registry, findings: Findings) -> Producer
     return producer
 
 
-def parse_arguments(slot: Item, producer: Producer | None, findings: Findings) -> dict[str, Any]:
+def parse_arguments(
+    slot: Item, producer: Producer | None, findings: Findings, supplied: Iterable[str] = ()
+) -> dict[str, Any]:
+    """`supplied` names arguments that need not be in `with`."""
     arguments = {}
     for name, item, _at in slot.entries("with"):
         parameter = producer.signature.parameters.get(name) if producer else None
@@ -55,7 +59,7 @@ def parse_arguments(slot: Item, producer: Producer | None, findings: Findings) -
         if parameter and not item.broken and not isinstance(arguments[name], Template):
             _check_literal(parameter, item, findings)
     if producer and ("with" not in slot.value or slot.child("with")):
-        _check_names(slot, producer, findings)
+        _check_names(slot, producer, {*supplied}, findings)
     return arguments
 
 
@@ -73,9 +77,10 @@ def _check_literal(parameter: Parameter, item: Item, findings: Findings) -> None
         findings.error(item.at, message, fix)
 
 
-def _check_names(slot: Item, producer: Producer, findings: Findings) -> None:
+def _check_names(
+    slot: Item, producer: Producer, given: set[str | None], findings: Findings
+) -> None:
     parameters = producer.signature.parameters
-    given: set[str | None] = set()
     for name, _item, at in slot.entries("with"):
         given.add(name)
         is_context = name == producer.signature.context_name

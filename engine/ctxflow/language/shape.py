@@ -18,7 +18,10 @@ _OTHER_NAMES = {
     "args": "with",
     "base_url": "api_base",
     "depends_on": "needs",
+    "foreach": "for_each",
     "if": "when",
+    "loop": "repeat",
+    "rubric": "judge",
     "max_tokens": "max_output_tokens",
     "params": "with",
     "producer": "use",
@@ -113,13 +116,13 @@ def _missing_keys(
         for key in set(rule) - given:
             findings.error(at, f"{name} has no `{key}`", f"add `{key}`")
     elif error.validator == "oneOf":
-        first, second = (option["required"][0] for option in rule)
-        if first in item.value and second in item.value:
-            findings.error(
-                item.keys[second], f"{name} has both `{first}` and `{second}`", "keep one"
-            )
-        elif not given & {first, second}:
-            findings.error(at, f"{name} has neither `{first}` nor `{second}`", "add one of them")
+        options = [option["required"][0] for option in rule]
+        if len(present := [key for key in options if key in item.value]) > 1:
+            message = f"{name} has both `{present[0]}` and `{present[1]}`"
+            findings.error(item.keys[present[1]], message, "keep one")
+        elif given.isdisjoint(options):
+            listed = " nor ".join(f"`{key}`" for key in options)
+            findings.error(at, f"{name} has neither {listed}", "add one of them")
     else:
         choices = {option["required"][0] for option in schema.get("oneOf", ())}
         for key in rule.keys() & item.value.keys():

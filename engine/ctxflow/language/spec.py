@@ -2,17 +2,23 @@
 
 import math
 import random
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ctxflow.diagnostics import Position
+from jsonschema.protocols import Validator
+
+from ctxflow.diagnostics import Position, suggest
+from ctxflow.language.input_types import convert_input
 from ctxflow.plugins.producer import Producer
 from ctxflow.templates.template import Reference, Template, references_in
+from ctxflow.values import describe
 
 OUTPUT = "output"
 ECHO = "echo"
+REPLY_FIELDS = ("text", "code", "blocks", "data")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +34,15 @@ class InputSpec:
     default: Any
     description: str
     remember: bool = False
+    choices: tuple[Any, ...] = ()
+
+    def convert(self, value: object, folder: Path) -> Any:
+        """Raises ValueError with the rest of a sentence that begins with the input's name."""
+        converted = convert_input(value, self.type, folder)
+        if self.choices and converted not in self.choices:
+            fix = suggest(str(converted), map(str, self.choices)) or "see its `enum`"
+            raise ValueError(f"cannot be {describe(converted)}; {fix}")
+        return converted
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +73,17 @@ class ConversationSpec:
 @dataclass(frozen=True, slots=True)
 class PublishSpec:
     name: Name
-    field: str
+    field: str | None
+    """None for a slot's value, or a step's text."""
     public: bool
     for_session_only: bool
+
+
+@dataclass(frozen=True, slots=True)
+class RunLimits:
+    seconds: float | None
+    tokens: int | None
+    cost: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +154,7 @@ class WorkerSpec(NodeSpec):
     timeout: float
     retry: Retry
     cache: CachePolicy | None
+    publish: PublishSpec | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -143,27 +167,126 @@ class SlotSpec(WorkerSpec):
     counted_by: str = "default"
     """The model of the first step that reads it."""
 
+    @property
+    def takes_context(self) -> bool:
+        return bool(self.producer and self.producer.signature.context_name)
+
     def body_references(self) -> Iterator[Reference]:
         return references_in([self.arguments, self.value])
+
+
+@dataclass(frozen=True, slots=True)
+class TemplateUse:
+    """A template of the library, with the values for its variables."""
+
+    id: Name
+    arguments: Mapping[str, Any]
+    places: Mapping[str, Position]
+    max_length: int | None
 
 
 @dataclass(frozen=True, slots=True)
 class MessageSpec:
     role: str | None
     """None if `content` is an expression that gives a history."""
-    content: Template
+    content: Template | TemplateUse
+
+
+@dataclass(frozen=True, slots=True)
+class RegexCheck:
+    pattern: re.Pattern[str]
+    must_match: bool
+    message: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class SyntaxCheck:
+    language: str | None
+    """None for each block in the language of its fence."""
+
+
+@dataclass(frozen=True, slots=True)
+class PluginCheck:
+    producer: Producer
+    arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class JudgeCheck:
+    rubric: Template
+    model: Name
+
+
+Check = RegexCheck | SyntaxCheck | PluginCheck | JudgeCheck
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StepSpec(WorkerSpec):
+    """A step that calls a model."""
+
     model: Name
     parameters: Mapping[str, Any]
     messages: tuple[MessageSpec, ...]
     window: int | None
-    publish: PublishSpec | None
+    schema: Validator | None
+    checks: tuple[Check, ...]
+    repairs: int
+
+    @property
+    def is_checked(self) -> bool:
+        return bool(self.schema or self.checks)
 
     def body_references(self) -> Iterator[Reference]:
-        return references_in([message.content for message in self.messages])
+        for part in (*(message.content for message in self.messages), *self.checks):
+            if isinstance(part, TemplateUse | PluginCheck):
+                yield from references_in(part.arguments)
+            else:
+                yield from references_in(part.rubric if isinstance(part, JudgeCheck) else part)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BlockSpec(WorkerSpec):
+    """A step that runs other nodes. `body_references` leaves out theirs."""
+
+    body: "FlowSpec"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ForEachSpec(BlockSpec):
+    """Its body has one step, of the same name."""
+
+    items: Any
+    """An expression, or a list that may hold templates."""
+    concurrency: int
+    on_error: str
+
+    def body_references(self) -> Iterator[Reference]:
+        return references_in(self.items)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RepeatSpec(BlockSpec):
+    """Its body's output is a mapping that holds `until`, if it has one."""
+
+    most: int
+    keeps_at_most: bool
+
+    def body_references(self) -> Iterator[Reference]:
+        return iter(())
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CallSpec(BlockSpec):
+    path: Name
+    is_readable: bool
+    arguments: Mapping[str, Any]
+    places: Mapping[str, Position]
+
+    def body_references(self) -> Iterator[Reference]:
+        return references_in(self.arguments)
+
+
+Step = StepSpec | ForEachSpec | RepeatSpec | CallSpec
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -179,14 +302,22 @@ class OutputSpec(NodeSpec):
 class FlowSpec:
     name: str
     agent: str
-    folder: Path
+    file: Path
+    workspace: Path
+    projects: tuple[Path, ...]
+    """The folders of the flows that call it, then its own."""
     secrets: tuple[str, ...]
     inputs: Mapping[str, InputSpec]
     conversation: ConversationSpec | None
     models: Mapping[str, ModelSpec]
     slots: Mapping[str, SlotSpec]
-    steps: dict[str, StepSpec]
+    steps: dict[str, Step]
     output: OutputSpec
+    limits: RunLimits | None
+
+    @property
+    def folder(self) -> Path:
+        return self.projects[-1]
 
     def nodes(self) -> dict[str, NodeSpec]:
         return {node.id: node for node in (*self.slots.values(), *self.steps.values(), self.output)}

@@ -18,7 +18,7 @@ _TIMES_TO_GIVE_WAY = 3
 
 
 class Watcher(Protocol):
-    def trying(self, model: Model) -> AbstractContextManager[OnText]:
+    def trying(self, model: Model, messages: Sequence[Message]) -> AbstractContextManager[OnText]:
         """Wraps one try, and takes the text that it streams."""
 
     def replied(self, reply: Reply) -> None: ...
@@ -114,7 +114,7 @@ class ModelCall:
 
     async def _try(self, messages: Sequence[Message]) -> Reply:
         try:
-            with self._watcher.trying(self.model) as on_text:
+            with self._watcher.trying(self.model, messages) as on_text:
                 async with asyncio.timeout(self._node.timeout):
                     reply = await self._backend.generate(self.model, messages, on_text)
         except TimeoutError:

@@ -1,7 +1,7 @@
 """Which model a name in a flow stands for, in one run."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -29,18 +29,31 @@ class Model:
 
 class Chooser:
     def __init__(
-        self, declared: Mapping[str, ModelSpec], picked: str | Mapping[str, str] | None
+        self,
+        declared: Mapping[str, ModelSpec],
+        picked: str | Mapping[str, str] | None,
+        elsewhere: Collection[str] | None = (),
     ) -> None:
+        """`picked` may also name the aliases that are `elsewhere`; if that is None, any."""
         if not isinstance(picked, Mapping):
             picked = {} if picked is None else {"default": picked}
         self._declared = {"default": ModelSpec(), **declared}
         self.picked = dict(picked)
         for alias, name in picked.items():
-            if alias not in self._declared:
-                fix = suggest(str(alias), self._declared, "add it to `models`")
+            if elsewhere is not None and alias not in self._declared and alias not in elsewhere:
+                fix = suggest(str(alias), {*self._declared, *elsewhere}, "add it to `models`")
                 raise InputError(f"the flow has no model `{alias}` to replace; {fix}")
             if not isinstance(name, str) or not name.strip():
                 raise InputError(f"give a name for model `{alias}`, such as openai/gpt-4o-mini")
+
+    def within(self, declared: Mapping[str, ModelSpec]) -> "Chooser":
+        """For a sub-flow, to which this flow's aliases mean nothing."""
+        named = {alias: spec.model for alias, spec in self._declared.items() if spec.model}
+        picked = {
+            alias: name if name in declared else named.get(name, name)
+            for alias, name in self.picked.items()
+        }
+        return Chooser(declared, picked, None)
 
     @cached_property
     def _settings(self) -> Settings:

@@ -45,7 +45,9 @@ def chosen_embedders() -> dict[bool, str]:
 def embed(name: str, texts: Sequence[str], reporter: Reporter) -> NDArray[np.float32]:
     """A row of length 1 for each text."""
     if name.startswith(LOCAL_PREFIX):
-        vectors = np.array(_encoder(name, reporter).embed(texts), np.float32)
+        encoder = _encoder(name, reporter)
+        with holding_exit():
+            vectors = np.array(encoder.embed(texts), np.float32)
     else:
         vectors = _embed_remotely(Model(name), texts)
     unit: NDArray[np.float32] = vectors / np.maximum(np.linalg.norm(vectors, axis=1), 1e-9)[:, None]
@@ -55,7 +57,9 @@ def embed(name: str, texts: Sequence[str], reporter: Reporter) -> NDArray[np.flo
 def rerank(name: str, query: str, texts: Sequence[str], reporter: Reporter) -> list[float]:
     if not name.startswith(LOCAL_PREFIX):
         raise ModelError(f"`{name}` cannot rerank; name a cross-encoder, such as {RERANKER}")
-    return _encoder(name, reporter).score(query, texts)
+    encoder = _encoder(name, reporter)
+    with holding_exit():
+        return encoder.score(query, texts)
 
 
 def _embed_remotely(model: Model, texts: Sequence[str]) -> NDArray[np.float32]:

@@ -12,7 +12,8 @@ from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import OnText, Reporter, load_once
 from ctxflow.models.choice import Model
 from ctxflow.models.credentials import Route, find_route
-from ctxflow.models.remote_errors import translate
+from ctxflow.models.remote_errors import may_be_about_format, translate
+from ctxflow.models.structured import response_formats
 
 # litellm's own timeout is for each read. The step's `timeout` bounds the whole call.
 _READ_TIMEOUT = 24 * 3600.0
@@ -33,6 +34,10 @@ def import_litellm() -> Any:
 
 
 class Remote:
+    def __init__(self) -> None:
+        self._formats: dict[str, int] = {}
+        """Which way of asking worked, by server and schema."""
+
     async def prepare(self, model: Model, reporter: Reporter) -> None:
         find_route(await load_once("litellm", import_litellm), model)
 
@@ -40,7 +45,7 @@ class Remote:
         litellm = await load_once("litellm", import_litellm)
         route = find_route(litellm, model)
         try:
-            stream = await litellm.acompletion(**_request(model, route, messages))
+            stream = await self._open(litellm, route, _request(model, route, messages))
             try:
                 text, finish_reason, usage = await _read(stream, on_text)
             finally:
@@ -55,6 +60,23 @@ class Remote:
             )
         sent, written = (usage.prompt_tokens, usage.completion_tokens) if usage else (0, 0)
         return Reply(model.name, text, finish_reason, sent, written, _cost(litellm, route, usage))
+
+    async def _open(self, litellm: Any, route: Route, request: dict[str, Any]) -> Any:
+        """A server that refuses one way of asking for JSON is asked in the next weaker way."""
+        if (schema := request.pop("schema", None)) is None:
+            return await litellm.acompletion(**request)
+        formats, key = response_formats(litellm, route, schema), repr((route.server, schema))
+        for index in range(self._formats.get(key, 0), len(formats)):
+            asked = {"response_format": formats[index]} if formats[index] else {}
+            try:
+                stream = await litellm.acompletion(**request, **asked)
+            except Exception as error:
+                if not (asked and may_be_about_format(error)):
+                    raise
+            else:
+                self._formats[key] = index
+                return stream
+        raise AssertionError("the last way asks for nothing")
 
 
 def _request(model: Model, route: Route, messages: Sequence[Message]) -> dict[str, Any]:

@@ -32,6 +32,13 @@ def overflow_error(name: str, detail: str) -> ModelError:
     )
 
 
+def may_be_about_format(error: Exception) -> bool:
+    """Whether a request might have been taken without its `response_format`."""
+    if getattr(error, "status_code", None) in (400, 422):
+        return not any(kind.search(str(error)) for kind in (_OVERFLOW, _NO_CREDIT, _NO_SUCH_MODEL))
+    return bool(re.search(r"response_format|json.schema|grammar", str(error), re.IGNORECASE))
+
+
 def translate(error: Exception, model: Model, route: Route) -> ModelError:
     kinds = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
     status, said, name = getattr(error, "status_code", None), _detail(error, route), model.name

@@ -19,6 +19,7 @@ from ctxflow.errors import ModelError
 from ctxflow.language.spec import ECHO
 from ctxflow.models.choice import LOCAL_PREFIX, Model, provider_of
 from ctxflow.models.local.folders import CHAT_FILE, ready_folder
+from ctxflow.threads import holding_exit
 
 _USUAL_REPLY = 1024
 _USES_O200K = re.compile(r"(^|/)(gpt-(4o|4\.\d|[5-9]|oss)|chatgpt|o\d)")
@@ -61,7 +62,8 @@ def count_tokens(model: Model, text: str) -> int:
 
 @lru_cache(maxsize=4096)
 def _count(tokenizer: str, piece: str) -> int:
-    return len(_encoder(tokenizer)(piece.encode("utf-8", "replace").decode()))
+    with holding_exit():
+        return len(_encoder(tokenizer)(piece.encode("utf-8", "replace").decode()))
 
 
 def _tokenizer_name(model: str) -> str:

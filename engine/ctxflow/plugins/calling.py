@@ -84,7 +84,8 @@ def _watched(awaitable: Awaitable[Any], warn: Callable[[str], None]) -> Generato
                 warned = True
                 warn(
                     f"its async producer blocked the event loop for {format_duration(held)}, "
-                    "holding up the whole run; make it a plain `def`, which gets its own thread"
+                    "holding up the whole run; make it a plain `def`, which gets its own thread, "
+                    "or move the slow part to `asyncio.to_thread`"
                 )
         try:
             resume, sent = steps.send, (yield waiting_on)

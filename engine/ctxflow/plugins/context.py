@@ -2,11 +2,11 @@
 
 import logging
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ctxflow.errors import ProducerError
 
@@ -21,6 +21,7 @@ class Question:
     system: str | None
     model: str
     max_output_tokens: int | None
+    schema: Mapping[str, Any] | None = None
 
 
 def _no_run(*_arguments: object) -> NoReturn:
@@ -36,6 +37,7 @@ class RunContext:
     session: str | None = None
     agent: str = ""
     client: str | None = None
+    workspace: Path = field(default_factory=Path.cwd)
     _complete: Callable[[Question], Awaitable[str]] = field(default=_no_run, repr=False)
     _count_tokens: Callable[[str], int] = field(default=_no_run, repr=False)
     _memory: Callable[[], "Memory"] = field(default=_no_run, repr=False)

@@ -51,15 +51,19 @@ class Parameter:
     """Empty if the annotation is missing, or says more than can be checked."""
     choices: tuple[Any, ...] = ()
     verbatim: str | None = None
+    least: float | None = None
 
     @property
     def wanted(self) -> str:
         words = [f"`{choice}`" for choice in self.choices]
         words += [_WORDS[kind] for kind in self.kinds if kind != "null"]
-        return " or ".join(words) or "anything"
+        bound = "" if self.least is None else f" of at least {self.least}"
+        return (" or ".join(words) or "anything") + bound
 
     def accepts(self, value: Any) -> bool:
         kind = json_type(value)
+        if self.least is not None and kind in ("integer", "number") and value < self.least:
+            return False
         if not (self.kinds or self.choices) or kind in self.kinds or value in self.choices:
             return True
         if "duration" in self.kinds:
@@ -167,7 +171,8 @@ def _parameter(found: inspect.Parameter, annotation: Any) -> Parameter:
         else:
             kinds, choices = [], []
             break
-    marks = [mark for mark in getattr(annotation, "__metadata__", ()) if isinstance(mark, Verbatim)]
+    metadata = getattr(annotation, "__metadata__", ())
+    marks = [mark for mark in metadata if isinstance(mark, Verbatim)]
     required = found.default is found.empty
     if kinds and found.default is None:
         kinds.append("null")
@@ -178,4 +183,5 @@ def _parameter(found: inspect.Parameter, annotation: Any) -> Parameter:
         kinds=tuple(dict.fromkeys(kinds)),
         choices=tuple(choices),
         verbatim=marks[0].advice if marks else None,
+        least=next((mark.ge for mark in metadata if hasattr(mark, "ge")), None),
     )

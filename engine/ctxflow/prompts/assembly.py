@@ -1,33 +1,56 @@
 """A step's messages."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
 
+from jsonschema.protocols import Validator
+
 from ctxflow.errors import RenderError
-from ctxflow.language.spec import StepSpec
+from ctxflow.language.spec import StepSpec, TemplateUse
+from ctxflow.library.filling import fill_use
+from ctxflow.library.shelf import Shelf
 from ctxflow.messages import Message, Segment
 from ctxflow.prompts.exchanges import exchanges, is_message
 from ctxflow.templates.environment import Placeholder
-from ctxflow.templates.printing import check_size
+from ctxflow.templates.printing import check_size, to_json
 from ctxflow.templates.template import Scope, Template
 from ctxflow.values import Text, describe
 
 _HISTORY_SHAPE = 'a list of messages such as {"role": "user", "content": "..."}'
 
 
-def assemble(step: StepSpec, scope: Scope) -> tuple[Message, ...]:
+def assemble(step: StepSpec, scope: Scope, shelf: Shelf | None) -> tuple[Message, ...]:
     messages: list[Message] = []
     for part in step.messages:
-        if part.role is None:
+        if isinstance(part.content, TemplateUse):
+            assert shelf is not None and part.role
+            segments, used = fill_use(part.content, shelf, scope)
+            message = Message(part.role, segments, templates=used)
+        elif part.role:
+            message = Message(part.role, part.content.render(scope))
+        else:
             messages += _history(part.content, scope)
             continue
-        message = Message(part.role, part.content.render(scope))
         if part.role != "system" or message.content.strip():
             messages.append(message)
     check_size(sum(len(segment.text) for message in messages for segment in message.segments))
     if not messages:
         raise RenderError(f"{step.at}: every message came out empty; add a user message")
-    return tuple(messages)
+    return _asking_for(step.schema, messages) if step.schema else tuple(messages)
+
+
+def schema_request(schema: Validator) -> str:
+    return f"Reply with JSON alone. It must fit this JSON Schema:\n{to_json(schema.schema)}"
+
+
+def _asking_for(schema: Validator, messages: list[Message]) -> tuple[Message, ...]:
+    """Even a provider that enforces the schema may not show it to the model."""
+    first, request = messages[0], schema_request(schema)
+    if first.role != "system":
+        return Message("system", (Segment(request),)), *messages
+    gap = "\n" if first.content.endswith("\n") else "\n\n"
+    return replace(first, segments=(*first.segments, Segment(gap + request))), *messages[1:]
 
 
 def _history(expression: Template, scope: Scope) -> Iterator[Message]:

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ctxflow.errors import CtxflowError, RenderError
-from ctxflow.language.spec import StepSpec, Terms, label_of
+from ctxflow.language.spec import Terms, label_of
 from ctxflow.messages import Message
-from ctxflow.prompts.assembly import assemble
 from ctxflow.prompts.shrinking import emptied, shrink
 from ctxflow.templates.printing import printed
 from ctxflow.templates.template import Scope
@@ -58,7 +57,7 @@ def capped(slot: str, value: Any, cap: int, count: Count) -> tuple[Any, Cut | No
 class Fitting:
     """Cuts optional slots until a step's messages take no more than `room` tokens."""
 
-    step: StepSpec
+    assemble: Callable[[Scope], tuple[Message, ...]]
     scope: Scope
     room: int
     count: Count
@@ -70,7 +69,7 @@ class Fitting:
             if self._size(self.scope) <= self.room:
                 break
             self._give_way(slot, terms.default)
-        messages = assemble(self.step, self.scope)
+        messages = self.assemble(self.scope)
         if size_of(messages, self.count) > self.room:
             raise Overflow(self._table(messages, about_window))
         return messages
@@ -97,7 +96,7 @@ class Fitting:
 
     def _size(self, scope: Scope) -> int:
         try:
-            return size_of(assemble(self.step, scope), self.count)
+            return size_of(self.assemble(scope), self.count)
         except RenderError:  # The template reads what the cut took away.
             return _UNRENDERABLE
 

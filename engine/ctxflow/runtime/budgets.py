@@ -1,10 +1,11 @@
 """Applies token budgets in a run. Counting is skipped where bytes alone show that a text fits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from ctxflow.language.spec import SlotSpec, StepSpec
+from ctxflow.library.filling import check_length
 from ctxflow.messages import Message, Segment
 from ctxflow.models.choice import Model
 from ctxflow.models.sizes import count_tokens, most_tokens, window_of
@@ -14,16 +15,17 @@ from ctxflow.runtime.state import RunState, View
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.scheduler.scheduler import Job
 from ctxflow.templates.printing import printed
+from ctxflow.templates.template import Scope
 from ctxflow.threads import engine_threads
 
 # Under this, a prompt fits any chat model, so the table of their windows need not be read.
 _FITS_ANY_MODEL = 1024
 
 
-def slot_counter(run: RunState, slot: SlotSpec) -> Callable[[str], int]:
+def token_counter(run: RunState, model: str) -> Callable[[str], int]:
     def count(text: str) -> int:
         if not chosen:
-            chosen.append(run.request.chooser.chain(slot.counted_by, {})[0])
+            chosen.append(run.request.chooser.chain(model, {})[0])
         return count_tokens(chosen[0], text)
 
     chosen: list[Model] = []
@@ -40,7 +42,7 @@ def within_cap(run: RunState, slot: SlotSpec, begun: Outcome | Job) -> Outcome |
         return most_tokens(printed(outcome.value.value)) > cap
 
     def cut_down(outcome: Outcome) -> tuple[object, Cut | None]:
-        return capped(slot.id, outcome.value.value, cap, slot_counter(run, slot))
+        return capped(slot.id, outcome.value.value, cap, token_counter(run, slot.counted_by))
 
     def reported(outcome: Outcome, value: object, cut: Cut | None) -> Outcome:
         if cut:
@@ -67,27 +69,37 @@ class Prompt:
 
 
 class Draft:
-    """A step's messages before any cut."""
+    """A step's messages, and any that are to follow them, before any cut."""
 
-    def __init__(self, run: RunState, step: StepSpec, view: View, model: Model) -> None:
+    def __init__(
+        self, run: RunState, step: StepSpec, view: View, model: Model, more: Sequence[Message] = ()
+    ) -> None:
         self._run, self._step, self._view, self._model = run, step, view, model
-        self._messages = assemble(step, view.scope)
+        self._more = more
+        self._messages = self._assemble(view.scope)
         most = size_of(self._messages, most_tokens)
         is_small = most <= _FITS_ANY_MODEL and not (step.window or model.window)
         self._window = None if is_small else window_of(model, step.window)
         self.needs_counting = self._window is not None and most > self._window.prompt
 
+    def _assemble(self, scope: Scope) -> tuple[Message, ...]:
+        shelf = self._run.request.shelves.get(self._run.flow.projects)
+        return *assemble(self._step, scope, shelf), *self._more
+
     def fitted(self) -> Prompt:
         """Raises Overflow. It can take a while if `needs_counting`, and may be on any thread."""
         if not self._window or not self.needs_counting:
-            return Prompt(self._masked(self._messages), self._view)
+            return Prompt(self._finished(self._messages), self._view)
         view, window = self._view, self._window
         reads = self._run.dag.reads[self._step.id].body
-        last_first = reversed([slot.id for slot in self._run.flow.slots.values()])
+        flows = (dag.flow for dag in self._run.dag.enclosing())
+        last_first = [slot.id for flow in flows for slot in reversed([*flow.slots.values()])]
         optional = [
             s for s in last_first if s in reads.keys() - view.scope.absent and not reads[s].required
         ]
-        fitting = Fitting(self._step, view.scope, window.prompt, partial(count_tokens, self._model))
+        fitting = Fitting(
+            self._assemble, view.scope, window.prompt, partial(count_tokens, self._model)
+        )
         messages = fitting.fit(
             {slot: reads[slot] for slot in sorted(optional, key=lambda slot: reads[slot].priority)},
             f"the window for {self._model.name} is {window.tokens:,}, "
@@ -98,10 +110,12 @@ class Draft:
             fitting.scope, absent=fitting.scope.absent | {s for s in found if found[s] == "dropped"}
         )
         return Prompt(
-            self._masked(messages), replace(view, scope=scope, found=found), tuple(fitting.cuts)
+            self._finished(messages), replace(view, scope=scope, found=found), tuple(fitting.cuts)
         )
 
-    def _masked(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    def _finished(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        for used in (used for message in messages for used in message.templates):
+            check_length(used)
         mask = partial(self._run.masked, self._step)
         return tuple(
             replace(each, segments=tuple(Segment(mask(s.text), s.sources) for s in each.segments))

@@ -16,8 +16,8 @@ from ctxflow.scheduler.plan import Edge, Node, Plan, State
 class Chores:
     def __init__(self, dag: Dag, slots: Mapping[str, SlotSpec]) -> None:
         output = replace(dag.flow.output, value={})
-        self.dag = Dag(replace(dag.flow, slots=slots, steps={}, output=output))
-        nodes = [node for node in self.dag.plan().nodes if node.id != OUTPUT]
+        self.dag = Dag(replace(dag.flow, slots=slots, steps={}, limits=None, output=output))
+        nodes = [node for node in self.dag.plan.nodes if node.id != OUTPUT]
         goal = Node(OUTPUT, tuple(Edge(node.id, required=False, wait=math.inf) for node in nodes))
         self.plan = Plan([*nodes, goal])
 
@@ -27,12 +27,12 @@ class ChoreRun(Run):
         super().__init__(chores.dag, chores.plan, request, effects)
 
     def value(self, node_id: str) -> Any:
-        return self._scheduler.outcomes[node_id].value.value
+        return self.scheduler.outcomes[node_id].value.value
 
     def failures(self) -> dict[str, str]:
         """By node, without those that only passed a failure on."""
         return {
-            node_id: self._run.error_of(node_id) or ""
-            for node_id, outcome in self._scheduler.outcomes.items()
+            node_id: self.run.error_of(node_id) or ""
+            for node_id, outcome in self.scheduler.outcomes.items()
             if outcome.state is State.FAILED and not outcome.cause
         }

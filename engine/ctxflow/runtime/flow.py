@@ -3,25 +3,28 @@
 import inspect
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
 from ctxflow.cache.sharing import finish_refreshes
+from ctxflow.checks.templates import template_uses
 from ctxflow.compiler import compile_flow
 from ctxflow.context.names import DEFAULT_USER, check_names
 from ctxflow.diagnostics import Diagnostic, Findings
 from ctxflow.errors import FlowError, InputError
 from ctxflow.graph import drawing
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import InputSpec
+from ctxflow.language.spec import InputSpec, SlotSpec
 from ctxflow.models.choice import Chooser
 from ctxflow.result import Result
 from ctxflow.runtime.background import finish_detached, run_blocking
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.inputs import check_inputs, given_inputs, read_inputs_file, read_secrets
 from ctxflow.runtime.run import Run
+from ctxflow.runtime.shelves import open_shelves
 from ctxflow.runtime.state import Request
 from ctxflow.runtime.stream import Listener
 from ctxflow.store.records import Reader
@@ -42,10 +45,13 @@ class Flow:
         self.conversation_output = talk.output.text if talk and talk.output else None
         self.warnings = warnings
         self._dag = dag
-        self._plan = dag.plan()
         self._effects = effects
-        self._always_uses_store = any(step.publish for step in flow.steps.values()) or any(
-            slot.producer and slot.producer.signature.context_name for slot in flow.slots.values()
+        self._aliases = {alias for each in dag.walk() for alias in each.flow.models}
+        self._uses_library = bool(template_uses(dag))
+        self._always_uses_store = any(
+            node.publish or (isinstance(node, SlotSpec) and node.takes_context)
+            for each in dag.walk()
+            for node in (*each.flow.slots.values(), *each.flow.steps.values())
         )
 
     async def arun(
@@ -66,11 +72,13 @@ class Flow:
         if inspect.iscoroutinefunction(on_event):
             raise InputError("`on_event` must be a plain function; it can put events on a queue")
         given, turn = given_inputs(inputs, flow), None
-        secrets, chooser = read_secrets(flow, require=not dry_run), Chooser(flow.models, model)
+        secrets = read_secrets(self._dag.secrets, require=not dry_run)
+        chooser = Chooser(flow.models, model, self._aliases)
+        shelves, warnings = await open_shelves(self._dag) if self._uses_library else ({}, [])
         if session or self._always_uses_store:
             from ctxflow.runtime.turn import begin_turn
 
-            turn = await begin_turn(flow, reader, given, self._effects, dry_run=dry_run)
+            turn = await begin_turn(self._dag, reader, given, self._effects, dry_run=dry_run)
         request = Request(
             inputs=turn.inputs if turn else check_inputs(flow, given),
             secrets=secrets,
@@ -81,11 +89,13 @@ class Flow:
             dry_run=dry_run,
             listener=on_event,
             instance=turn.instance if turn else None,
+            shelves=shelves,
+            warnings=warnings,
         )
         save = turn.save if turn and turn.writes else None
-        result = await Run(self._dag, self._plan, request, self._effects, save).execute()
-        if prepare and turn and turn.has_jobs:
-            self._worker.start(reader.user)
+        result = await Run(self._dag, self._dag.plan, request, self._effects, save).execute()
+        for dag in turn.with_jobs if prepare and turn else ():
+            self._workers[dag].start(reader.user)
         return result
 
     def run(
@@ -126,9 +136,11 @@ class Flow:
     ) -> None:
         """Finish the work that the user's turns have left for this flow. With a session, also
         prepare what its next question will need, on `model`."""
-        reader, chooser = self._reader(user, session, client), Chooser(self._dag.flow.models, model)
-        if self._dag.flow.conversation:
-            await self._worker.finish(reader, chooser)
+        reader = self._reader(user, session, client)
+        chooser = Chooser(self._dag.flow.models, model, self._aliases)
+        for dag, worker in self._workers.items():
+            own = replace(reader, agent=dag.flow.agent)
+            await worker.finish(own, chooser.within(dag.flow.models))
 
     def prepare(
         self,
@@ -146,10 +158,14 @@ class Flow:
         return Reader(user or DEFAULT_USER, session, self._dag.flow.agent, client or "")
 
     @cached_property
-    def _worker(self) -> "Worker":
+    def _workers(self) -> dict[Dag, "Worker"]:
+        """For this flow and each sub-flow that has a conversation."""
+        talking = [dag for dag in self._dag.walk() if dag.flow.conversation and not dag.outer]
+        if not talking:
+            return {}
         from ctxflow.runtime.worker import Worker
 
-        return Worker(self._dag, self._effects)
+        return {dag: Worker(dag, self._effects) for dag in talking}
 
     def read_inputs(self, path: str | os.PathLike[str]) -> dict[str, Any]:
         """Inputs from a JSON or YAML file. Paths in it are relative to that file."""
@@ -161,10 +177,13 @@ class Flow:
         return drawing.dot(self._dag) if format == "dot" else drawing.mermaid(self._dag)
 
 
-def load(path: str | os.PathLike[str]) -> Flow:
-    """Validate and compile a flow, importing its plugins. Raises FlowError if it is invalid."""
+def load(path: str | os.PathLike[str], *, workspace: str | os.PathLike[str] | None = None) -> Flow:
+    """Validate and compile a flow, importing its plugins. Raises FlowError if it is invalid.
+
+    `workspace` is the project that it works on. Default: the working directory.
+    """
     findings = Findings()
-    dag = compile_flow(Path(path), findings)
+    dag = compile_flow(Path(path), findings, workspace)
     if dag is None or findings.has_errors:
         raise FlowError(findings.sorted())
     return Flow(dag, findings.sorted(), Effects())

@@ -1,14 +1,14 @@
 """Checks what a run is given before anything is spent."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ctxflow.diagnostics import closest, suggest
 from ctxflow.errors import InputError
 from ctxflow.language.data_files import read_data
-from ctxflow.language.input_types import convert_input, resolve_path
+from ctxflow.language.input_types import resolve_path
 from ctxflow.language.spec import FlowSpec, InputSpec
 from ctxflow.values import FrozenDict
 
@@ -45,18 +45,18 @@ def _value(name: str, spec: InputSpec, given: object) -> Any:
         about = f" ({spec.description.strip().rstrip('.')})" if spec.description else ""
         example = "PATH" if spec.type == "file" else "VALUE"
         raise ValueError(f"is missing{about}; give it (on the command line: -i {name}={example})")
-    value = spec.default if given is None else convert_input(given, spec.type, Path.cwd())
+    value = spec.default if given is None else spec.convert(given, Path.cwd())
     # A default that is missing fails only the slots that read it.
     if spec.type == "file" and given is not None and not os.path.exists(value):  # noqa: PTH110
         raise ValueError(f"names {value}, which does not exist; check the path")
     return value
 
 
-def read_secrets(flow: FlowSpec, *, require: bool) -> dict[str, str]:
-    missing = [name for name in flow.secrets if not os.environ.get(name)]
+def read_secrets(names: Sequence[str], *, require: bool) -> dict[str, str]:
+    missing = [name for name in names if not os.environ.get(name)]
     if missing and require:
         raise InputError(f"the flow needs secrets: set {', '.join(missing)} in the environment")
-    return {name: os.environ[name] for name in flow.secrets if name not in missing}
+    return {name: os.environ[name] for name in names if name not in missing}
 
 
 def read_inputs_file(flow: FlowSpec, path: Path) -> dict[str, Any]:

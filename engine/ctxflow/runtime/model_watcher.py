@@ -1,35 +1,41 @@
 """Reports one node's model calls as events."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from ctxflow import events
 from ctxflow.errors import ModelError
 from ctxflow.language.spec import StepSpec, WorkerSpec
-from ctxflow.messages import Reply
+from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import OnText
 from ctxflow.models.calls import ModelCall
 from ctxflow.models.choice import Model
+from ctxflow.runtime.output import is_answer
 from ctxflow.runtime.state import RunState
 
 
-def model_call(
-    run: RunState, node: WorkerSpec, chain: Sequence[Model], *, is_answer: bool = False
-) -> ModelCall:
-    watcher, background = _Watcher(run, node, is_answer), run.request.background
+def model_call(run: RunState, node: WorkerSpec, chain: Sequence[Model]) -> ModelCall:
+    watcher, background = _Watcher(run, node), run.request.background
     return ModelCall(chain, node, run.effects, run.stream, watcher, background=background)
 
 
 class _Watcher:
-    def __init__(self, run: RunState, node: WorkerSpec, is_answer: bool) -> None:
+    def __init__(self, run: RunState, node: WorkerSpec) -> None:
         self._run = run
         self._stream = run.stream
         self._node = node
-        self._is_answer = is_answer
+        self._is_answer = False
 
     @contextmanager
-    def trying(self, model: Model) -> Iterator[OnText]:
+    def trying(self, model: Model, messages: Sequence[Message]) -> Iterator[OnText]:
+        with ExitStack() as stack:
+            for meter in self._run.meters:
+                stack.enter_context(meter.calling(model, messages))
+            yield stack.enter_context(self._reporting(model))
+
+    @contextmanager
+    def _reporting(self, model: Model) -> Iterator[OnText]:
         held, streamed = "", False
 
         def on_text(text: str) -> None:
@@ -39,6 +45,9 @@ class _Watcher:
             self._show(safe)
 
         stream, node = self._stream, self._node
+        # A reply that has yet to be checked may not be the answer.
+        is_step = isinstance(node, StepSpec) and not node.is_checked
+        self._is_answer = is_step and is_answer(self._run, node)
         stream.emit(events.ModelCalled(stream.now(), node.id, model.name))
         try:
             with self._run.scheduler.shield(node.id, ends_job=isinstance(node, StepSpec)):
@@ -61,6 +70,8 @@ class _Watcher:
     def replied(self, reply: Reply) -> None:
         masked = replace(reply, text=self._run.masker.text(reply.text))
         self._stream.emit(events.ModelReplied(self._stream.now(), self._node.id, masked))
+        for meter in self._run.meters:
+            meter.add(reply)
 
     def setback(self, message: str) -> None:
         if not self._run.scheduler.fatal:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ctxflow.errors import CtxflowError
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import StepSpec, label_of
+from ctxflow.language.spec import NodeSpec, StepSpec, label_of
 from ctxflow.messages import Message
 from ctxflow.models.choice import Model
 from ctxflow.prompts.replies import step_value
@@ -39,22 +39,22 @@ class OpenRun(Run):
 
     async def messages(self, step_id: str) -> tuple[Message, ...]:
         """What the step would send now. It waits only as the step itself would."""
-        step = self._nodes[step_id]
+        step = self.run.dag.nodes[step_id]
         assert isinstance(step, StepSpec)
         await self._reached[step_id].wait()
-        if step_id in self._scheduler.outcomes:
-            status = self._run.error_of(step_id) or f"it is {self._run.status(step_id)}"
+        if step_id in self.scheduler.outcomes:
+            status = self.run.error_of(step_id) or f"it is {self.run.status(step_id)}"
             raise CtxflowError(f"{label_of(step_id)} has no messages to give: {status}")
-        return await StepRun(self._run, step, is_answer=False).build_prompt()
+        return await StepRun(self.run, step).build_prompt()
 
     def supply(self, node_id: str, value: Any) -> None:
         """Give a slot its value, or a step its reply. A node that has settled keeps its own."""
         value = step_value(value) if node_id.startswith("steps.") else freeze(value)
-        self._scheduler.settle(node_id, done(self._run.masker.value(value)))
+        self.scheduler.settle(node_id, done(self.run.masker.value(value)))
 
-    def _begin(self, node: Node) -> Outcome | Job:
+    def _work_of(self, node: NodeSpec) -> Outcome | Job:
         if node.id not in self._reached:
-            return super()._begin(node)
+            return super()._work_of(node)
         self._reached[node.id].set()
         return asyncio.get_running_loop().create_future
 

@@ -1,7 +1,7 @@
 """A run's output."""
 
 from ctxflow.errors import CtxflowError
-from ctxflow.language.spec import OUTPUT, StepSpec
+from ctxflow.language.spec import OUTPUT, CallSpec, WorkerSpec
 from ctxflow.runtime.state import RunState, done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.templates.template import Template, evaluate_all
@@ -24,14 +24,16 @@ def make_output(run: RunState) -> Outcome:
     raise CtxflowError(f"no step ran, so there is nothing to give; {fix}, or add an `output`")
 
 
-def is_answer(run: RunState, step: StepSpec) -> bool:
+def is_answer(run: RunState, step: WorkerSpec) -> bool:
     """Whether the step's text, if it succeeds, is sure to be the output."""
-    output = run.flow.output.value
+    output, call = run.flow.output.value, run.dag.block
     if not step.terms.required:
+        return False
+    if run.caller and not (isinstance(call, CallSpec) and is_answer(run.caller, call)):
         return False
     if output is None:
         for later in reversed(run.flow.steps.values()):
             if run.status(later.id) != "skipped":
                 return later is step
     written = "".join(output.text.split()) if isinstance(output, Template) else ""
-    return written in (f"{{{{{step.id}}}}}", f"{{{{{step.id}.text}}}}")
+    return written in (f"{{{{{step.id}{field}}}}}" for field in ("", ".text", ".output"))

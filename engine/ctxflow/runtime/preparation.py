@@ -14,12 +14,13 @@ from ctxflow.language.spec import Retry, SlotSpec, label_of
 from ctxflow.masking import Masker
 from ctxflow.models.choice import LOCAL_PREFIX, Chooser
 from ctxflow.models.local.folders import ready_folder
-from ctxflow.plugins.context import RunContext, warn
+from ctxflow.plugins.context import Question, RunContext, warn
 from ctxflow.plugins.producer import Producer
 from ctxflow.runtime.chores import ChoreRun, Chores
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.inputs import read_secrets
 from ctxflow.runtime.state import Request
+from ctxflow.runtime.step_models import step_models
 from ctxflow.runtime.stream import EventStream
 from ctxflow.store.database import Connection
 from ctxflow.threads import engine_threads
@@ -57,15 +58,16 @@ class Preparation:
     async def load_models(self, chooser: Chooser) -> None:
         """Not one that needs a download, whose progress the first question should show."""
         reporter = EventStream(None, Masker(()))
-        for step in self._dag.flow.steps.values():
-            with suppress(CtxflowError):  # The step will meet the same error, and report it.
-                model = chooser.chain(step.model.text, {})[0]
+        with suppress(CtxflowError):  # The step will meet the same error, and report it.
+            for model, _ in step_models(self._dag, chooser):
                 if not model.name.startswith(LOCAL_PREFIX) or ready_folder(model.name):
                     await self._effects.prepare(model, reporter)
 
-    async def extract_facts(self, instance: Instance, chooser: Chooser, turn: int) -> Write | None:
-        """The write that files the facts of a turn, if it has any."""
-        from ctxflow.context.extraction import Extraction, begin_extraction
+    async def extract_facts(
+        self, instance: Instance, chooser: Chooser, turn: int, *, again: bool
+    ) -> Write | None:
+        """The write that files the facts of a turn, in place of any that it had."""
+        from ctxflow.context.extraction import FACTS_SCHEMA, Extraction, begin_extraction
 
         conversation = self._dag.flow.conversation
         assert conversation and conversation.memory
@@ -78,15 +80,16 @@ class Preparation:
             if extraction is None:
                 return []
             begun.append(extraction)
-            reply = await context.complete(
-                extraction.prompt(),
-                system=extraction.system(memory.prompt),
-                model=memory.model.text,
-                max_output_tokens=_EXTRACTION_TOKENS,
+            system, model = extraction.system(memory.prompt), memory.model.text
+            question = Question(
+                extraction.prompt(), system, model, _EXTRACTION_TOKENS, FACTS_SCHEMA
             )
+            reply = await context._complete(question)
             try:
                 return extraction.read(reply)
             except ProducerError as error:  # The same model would only give the same reply again.
+                if again:
+                    raise  # The facts that the turn has must not be lost for this.
                 warn(f"no facts were kept from this turn: {error}")
                 return []
 
@@ -102,14 +105,15 @@ class Preparation:
         run = await self._run(Chores(self._dag, {"memory": slot}), instance, chooser, {})
         if failures := run.failures():
             raise CtxflowError(f"extracting facts failed: {failures[_MEMORY]}")
-        return partial(begun[0].file, found=run.value(_MEMORY)) if run.value(_MEMORY) else None
+        found = run.value(_MEMORY)
+        return partial(begun[0].file, found=found) if begun and (found or again) else None
 
     async def _run(
         self, chores: Chores, instance: Instance, chooser: Chooser, inputs: Mapping[str, Any]
     ) -> ChoreRun:
         request = Request(
             inputs=freeze(inputs),
-            secrets=read_secrets(self._dag.flow, require=False),
+            secrets=read_secrets(self._dag.secrets, require=False),
             chooser=chooser,
             user=instance.reader.user,
             session=instance.reader.session,

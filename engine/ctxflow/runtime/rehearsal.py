@@ -2,7 +2,8 @@
 
 from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import SlotSpec
-from ctxflow.runtime.slots import NeedsModel, start_slot
+from ctxflow.runtime.run_context import NeedsModel
+from ctxflow.runtime.slots import start_slot
 from ctxflow.runtime.state import RunState, done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.scheduler.scheduler import Job

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +11,10 @@ from ctxflow.cache.fingerprints import FileWatch, fingerprint
 from ctxflow.durations import format_duration
 from ctxflow.errors import CtxflowError, ProducerError
 from ctxflow.language.input_types import resolve_path
-from ctxflow.language.spec import Retry, SlotSpec
-from ctxflow.messages import Message, Segment
-from ctxflow.plugins.context import Call, Question, RunContext
-from ctxflow.runtime.budgets import slot_counter, within_cap
-from ctxflow.runtime.model_watcher import model_call
+from ctxflow.language.spec import SlotSpec
+from ctxflow.plugins.context import Call
+from ctxflow.runtime.budgets import within_cap
+from ctxflow.runtime.run_context import NeedsModel, run_context
 from ctxflow.runtime.state import RunState, done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.scheduler.scheduler import Job
@@ -28,14 +26,10 @@ if TYPE_CHECKING:
     from ctxflow.cache.store import Entry
 
 
-class NeedsModel(CtxflowError):
-    """A producer asked for a model during a dry run."""
-
-
 def start_slot(run: RunState, slot: SlotSpec) -> Outcome | Job:
     view = run.view(run.dag.reads[slot.id].body)
     run.commit(slot, view)
-    if view.has_placeholder:
+    if view.lacks([slot.arguments, slot.value]):
         return done(Placeholder(f"<{slot.label}, which depends on what a dry run lacks>"))
     if slot.producer is None:
         return within_cap(run, slot, done(evaluate_all(slot.value, view.scope)))
@@ -47,7 +41,7 @@ def start_slot(run: RunState, slot: SlotSpec) -> Outcome | Job:
 
 def _check_secrets(run: RunState, slot: SlotSpec) -> None:
     """Only a dry run gets this far without them."""
-    if len(run.request.secrets) < len(run.flow.secrets):
+    if run.request.dry_run:
         for reference in slot.body_references():
             if reference.root == "secrets" and reference.path[0] not in run.request.secrets:
                 raise ProducerError(f"set the secret {reference.path[0]} in the environment")
@@ -118,6 +112,7 @@ class _Filling:
                 request.user,
                 request.session,
                 request.client,
+                str(run.flow.workspace),
                 run.instance.snapshot.revision,
                 request.chooser.identity(),
             ]
@@ -145,16 +140,7 @@ class _Filling:
 
     async def _try(self, call: Call) -> Any:
         run = self._run
-        context = RunContext(
-            run_id=run.id,
-            user=run.request.user,
-            session=run.request.session,
-            agent=run.flow.agent,
-            client=run.request.client,
-            _complete=self._complete,
-            _count_tokens=slot_counter(run, self._slot),
-            _memory=run.memory,
-        )
+        context = run_context(run, self._slot, self._slot.counted_by)
         run.stream.emit(events.ProducerCalled(run.stream.now(), call.node, self._producer.name))
         try:
             async with asyncio.timeout(self._slot.timeout):
@@ -162,24 +148,6 @@ class _Filling:
         except TimeoutError:
             limit = format_duration(self._slot.timeout)
             raise ProducerError(f"timed out after {limit}; raise the slot's `timeout`") from None
-
-    async def _complete(self, question: Question) -> str:
-        run = self._run
-        if run.request.dry_run:
-            raise NeedsModel("a dry run calls no model")
-        messages = tuple(
-            Message(role, (Segment(run.masker.text(text)),))
-            for role, text in (("system", question.system), ("user", question.prompt))
-            if text is not None
-        )
-        node = replace(self._slot, retry=Retry(2))
-        limit = (
-            {"max_output_tokens": question.max_output_tokens} if question.max_output_tokens else {}
-        )
-        call = model_call(run, node, run.request.chooser.chain(question.model, limit))
-        run.stream.emit(events.PromptBuilt(run.stream.now(), node.id, call.model.name, messages))
-        # As a task of its own, so that the producer is not blamed for the time that it takes.
-        return (await asyncio.create_task(call.complete(messages))).text
 
     def _warn(self, message: str) -> None:
         self._warnings.append(self._run.masker.error(message))

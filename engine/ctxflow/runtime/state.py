@@ -1,24 +1,38 @@
 """What the nodes of one run share."""
 
+import asyncio
 import uuid
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ctxflow import events
 from ctxflow.errors import CtxflowError
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import NodeSpec, Terms, WorkerSpec, label_of
+from ctxflow.language.spec import (
+    OUTPUT,
+    BlockSpec,
+    CallSpec,
+    ForEachSpec,
+    NodeSpec,
+    RunLimits,
+    Terms,
+    WorkerSpec,
+    label_of,
+)
 from ctxflow.masking import MASK, Masker
 from ctxflow.models.choice import Chooser
 from ctxflow.runtime.effects import Effects
+from ctxflow.runtime.meter import Meter
 from ctxflow.runtime.stream import EventStream, Listener
 from ctxflow.scheduler.plan import Outcome, State
 from ctxflow.scheduler.scheduler import Scheduler
 from ctxflow.templates.environment import Placeholder
-from ctxflow.templates.template import Scope
+from ctxflow.templates.template import Scope, references_in
 from ctxflow.values import pack
 
 if TYPE_CHECKING:
@@ -26,6 +40,7 @@ if TYPE_CHECKING:
     from ctxflow.cache.store import Owner
     from ctxflow.context.instance import Instance
     from ctxflow.context.memory import Memory
+    from ctxflow.library.shelf import Shelf
     from ctxflow.prompts.budget import Cut
 
 
@@ -45,6 +60,8 @@ class Request:
     """The user's context as of the run's start, if the flow is known to use it."""
     background: bool = False
     """Nobody is waiting for this run."""
+    shelves: Mapping[tuple[Path, ...], "Shelf"] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +81,17 @@ class View:
 
     scope: Scope
     found: Mapping[str, str]
-    has_placeholder: bool
+
+    def lacks(self, templates: Any) -> bool:
+        """Whether, in a dry run, they read something that only a model can give."""
+        names = self.scope.names
+        for reference in references_in(templates):
+            value = names.get(reference.root)
+            if reference.root in ("inputs", "slots", "steps") and reference.path:
+                value = names[reference.root].get(reference.path[0])
+            if isinstance(value, Placeholder):
+                return True
+        return False
 
 
 def done(value: Any, **details: Any) -> Outcome:
@@ -72,6 +99,8 @@ def done(value: Any, **details: Any) -> Outcome:
 
 
 class RunState:
+    """Each round, item and sub-flow has a copy, with the parts that are its own replaced."""
+
     scheduler: Scheduler
 
     def __init__(self, dag: Dag, request: Request, effects: Effects) -> None:
@@ -83,17 +112,74 @@ class RunState:
         self.masker = Masker(request.secrets.values())
         self.stream = EventStream(request.listener, self.masker)
         run = {"id": self.id, "user": request.user, "session": request.session}
+        self._run_fields = {**run, "client": request.client}
         self.now = datetime.fromtimestamp(effects.now()).astimezone()
-        self._names = {
+        self._names: dict[str, Any] = {
             "inputs": request.inputs,
             "secrets": request.secrets,
-            "run": {**run, "agent": self.flow.agent, "client": request.client},
+            "run": {**self._run_fields, "agent": self.flow.agent},
             "now": self.now,
         }
+        self.caller: RunState | None = None
+        self.meters: tuple[Meter, ...] = ()
+        self._root = self
+        self._start_afresh(self.flow.limits)
+
+    def _start_afresh(self, limits: RunLimits | None) -> None:
+        self.meter = limits and Meter(limits, self._abort, self.stream.notice)
+        self.meters += (self.meter,) if self.meter else ()
+        self.abort_reason: str | None = None
+        self.excuses: list[str] = []
+        self.to_save: list[tuple[RunState, Any]] = []
+        """The inner frames that are done and have something to store, with their outputs."""
+        self._awaited: dict[str, asyncio.Event] = {}
+
+    def inside(self, step: BlockSpec, instance: str, names: Mapping[str, Any]) -> "RunState":
+        """For one round or item of a step. `names` are what its templates see besides."""
+        inner = copy(self)
+        inner.caller, inner.dag, inner.flow = self, self.dag.inner[step.id], step.body
+        inner.stream = self.stream.within(step.id, instance, is_item=isinstance(step, ForEachSpec))
+        inner._names = {**self._names, **names}
+        inner._start_afresh(step.body.limits if isinstance(step, CallSpec) else None)
+        return inner
+
+    def calling(self, step: CallSpec, inputs: Mapping[str, Any]) -> "RunState":
+        """For a sub-flow, which shares the run's id, user and session, and no values."""
+        inner, agent = self.inside(step, "", {}), step.body.agent
+        chooser = self.request.chooser.within(step.body.models)
+        inner.request = replace(self.request, inputs=inputs, chooser=chooser)
+        shared = {name: self._names[name] for name in ("secrets", "now")}
+        inner._names = {**shared, "inputs": inputs, "run": {**self._run_fields, "agent": agent}}
+        return inner
+
+    def owner(self, node_id: str) -> "RunState":
+        """The frame that has the node: this one, or one around a loop."""
+        if node_id in self.dag.nodes or self.caller is None:
+            return self
+        return self.caller.owner(node_id)
+
+    async def until_settled(self, node_id: str) -> None:
+        if node_id not in self.scheduler.outcomes:
+            await self._awaited.setdefault(node_id, asyncio.Event()).wait()
+
+    def announce_settled(self, node_id: str) -> None:
+        if event := self._awaited.pop(node_id, None):
+            event.set()
+
+    @property
+    def saves(self) -> bool:
+        nodes = (*self.flow.slots.values(), *self.flow.steps.values())
+        return bool(self.flow.conversation and not self.dag.outer) or any(n.publish for n in nodes)
+
+    def _abort(self, reason: str, at_once: bool) -> None:
+        if OUTPUT not in self.scheduler.outcomes:
+            if not self.scheduler.fatal:
+                self.abort_reason = reason
+            self.scheduler.halt(at_once=at_once)
 
     def status(self, node_id: str) -> str:
         is_slot = node_id.startswith("slots.")
-        outcome = self.scheduler.outcomes.get(node_id)
+        outcome = self.owner(node_id).scheduler.outcomes.get(node_id)
         if outcome is None or (is_slot and outcome.state is State.CANCELLED):
             return "late"
         if outcome.state is not State.DONE:
@@ -103,7 +189,7 @@ class RunState:
         return ("stale" if outcome.value.stale else "filled") if is_slot else "done"
 
     def error_of(self, node_id: str) -> str | None:
-        outcome = self.scheduler.outcomes[node_id]
+        outcome = self.owner(node_id).scheduler.outcomes[node_id]
         if outcome.state is State.DONE:
             return outcome.value.error  # type: ignore[no-any-return]
         if outcome.state is not State.FAILED:
@@ -118,18 +204,17 @@ class RunState:
 
     def view(self, reads: Mapping[str, Terms]) -> View:
         groups: dict[str, dict[str, Any]] = {"slots": {}, "steps": {}}
-        found, absent, has_placeholder = {}, set(), False
+        found, absent = {}, set()
         for source, terms in reads.items():
             kind, _, name = source.partition(".")
-            outcome = self.scheduler.outcomes.get(source)
+            outcome = self.owner(source).scheduler.outcomes.get(source)
             found[source] = self.status(source)
             if outcome and outcome.state is State.DONE:
                 groups[kind][name] = outcome.value.value
-                has_placeholder |= isinstance(outcome.value.value, Placeholder)
             else:
                 groups[kind][name] = terms.default
                 absent.add(source)
-        return View(Scope({**self._names, **groups}, frozenset(absent)), found, has_placeholder)
+        return View(Scope({**self._names, **groups}, frozenset(absent)), found)
 
     def commit(self, reader: NodeSpec, view: View) -> None:
         """Record that `reader` used this view, and say what it went without."""
@@ -144,7 +229,7 @@ class RunState:
         elif status == "skipped":
             if source.startswith("steps."):
                 return  # An untaken branch is no loss.
-            key = "needs" if self.scheduler.outcomes[source].cause else "when"
+            key = "needs" if self.owner(source).scheduler.outcomes[source].cause else "when"
             why = f"it was skipped by its `{key}`"
         elif status == "dropped":
             why = "there is no room for it in the model's window"
@@ -162,8 +247,14 @@ class RunState:
                 f"{limit}: it keeps {cut.kept}"
             )
 
-    @cached_property
+    @property
     def instance(self) -> "Instance":
+        """One snapshot for the whole run, as this flow's agent may see it."""
+        opened = self._root._opened
+        return replace(opened, reader=replace(opened.reader, agent=self.flow.agent))
+
+    @cached_property
+    def _opened(self) -> "Instance":
         from ctxflow.context.instance import open_instance
         from ctxflow.store.records import Reader
 
@@ -210,7 +301,9 @@ class RunState:
             f"{node.label} is still stale: its refresh failed: {self.describe(error)}"
         )
 
-    @cached_property
+    @property
     def input_files(self) -> frozenset[str]:
         named = self.flow.inputs.items()
-        return frozenset(self.request.inputs[name] for name, spec in named if spec.type == "file")
+        return frozenset(
+            self.request.inputs.get(n, "") for n, spec in named if spec.type == "file"
+        ) - {""}

@@ -1,5 +1,7 @@
 """Running a model step."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -7,10 +9,11 @@ from ctxflow import events
 from ctxflow.cache import sharing
 from ctxflow.errors import CtxflowError, RenderError
 from ctxflow.language.spec import StepSpec
-from ctxflow.messages import Message, Reply
+from ctxflow.messages import Message, Segment
 from ctxflow.models.calls import ModelCall
 from ctxflow.models.choice import Model, provider_of
 from ctxflow.models.credentials import configured_bases
+from ctxflow.prompts.budget import Overflow
 from ctxflow.prompts.replies import step_value
 from ctxflow.runtime.budgets import Draft, Prompt
 from ctxflow.runtime.model_watcher import model_call
@@ -23,6 +26,7 @@ from ctxflow.threads import engine_threads
 if TYPE_CHECKING:
     from ctxflow.cache.cached import Cached
     from ctxflow.cache.store import Entry
+    from ctxflow.runtime.repairs import Repairs
 
 _CUT_SHORT = {
     "length": "the reply was cut off at the limit on its length; raise `max_output_tokens`",
@@ -31,12 +35,13 @@ _CUT_SHORT = {
 
 
 class StepRun:
-    def __init__(self, run: RunState, step: StepSpec, *, is_answer: bool) -> None:
+    def __init__(self, run: RunState, step: StepSpec) -> None:
         self._run = run
         self._step = step
-        self._is_answer = is_answer
+        self._frozen: View | None = None
         self._called = False
-        self._chain = run.request.chooser.chain(step.model.text, step.parameters)
+        schema = {"schema": step.schema.schema} if step.schema else {}
+        self._chain = run.request.chooser.chain(step.model.text, {**step.parameters, **schema})
 
     def start(self) -> Outcome | Job:
         if self._run.request.dry_run:
@@ -45,12 +50,9 @@ class StepRun:
 
     async def build_prompt(self, model: Model | None = None) -> tuple[Message, ...]:
         """Read the slots as they are now, cut them to fit, and put that on record."""
-        view = self._view()
+        view = self._frozen = self._view()
         try:
-            draft = Draft(self._run, self._step, view, model or self._chain[0])
-            prompt = (
-                await engine_threads.run(draft.fitted) if draft.needs_counting else draft.fitted()
-            )
+            prompt = await _fitted(Draft(self._run, self._step, view, model or self._chain[0]))
         except CtxflowError:
             self._run.commit(self._step, view)
             raise
@@ -68,7 +70,7 @@ class StepRun:
             raise
         if cached:
             return await self._share(cached, call, messages)
-        return self._finish(self._data(await call.complete(messages)))
+        return self._finish(await self._reply(call, messages))
 
     async def _share(
         self, cached: "Cached", call: ModelCall, messages: tuple[Message, ...]
@@ -88,7 +90,7 @@ class StepRun:
         return self._finish(entry.value, cached=not self._called)
 
     def _call(self) -> ModelCall:
-        return model_call(self._run, self._step, self._chain, is_answer=self._is_answer)
+        return model_call(self._run, self._step, self._chain)
 
     def _view(self) -> View:
         return self._run.view(self._run.dag.reads[self._step.id].body)
@@ -107,19 +109,19 @@ class StepRun:
         try:
             await self.build_prompt()
         except RenderError as error:
-            if not self._view().has_placeholder:
+            if not self._view().lacks([each.template for each in self._step.body_references()]):
                 raise
             self._run.stream.notice(f"{self._step.label} needs real values to be shown: {error}")
         return done(Placeholder(f"<the reply of {self._step.label}>"))
 
     def _from_cache(self) -> Outcome | None:
         """Looked up before the model is made ready, which can take seconds."""
+        view = self._frozen = self._view()
         try:
-            prompt = Draft(self._run, self._step, self._view(), self._chain[0]).fitted()
+            prompt = Draft(self._run, self._step, view, self._chain[0]).fitted()
+            cached = self._cached(messages := prompt.messages)
         except CtxflowError:
             return None  # It may render once more slots have arrived.
-        messages = prompt.messages
-        cached = self._cached(messages)
         hit = cached.look_up() if cached else None
         if cached is None or hit is None:
             return None
@@ -137,6 +139,7 @@ class StepRun:
             "model": [model.name, model.api_base or configured_bases(provider_of(model.name))],
             "parameters": sorted(model.parameters.items()),
             "messages": [message.to_dict() for message in messages],
+            "checks": self._repairs().identity() if self._step.checks else [],
         }
         return self._run.cached(self._step, identity, manner=repr(self._chain))
 
@@ -144,12 +147,40 @@ class StepRun:
         from ctxflow.cache.store import Entry
 
         self._called = True
-        reply = await call.complete(messages)
+        data = await self._reply(call, messages)
         # A fallback's reply must not stand in for the first model's in later runs.
         keep = call.model is self._chain[0]
-        return Entry(self._data(reply), self._run.effects.now(), keep=keep)
+        return Entry(data, self._run.effects.now(), keep=keep)
 
-    def _data(self, reply: Reply) -> dict[str, Any]:
+    def _repairs(self) -> "Repairs":
+        from ctxflow.runtime.repairs import Repairs
+
+        assert self._frozen is not None
+        return Repairs(self._run, self._step, self._frozen)
+
+    async def _extended(self, call: ModelCall, more: Sequence[Message]) -> tuple[Message, ...]:
+        """Optional slots give way to a repair. If that is not enough, the faulty reply does."""
+        assert self._frozen is not None
+        draft = partial(Draft, self._run, self._step, self._frozen, call.model)
+        try:
+            prompt = await _fitted(draft(more))
+        except Overflow:
+            stub = replace(more[0], segments=(Segment("(too long to repeat)"),))
+            prompt = await _fitted(draft([stub, *more[1:]]))
+        for cut in prompt.cuts:
+            self._run.report_cut(self._step, cut)
+            if cut.kept is None:
+                self._run.went_without(self._step, cut.slot, "dropped")
+        return prompt.messages
+
+    async def _reply(self, call: ModelCall, messages: tuple[Message, ...]) -> dict[str, Any]:
+        if self._step.is_checked:
+            try:
+                extend = partial(self._extended, call)
+                return await self._repairs().passing_reply(call, messages, extend)
+            finally:
+                call.release()
+        reply = await call.complete(messages)
         text = self._run.masked(self._step, reply.text)
         return {"text": text, "finish_reason": reply.finish_reason}
 
@@ -158,4 +189,9 @@ class StepRun:
             self._run.stream.notice(f"{self._step.label}: {problem}")
         elif not data["text"]:
             self._run.stream.notice(f"{self._step.label}: the reply is empty")
-        return done(step_value(data["text"]), cached=cached)
+        more = {"data": data["data"]} if self._step.schema else {}
+        return done(step_value(data["text"], **more), cached=cached)
+
+
+async def _fitted(draft: Draft) -> Prompt:
+    return await engine_threads.run(draft.fitted) if draft.needs_counting else draft.fitted()

@@ -5,8 +5,11 @@ import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 
 from ctxflow import events
+from ctxflow.language.spec import OUTPUT
 from ctxflow.masking import Masker
 
 Listener = Callable[[events.Event], None]
@@ -24,11 +27,36 @@ class EventStream:
         self._thread = threading.get_ident()
         self._began = self._loop.time()
         self._said: set[str] = set()
+        self._whole = self
+        self.path = ""
+        self._is_item = False
+        self._where = ""
+
+    def within(self, step_id: str, instance: str, *, is_item: bool) -> "EventStream":
+        """The same stream, for the nodes of one round, item or call of a step."""
+        inner = copy(self)
+        inner.path = self.place(step_id).partition(".")[2] + instance
+        inner._is_item = is_item
+        # What holds for every item is then said only once.
+        inner._where = self._where if is_item else f"in `{inner.path}`, "
+        return inner
+
+    def place(self, node_id: str) -> str:
+        """The node's id in the whole run."""
+        kind, _, name = node_id.partition(".")
+        if not self.path or not name:
+            return node_id
+        return f"{kind}.{self.path}" if self._is_item else f"{kind}.{self.path}/{name}"
 
     def now(self) -> float:
         return (self._loop.time() - self._began) * 1000
 
     def emit(self, event: events.Event) -> None:
+        if self._whole is not self:
+            node = getattr(event, "node", None)
+            if node != OUTPUT:
+                self._whole.emit(replace(event, node=self.place(node)) if node else event)  # type: ignore[call-arg]
+            return
         if self.closed:
             return
         if not isinstance(event, events.TextStreamed | events.Downloading):
@@ -42,7 +70,8 @@ class EventStream:
 
     def notice(self, message: str) -> None:
         """Say something once, on one line."""
-        self._on_loop(lambda: self._notice(" ".join(self._masker.error(message).split())))
+        line = " ".join(self._masker.error(message).split())
+        self._on_loop(lambda: self._notice(self._where + line))
 
     def downloading(self, name: str, done_bytes: int, total_bytes: int) -> None:
         self._on_loop(

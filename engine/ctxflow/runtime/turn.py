@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -11,7 +12,8 @@ from ctxflow.context.instance import Instance, open_instance
 from ctxflow.context.remembering import Keepsake, keepsake, recall_inputs
 from ctxflow.errors import StoreError
 from ctxflow.graph.ahead import slots_ahead, steady_inputs
-from ctxflow.language.spec import ConversationSpec, FlowSpec
+from ctxflow.graph.dag import Dag
+from ctxflow.language.spec import FlowSpec, SlotSpec, WorkerSpec
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.inputs import check_inputs
 from ctxflow.runtime.state import RunState
@@ -20,16 +22,18 @@ from ctxflow.store.database import Connection, database
 from ctxflow.store.records import Audience, Note, Reader, Turn
 from ctxflow.templates.printing import printed
 from ctxflow.threads import engine_threads
-from ctxflow.values import FrozenDict
+from ctxflow.values import FrozenDict, Text, thaw
 
 
 async def begin_turn(
-    flow: FlowSpec, reader: Reader, given: Mapping[str, Any], effects: Effects, *, dry_run: bool
+    dag: Dag, reader: Reader, given: Mapping[str, Any], effects: Effects, *, dry_run: bool
 ) -> "TurnInProgress":
-    remembers = any(spec.remember for spec in flow.inputs.values())
-    in_session = bool(reader.session and (flow.conversation or remembers))
-    writes = not dry_run and (in_session or any(step.publish for step in flow.steps.values()))
-    begin = partial(TurnInProgress, flow, reader, given, effects.now(), writes=writes)
+    flows = [each.flow for each in dag.walk()]
+    remembers = any(spec.remember for spec in dag.flow.inputs.values())
+    in_session = bool(reader.session and (remembers or any(each.conversation for each in flows)))
+    nodes = (node for each in flows for node in (*each.slots.values(), *each.steps.values()))
+    writes = not dry_run and (in_session or any(node.publish for node in nodes))
+    begin = partial(TurnInProgress, dag.flow, reader, given, effects.now(), writes=writes)
     return await engine_threads.run(begin) if writes or database().exists else begin()
 
 
@@ -37,10 +41,9 @@ class TurnInProgress:
     def __init__(
         self, flow: FlowSpec, reader: Reader, given: Mapping[str, Any], now: float, *, writes: bool
     ) -> None:
-        self._flow = flow
         self._reader = reader
         self.writes = writes
-        self.has_jobs = False
+        self.with_jobs: dict[Dag, None] = {}
         if writes and not database().exists:
             check_inputs(flow, given)
             with database().writing():  # So that a faulty home is found before any spending.
@@ -59,83 +62,96 @@ class TurnInProgress:
         self._steady = [n for n in steady_inputs(flow) if n in given and n not in self._keepsakes]
 
     def save(self, run: RunState, output: Any) -> None:
-        """The turn, the notes, the remembered inputs and the jobs, in one transaction."""
-        user, session, conversation = (
-            self._reader.user,
-            self._reader.session,
-            self._flow.conversation,
-        )
+        """The turns, the notes, the remembered inputs and the jobs, in one transaction."""
+        user, session = self._reader.user, self._reader.session
+        frames = [*run.to_save, (run, output)]
         with self.instance.store.writing() as db:
             if users.was_deleted(db, user, session, self.instance.snapshot):
                 run.stream.notice("nothing was saved: the conversation was deleted during the run")
                 return
             now = run.effects.now()
-            at = datetime.fromtimestamp(now).astimezone().isoformat()
-            expires = _expiry(now, conversation.retention if conversation else None)
-            changed = [notes.put(db, user, note) for note in self._notes(run, at, expires)]
+            published = [note for frame, _ in frames for note in self._notes(frame, now)]
+            for note in published:
+                notes.put(db, user, note)
             for kept in self._keepsakes.values():
-                record = replace(
-                    kept.record, value=run.masker.value(kept.record.value), expires=expires
+                value, expires = run.masker.value(kept.record.value), _expiry(now, run)
+                inputs.put(
+                    db, user, replace(kept.record, value=value, expires=expires), kept.content
                 )
-                inputs.put(db, user, record, kept.content)
-            if conversation and session:
-                audience = self._audience(conversation.public)
-                # Not before the session's last turn, even if the clock has been set back.
-                moment = max(now, turns.latest_moment(db, user, session) or now)
-                blank = Turn(run.id, session, "", "", at, moment, audience, expires=expires)
-                self._save_exchange(db, run, conversation, blank, output)
-            if any(changed) or self._keepsakes or (conversation and session):
+            talks = [(f, out) for f, out in frames if f.flow.conversation and not f.dag.outer]
+            for frame, its_output in talks if session else ():
+                self._queue(db, frame, self._save_exchange(db, frame, its_output, now))
+            if published or self._keepsakes or (talks and session):
                 users.advance(db, user)
+            if self._keepsakes:
+                with suppress(OSError):  # Another run may still be reading a recent one.
+                    inputs.drop_unused_copies(db, user, older_than=3600)
 
-    def _save_exchange(
-        self,
-        db: Connection,
-        run: RunState,
-        conversation: ConversationSpec,
-        blank: Turn,
-        output: Any,
-    ) -> None:
-        reply = output[conversation.output.text] if conversation.output else output
-        user, saved = self._reader.user, []
-        for role, words in (("user", self.inputs[conversation.input.text]), ("assistant", reply)):
+    def _save_exchange(self, db: Connection, run: RunState, output: Any, now: float) -> Turn:
+        """The user's message, as stored."""
+        user, session, conversation = self._reader.user, self._reader.session, run.flow.conversation
+        assert session and conversation
+        # Not before the session's last turn, even if the clock has been set back.
+        moment = max(now, turns.latest_moment(db, user, session) or now)
+        audience = Audience(run.flow.agent, self._reader.client, conversation.public)
+        blank = Turn("", session, "", "", _time(now), moment, audience, expires=_expiry(now, run))
+        said = {
+            "user": run.request.inputs[conversation.input.text],
+            "assistant": output[conversation.output.text] if conversation.output else output,
+        }
+        saved, name = [], "-".join(filter(None, (run.id, run.stream.path)))
+        for role, words in said.items():
             content = run.masker.text(printed(words))
-            saved.append(
-                turns.add(
-                    db, user, replace(blank, id=f"{run.id}-{role}", role=role, content=content)
-                )
-            )
-            entries.add_turn(db, user, saved[-1])
-        steady = run.masker.value(FrozenDict({name: self.inputs[name] for name in self._steady}))
+            turn = replace(blank, id=f"{name}-{role}", role=role, content=content)
+            saved.append(turns.add(db, user, turn))
+            entries.add(db, user, saved[-1], entries.analysed(saved[-1]))
+        return saved[0]
+
+    def _queue(self, db: Connection, run: RunState, turn: Turn) -> None:
+        flow, given = run.flow, run.request.inputs
+        assert flow.conversation is not None
+        names = steady_inputs(flow) if run.caller else self._steady
+        steady = run.masker.value(FrozenDict({name: given[name] for name in names}))
         details = {"models": run.request.chooser.picked, "inputs": steady}
         kinds = [jobs.SLOTS] if slots_ahead(run.dag) else []
-        kinds += [jobs.FACTS] if conversation.memory and saved[0].content.strip() else []
+        kinds += [jobs.FACTS] if flow.conversation.memory and turn.content.strip() else []
         for kind in kinds:
-            jobs.add(db, user, self._flow.name, kind, saved[0], details)
-        self.has_jobs = bool(kinds)
+            jobs.add(db, self._reader.user, jobs.Queue(flow.name, flow.agent, kind), turn, details)
+            self.with_jobs[run.dag] = None
 
-    def _notes(self, run: RunState, at: str, expires: float | None) -> Iterator[Note]:
-        session, published = self._reader.session or "", {}
-        for step in self._flow.steps.values():
-            spec = step.publish
-            if spec and run.status(step.id) == "done" and (session or not spec.for_session_only):
-                value = run.scheduler.outcomes[step.id].value.value.fields[spec.field]
-                if value is None:
-                    run.stream.notice(
-                        f"{step.label} published nothing: its reply has no {spec.field}"
-                    )
+    def _notes(self, run: RunState, now: float) -> Iterator[Note]:
+        session = self._reader.session or ""
+        for node in (*run.flow.slots.values(), *run.flow.steps.values()):
+            spec, is_done = node.publish, run.status(node.id) in ("done", "filled", "stale")
+            if spec and is_done and (session or not spec.for_session_only):
+                value = _published(node, run.scheduler.outcomes[node.id].value.value)
+                if value is None and spec.field:
+                    run.stream.notice(f"{node.label} published nothing: it has no {spec.field}")
                     continue
-                audience, only = self._audience(spec.public), spec.for_session_only
-                published[spec.name.text, only] = Note(
-                    spec.name.text, value, session, only, audience, at, expires
+                yield Note(
+                    *(spec.name.text, thaw(run.masker.value(value)), session),
+                    for_session_only=spec.for_session_only,
+                    audience=Audience(run.flow.agent, self._reader.client, spec.public),
+                    at=_time(now),
+                    expires=_expiry(now, run),
                 )
-        yield from published.values()
-
-    def _audience(self, public: bool) -> Audience:
-        return Audience(self._flow.agent, self._reader.client, public)
 
 
-def _expiry(now: float, retention: float | None) -> float | None:
+def _published(node: WorkerSpec, value: Any) -> Any:
+    assert node.publish is not None
+    if node.publish.field is None:
+        return value if isinstance(node, SlotSpec) else str(value)
+    fields = value.fields if isinstance(value, Text) else value
+    return fields.get(node.publish.field) if isinstance(fields, Mapping) else None
+
+
+def _time(now: float) -> str:
+    return datetime.fromtimestamp(now).astimezone().isoformat()
+
+
+def _expiry(now: float, run: RunState) -> float | None:
     """Rounded up, so that turns expire in batches: each batch costs the session its summary."""
+    retention = run.flow.conversation.retention if run.flow.conversation else None
     if retention is None:
         return None
     grain = min(retention / 10, 86400)

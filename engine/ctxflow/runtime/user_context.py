@@ -83,13 +83,17 @@ class UserContext:
 
     def rebuild(
         self,
-        flow: "Flow | None" = None,
+        flow: "Flow | str | os.PathLike[str] | None" = None,
         *,
         model: str | Mapping[str, str] | None = None,
         on_progress: OnProgress | None = None,
     ) -> dict[str, int]:
         """Index the turns afresh and drop their summaries. Given a flow, also have its models
         extract its memories and make its summaries again."""
+        if isinstance(flow, str | os.PathLike):
+            from ctxflow.runtime.flow import load
+
+            flow = load(flow)
         if flow is not None and flow.conversation_input is None:
             raise InputError(f"the flow `{flow.name}` has no `conversation` to rebuild")
         picked = Chooser(flow._dag.flow.models, model).picked if flow else {}

@@ -61,12 +61,15 @@ class Worker:
         except StoreError as error:
             log.warning("%s", f"the next context was not prepared: {error}")
 
+    def _queue(self, kind: str) -> jobs.Queue:
+        return jobs.Queue(self._flow.name, self._flow.agent, kind)
+
     def _take(self, store: Database, user: str, kind: str) -> Job | None:
         with store.reading() as db:
-            if jobs.next_due(db, user, self._flow.name, kind, self._now()) is None:
+            if jobs.next_due(db, user, self._queue(kind), self._now()) is None:
                 return None
         with store.writing() as db:
-            return jobs.take(db, user, self._flow.name, kind, self._now())
+            return jobs.take(db, user, self._queue(kind), self._now())
 
     async def _perform(self, store: Database, user: str, job: Job) -> bool:
         renewing = asyncio.create_task(self._keep_lease(store, job))
@@ -98,11 +101,10 @@ class Worker:
         return instance
 
     async def _attempt(self, instance: Instance, job: Job) -> Write | None:
-        aliases = {"default", *self._flow.models}  # The flow may have been edited since.
-        picked = {alias: name for alias, name in job.details["models"].items() if alias in aliases}
-        chooser = Chooser(self._flow.models, picked)
+        chooser = Chooser(self._flow.models, job.details["models"], None)
         if job.kind == jobs.FACTS:
-            return await self._preparation.extract_facts(instance, chooser, job.turn)
+            again = bool(job.details.get("again"))
+            return await self._preparation.extract_facts(instance, chooser, job.turn, again=again)
         await self._preparation.fill_slots(instance, chooser, job.details["inputs"])
         return None
 
@@ -114,7 +116,7 @@ class Worker:
             write(db)
             users.advance(db, user)
             if self._prepares_slots and (turn := turns.numbered(db, job.turn)):
-                jobs.add(db, user, self._flow.name, jobs.SLOTS, turn, job.details)
+                jobs.add(db, user, self._queue(jobs.SLOTS), turn, job.details)
 
     async def _keep_lease(self, store: Database, job: Job) -> None:
         while True:

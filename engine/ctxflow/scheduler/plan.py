@@ -25,6 +25,8 @@ class Node:
     lazy: bool = False
     vital: bool = False
     """Its failure ends the run."""
+    signals: frozenset[str] = frozenset()
+    """Before anything else it waits for these, which come through `Scheduler.signal`."""
 
     @property
     def edges(self) -> tuple[Edge, ...]:

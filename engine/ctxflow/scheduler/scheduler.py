@@ -12,12 +12,14 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Protocol
 
 from ctxflow.scheduler.plan import Edge, Node, Outcome, Plan, State
 
 Job = Callable[[], Awaitable[Outcome]]
+
+HALTED = "(halted)"
 
 
 class Work(Protocol):
@@ -33,10 +35,17 @@ class Work(Protocol):
 
 
 class Scheduler:
-    def __init__(self, plan: Plan, work: Work) -> None:
+    def __init__(
+        self, plan: Plan, work: Work, within: "tuple[Scheduler, str] | None" = None
+    ) -> None:
+        """`within` is the scheduler and node on whose behalf this plan runs, and with which it
+        halts and closes."""
         self.outcomes: dict[str, Outcome] = {}
         self.fatal: str | None = None
-        """The node whose failure ended the run."""
+        """The node whose failure ended the run, or HALTED."""
+        self._within = within
+        self._inner: dict[Scheduler, None] = {}
+        self._signals: set[str] = set()
         self._plan = plan
         self._work = work
         self._loop = asyncio.get_running_loop()
@@ -49,16 +58,41 @@ class Scheduler:
         self._demanded: set[str] = set()
         self._over = asyncio.Event()
 
-    async def run(self) -> None:
+    def join(self) -> bool:
+        """Take this plan's place within the other. False if that has halted."""
+        if self._within:
+            self._within[0]._inner[self] = None
+            if self._within[0].fatal:
+                self.halt()
+        return not self.fatal
+
+    def start(self) -> None:
+        for node in self._plan.nodes:
+            if not node.lazy and node.id not in self.outcomes:
+                self._enter(node)
+        self._advance()
+
+    async def finish(self) -> None:
         """Return when the goal has settled or the run has failed. Every node is then settled."""
         try:
-            for node in self._plan.nodes:
-                if not node.lazy and node.id not in self.outcomes:
-                    self._enter(node)
-            self._advance()
             await self._over.wait()
         finally:
-            self._close()
+            self.close()
+
+    def signal(self, names: Iterable[str]) -> None:
+        self._signals.update(names)
+        for rank in self._waiting:
+            heapq.heappush(self._woken, rank)
+        self._advance()
+
+    def halt(self, cause: str = HALTED, *, at_once: bool = False) -> None:
+        """Start nothing more. Shielded stretches finish, unless `at_once`."""
+        self.fatal = self.fatal or cause
+        self._stop(spare=() if at_once else self._shielded)
+        for inner in self._inner:
+            inner.halt(at_once=at_once)
+        if not self._running:
+            self._over.set()
 
     def settle(self, node_id: str, outcome: Outcome) -> None:
         """Settle a node from outside, in place of whatever it was doing."""
@@ -83,8 +117,10 @@ class Scheduler:
             raise asyncio.CancelledError
         self._shielded[node_id] += 1
         may_finish = False
+        outer = self._within and self._within[0].shield(self._within[1], ends_job=False)
         try:
-            yield
+            with outer or nullcontext():
+                yield
             may_finish = ends_job
         finally:
             self._shielded[node_id] -= 1
@@ -119,6 +155,8 @@ class Scheduler:
                 self._settle(self._plan.nodes[rank], outcome)
 
     def _approach(self, node: Node) -> Generator[None, None, Outcome | None]:
+        while not node.signals <= self._signals:
+            yield
         if node.condition is not None:
             if failure := (yield from self._gather(node, node.condition)):
                 return failure
@@ -203,9 +241,8 @@ class Scheduler:
         self._work.settled(node, outcome)
         if outcome.state is State.FAILED:
             self._failed.add(node.id)
-            if node.vital and not self.fatal:
-                self.fatal = node.id
-                self._stop(spare=self._shielded)
+            if node.vital:
+                self.halt(node.id)
         if node is self._plan.nodes[-1] or (self.fatal and not self._running):
             self._stop()
             self._over.set()
@@ -219,8 +256,14 @@ class Scheduler:
         for node_id in self._running.keys() - spare:
             self._running.pop(node_id).cancel()
 
-    def _close(self) -> None:
+    def close(self) -> None:
+        """Settle every node that has not settled."""
         self._stop()
+        self._over.set()
+        for inner in list(self._inner):
+            inner.close()
+        if self._within:
+            self._within[0]._inner.pop(self, None)
         for node in self._plan.nodes:
             if node.id not in self.outcomes:
                 unasked = node.lazy and node.id not in self._demanded

@@ -41,6 +41,8 @@ def rank(
     if not len(texts):
         return []
     words, is_near_word = _by_words(texts, query)
+    if query.periods and not query.has_topic:  # Or 上周 would find 上海.
+        words, is_near_word = np.zeros(len(texts)), np.zeros(len(texts), bool)
     meaning, is_similar = _by_meaning(texts, *embedded) if embedded else (0.0, False)
     time = _by_time(texts, query)
     named = [texts.corpus.speakers.numbers.get(name, -1) for name in query.speakers]

@@ -15,6 +15,7 @@ import Stemmer
 UNSPACED = "\u0e00-\u0e7f\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0002fa1f"
 _WORD = re.compile(rf"([{UNSPACED}]+)|((?:[^\W_{UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])+)")
 _CLITIC = re.compile(r"(?:(?:ca|wo|do|does|did|is|are|was|were)?n['’]t|['’](?:s|d|m|ll|re|ve))\b")
+_NUMBERED = re.compile(r"([a-z]{3,})([0-9]+)")
 _ACCENT = re.compile("[\u0300-\u036f]")
 
 _FUNCTION_WORDS = frozenset(
@@ -49,9 +50,15 @@ def terms(text: str) -> list[str]:
     found: list[str] = []
     plain = _CLITIC.sub("", unicodedata.normalize("NFKC", text).casefold())
     for run, word in _WORD.findall(plain):
-        pieces = (*run, *map(str.__add__, run, run[1:])) if run else (word,)
+        pieces = (*run, *map(str.__add__, run, run[1:])) if run else _with_parts(word)
         found += (each if run else _stem(each) for each in pieces if each not in _FUNCTION_WORDS)
     return found
+
+
+def _with_parts(word: str) -> tuple[str, ...]:
+    """So that `iphone` finds `iphone15`."""
+    numbered = _NUMBERED.fullmatch(word)
+    return (word, *numbered.groups()) if numbered else (word,)
 
 
 def code_of(term: str) -> int:

@@ -56,6 +56,8 @@ class Database:
         """All or nothing, and on the disk when the block ends."""
         with self._connection() as connection:
             connection.execute("BEGIN IMMEDIATE")
+            if _version(connection) != len(schema.MIGRATIONS):
+                self._check(connection)  # A later ctxflow has migrated it meanwhile.
             yield connection
             connection.commit()
 
@@ -129,9 +131,13 @@ class Database:
 
 def scrubbed(connection: Connection, *, rewrite: bool) -> bool:
     """`secure_delete` blanks a row, but not its copies in the log or in pages' unused space."""
-    if rewrite:
-        connection.execute("VACUUM")
-    return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    (patience,) = connection.execute("PRAGMA busy_timeout").fetchone()
+    # Without a rewrite, a question is waiting, so this does not wait for readers.
+    connection.execute("VACUUM" if rewrite else "PRAGMA busy_timeout = 50")
+    try:
+        return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {patience}")
 
 
 def _open(name: str) -> Connection:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ctxflow.search.analysis import analyse
+from ctxflow.search.analysis import Analysis, analyse
 from ctxflow.store.database import Connection
 from ctxflow.store.records import Turn
 
@@ -26,26 +26,19 @@ class Entry(NamedTuple):
     is_latin: bool
 
 
-def add_turn(db: Connection, user: str, turn: Turn) -> None:
-    if turn.role in ("user", "assistant") and turn.content.strip():
-        add(db, user, turn, turn.content, None)
+def analysed(turn: Turn) -> Analysis | None:
+    """None for a turn that is not searched. With many turns, do this before taking the lock."""
+    is_searched = turn.role in ("user", "assistant") and turn.content.strip()
+    return analyse(turn.content, turn.day) if is_searched else None
 
 
-def add(db: Connection, user: str, turn: Turn, text: str, memory: int | None) -> None:
-    found = analyse(text, day := turn.day)
-    db.execute(
-        "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
-        [
-            user,
-            turn.seq,
-            memory,
-            day.toordinal(),
-            found.asks,
-            found.is_latin,
-            found.periods,
-            found.terms,
-        ],
-    )
+def add(
+    db: Connection, user: str, turn: Turn, found: Analysis | None, memory: int | None = None
+) -> None:
+    if found:
+        row = [turn.day.toordinal(), found.asks, found.is_latin, found.periods, found.terms]
+        query = "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
+        db.execute(query, [user, turn.seq, memory, *row])
 
 
 def after(db: Connection, user: str, seq: int) -> list[Entry]:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ctxflow.store import entries, turns
+from ctxflow.search.analysis import analyse
+from ctxflow.store import entries, turns, users
 from ctxflow.store.database import Connection
 from ctxflow.store.records import Audience, Fact, Reader, Turn, storable
 
@@ -15,13 +16,12 @@ def add(db: Connection, user: str, source: Turn, audience: Audience, text: str) 
         [source.seq, user, audience.agent, audience.client, audience.public, text],
     ).lastrowid
     assert seq is not None
-    entries.add(db, user, source, text, seq)
+    entries.add(db, user, source, analyse(text, source.day), seq)
     return seq
 
 
 def supersede(db: Connection, old: int, new: int) -> None:
-    query = "UPDATE memories SET superseded_by = ? WHERE seq = ? AND superseded_by IS NULL"
-    db.execute(query, [new, old])
+    db.execute("UPDATE memories SET superseded_by = ? WHERE seq = ?", [new, old])
 
 
 def link(db: Connection, one: int, other: int) -> None:
@@ -38,6 +38,11 @@ def every(db: Connection, reader: Reader) -> list[Fact]:
     return _select(db, where, vars(reader))
 
 
+def of_turn(db: Connection, turn: int, agent: str) -> set[int]:
+    query = "SELECT seq FROM memories WHERE turn = ? AND agent = ?"
+    return {seq for (seq,) in db.execute(query, [turn, agent])}
+
+
 def superseded(db: Connection, user: str) -> list[int]:
     query = "SELECT seq FROM memories WHERE user = ? AND superseded_by IS NOT NULL"
     return [seq for (seq,) in db.execute(query, [user])]
@@ -45,6 +50,9 @@ def superseded(db: Connection, user: str) -> list[int]:
 
 def drop(db: Connection, user: str, doomed: set[int]) -> None:
     """A fact that one of these superseded passes to the next in line, or is current again."""
+    if not doomed:
+        return
+    users.advance(db, user, generation=True)
     query = "SELECT seq, superseded_by FROM memories WHERE user = ? AND superseded_by IS NOT NULL"
     successors = dict(db.execute(query, [user]).fetchall())
     for seq in successors.keys() - doomed:

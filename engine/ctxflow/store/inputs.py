@@ -1,7 +1,9 @@
 """Inputs that are remembered for a session."""
 
 import json
+import math
 import shutil
+import time
 import uuid
 from pathlib import Path
 
@@ -49,6 +51,7 @@ def working_copy(user: str, kept: Remembered, data: bytes) -> Path:
     """Producers take paths, so a remembered file is written out, always to the same place."""
     assert kept.digest is not None
     folder = private_folder("store", "files", key_of(user), key_of(user, kept.session), kept.digest)
+    folder.touch()
     path = folder / Path(kept.value).name
     if not path.is_file() or path.read_bytes() != data:
         partial = folder / uuid.uuid4().hex
@@ -65,10 +68,13 @@ def drop_working_copies(user: str, session: str | None) -> None:
         shutil.rmtree(folder)
 
 
-def drop_unused_copies(db: Connection, user: str) -> None:
+def drop_unused_copies(db: Connection, user: str, older_than: float = -math.inf) -> None:
     used = {(key_of(user, kept.session), kept.digest) for kept in every(db, Reader(user))}
     for folder in (home() / "store" / "files" / key_of(user)).glob("*/*"):
-        if (folder.parent.name, folder.name) not in used:
+        if (
+            folder.parent.name,
+            folder.name,
+        ) not in used and time.time() - folder.stat().st_mtime > older_than:
             shutil.rmtree(folder)
 
 

@@ -5,7 +5,7 @@ import os
 import socket
 import uuid
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctxflow.store.database import Connection
 from ctxflow.store.records import Reader, Turn, storable
@@ -29,35 +29,41 @@ class Job:
     holder: str
 
 
-def add(db: Connection, user: str, flow: str, kind: str, turn: Turn, details: object) -> None:
-    key = [user, turn.session, turn.audience.client, flow, kind]
-    if kind == SLOTS:  # Only the session's latest state is worth preparing for.
-        db.execute(
-            "DELETE FROM jobs WHERE (user, session, client, flow, kind) = (?, ?, ?, ?, ?)", key
-        )
+class Queue(NamedTuple):
+    """Each user has their own of each."""
+
+    flow: str
+    agent: str
+    kind: str
+
+
+def add(db: Connection, user: str, queue: Queue, turn: Turn, details: object) -> None:
+    columns = "user, session, client, flow, agent, kind"
+    key = [user, turn.session, turn.audience.client, *queue]
+    if queue.kind == SLOTS:  # Only the session's latest state is worth preparing for.
+        db.execute(f"DELETE FROM jobs WHERE ({columns}) = (?, ?, ?, ?, ?, ?)", key)
     db.execute(
-        "INSERT INTO jobs (user, session, client, flow, kind, turn, details)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        f"INSERT INTO jobs ({columns}, turn, details) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         [*key, turn.seq, json.dumps(details)],
     )
 
 
-def next_due(db: Connection, user: str, flow: str, kind: str, now: float) -> int | None:
+def next_due(db: Connection, user: str, queue: Queue, now: float) -> int | None:
     """Facts are taken one at a time and in order, since a later one may supersede an earlier."""
     for seq, holder, held_until in db.execute(
-        "SELECT seq, holder, held_until FROM jobs WHERE (user, flow, kind) = (?, ?, ?)"
-        f" AND failures < ? ORDER BY seq {'ASC' if kind == FACTS else 'DESC'}",
-        [user, flow, kind, MOST_FAILURES],
+        "SELECT seq, holder, held_until FROM jobs WHERE (user, flow, agent, kind) = (?, ?, ?, ?)"
+        f" AND failures < ? ORDER BY seq {'ASC' if queue.kind == FACTS else 'DESC'}",
+        [user, *queue, MOST_FAILURES],
     ):
         if held_until <= now or (holder and _has_died(holder)):
             return int(seq)
-        if kind == FACTS and holder:
+        if queue.kind == FACTS:
             break
     return None
 
 
-def take(db: Connection, user: str, flow: str, kind: str, now: float) -> Job | None:
-    seq = next_due(db, user, flow, kind, now)
+def take(db: Connection, user: str, queue: Queue, now: float) -> Job | None:
+    seq = next_due(db, user, queue, now)
     if seq is None:
         return None
     holder = f"{socket.gethostname()} {os.getpid()} {uuid.uuid4().hex}"
@@ -67,7 +73,7 @@ def take(db: Connection, user: str, flow: str, kind: str, now: float) -> Job | N
     )
     row = db.execute("SELECT turn, session, client, details FROM jobs WHERE seq = ?", [seq])
     turn, session, client, details = row.fetchone()
-    return Job(seq, kind, turn, session, client, json.loads(details), holder)
+    return Job(seq, queue.kind, turn, session, client, json.loads(details), holder)
 
 
 def renew(db: Connection, job: Job, now: float) -> None:
@@ -102,12 +108,9 @@ def every(db: Connection, reader: Reader) -> list[dict[str, Any]]:
     return [dict(zip(keys, row, strict=True)) for row in rows]
 
 
-def drop(db: Connection, reader: Reader, flow: str) -> None:
-    db.execute(
-        "DELETE FROM jobs WHERE user = :user AND flow = :flow"
-        " AND (:session IS NULL OR session = :session)",
-        {**vars(reader), "flow": flow},
-    )
+def drop(db: Connection, user: str, queue: Queue, turn: int) -> None:
+    query = "DELETE FROM jobs WHERE (user, flow, agent, kind, turn) = (?, ?, ?, ?, ?)"
+    db.execute(query, [user, *queue, turn])
 
 
 def _update(db: Connection, job: Job, changes: str, *values: object) -> None:

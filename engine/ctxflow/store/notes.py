@@ -7,18 +7,27 @@ from ctxflow.store.database import Connection
 from ctxflow.store.records import VISIBLE, Audience, Note, Reader
 
 
-def put(db: Connection, user: str, note: Note) -> bool:
-    """False if the same agent has a note of that name that is no older."""
-    audience, moment = note.audience, datetime.fromisoformat(note.at).timestamp()
-    key = [user, note.session * note.for_session_only, audience.agent, audience.client, note.name]
-    known = db.execute(
-        "SELECT moment FROM notes WHERE (user, scope, agent, client, name) = (?, ?, ?, ?, ?)", key
-    ).fetchone()
-    if known and known[0] >= moment:
-        return False
-    rest = [note.session, audience.public, note.at, moment, note.expires, json.dumps(note.value)]
-    db.execute("REPLACE INTO notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", key + rest)
-    return True
+def put(db: Connection, user: str, note: Note) -> None:
+    rest = [note.session, note.audience.public, note.at, _moment(note), note.expires]
+    query = "REPLACE INTO notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+    db.execute(query, [*_key(user, note), *rest, json.dumps(note.value)])
+
+
+def put_if_newer(db: Connection, user: str, note: Note) -> bool:
+    query = "SELECT moment FROM notes WHERE (user, scope, agent, client, name) = (?, ?, ?, ?, ?)"
+    known = db.execute(query, _key(user, note)).fetchone()
+    if is_newer := not known or known[0] < _moment(note):
+        put(db, user, note)
+    return is_newer
+
+
+def _key(user: str, note: Note) -> list[str]:
+    audience = note.audience
+    return [user, note.session * note.for_session_only, audience.agent, audience.client, note.name]
+
+
+def _moment(note: Note) -> float:
+    return datetime.fromisoformat(note.at).timestamp()
 
 
 def readable(db: Connection, reader: Reader) -> list[Note]:

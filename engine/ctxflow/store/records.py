@@ -98,7 +98,8 @@ class Note:
 
 @dataclass(frozen=True, slots=True)
 class Remembered:
-    """An input's last value. For a file, `value` is its name and `digest` that of its contents."""
+    """An input's last value. For a file, `value` is its name and `digest` that of its contents.
+    For a folder, they are its path and empty."""
 
     name: str
     value: Any

@@ -95,11 +95,11 @@ CREATE TABLE jobs (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
     turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
     user TEXT NOT NULL, session TEXT NOT NULL, client TEXT NOT NULL,
-    flow TEXT NOT NULL, kind TEXT NOT NULL, details TEXT NOT NULL,
+    flow TEXT NOT NULL, agent TEXT NOT NULL, kind TEXT NOT NULL, details TEXT NOT NULL,
     holder TEXT, held_until REAL NOT NULL DEFAULT 0,
     failures INTEGER NOT NULL DEFAULT 0, error TEXT
 );
-CREATE INDEX jobs_of_user ON jobs (user, flow, kind);
+CREATE INDEX jobs_of_user ON jobs (user, flow, agent, kind);
 CREATE INDEX jobs_of_turn ON jobs (turn);
 """
 

@@ -1,5 +1,7 @@
 """Each user's generation and revision."""
 
+import time
+
 from ctxflow.store.database import Connection
 from ctxflow.store.records import Snapshot, key_of
 
@@ -12,10 +14,11 @@ def snapshot(db: Connection, user: str) -> Snapshot:
 
 
 def advance(db: Connection, user: str, *, generation: bool = False) -> None:
+    """The revision follows the clock, so that a restored or replaced store repeats none."""
     db.execute(
-        "INSERT INTO users VALUES (:key, :step, 1) ON CONFLICT (key)"
-        " DO UPDATE SET generation = generation + :step, revision = revision + 1",
-        {"key": key_of(user), "step": int(generation)},
+        "INSERT INTO users VALUES (:key, :step, :now) ON CONFLICT (key)"
+        " DO UPDATE SET generation = generation + :step, revision = max(revision + 1, :now)",
+        {"key": key_of(user), "step": int(generation), "now": time.time_ns()},
     )
 
 

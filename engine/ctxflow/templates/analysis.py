@@ -10,8 +10,14 @@ from ctxflow.templates.environment import ENVIRONMENT
 from ctxflow.templates.filters import FILTERS
 
 ROOTS = ("inputs", "slots", "steps", "secrets", "run", "now")
+RUN_FIELDS = ("id", "user", "session", "agent", "client")
+LOOP_FIELDS = ("previous", "round")
+LOOP = "ctxflow_loop"
+"""Holds those fields of `loop`, which inside `{% for %}` is Jinja's own."""
+VARIABLE = "$"
+"""Marks a source that is a variable of a template of the library."""
 _NAMED_STATICALLY = ("slots", "steps", "secrets")
-_GIVEN_BY_JINJA = frozenset({"loop", "caller", "varargs", "kwargs", *ENVIRONMENT.globals})
+_GIVEN_BY_JINJA = frozenset({"caller", "varargs", "kwargs", *ENVIRONMENT.globals})
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,13 +75,25 @@ def mentions(node: nodes.Node) -> Iterator[Mention]:
         yield from mentions(key)
 
 
+def own_names(tree: nodes.Template) -> frozenset[str]:
+    assigned = (name.name for name in tree.find_all(nodes.Name) if name.ctx != "load")
+    return frozenset((*assigned, *(macro.name for macro in tree.find_all(nodes.Macro))))
+
+
 def outside_mentions(tree: nodes.Template) -> list[Mention]:
-    own = {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"}
-    own |= {macro.name for macro in tree.find_all(nodes.Macro)} | _GIVEN_BY_JINJA
-    return [found for found in mentions(tree) if found.root in ROOTS or found.root not in own]
+    own = own_names(tree) | _GIVEN_BY_JINJA | ({"loop"} if tree.find(nodes.For) else set())
+    return [
+        found
+        for found in mentions(tree)
+        if found.root in ROOTS or found.root not in own or is_of_repeat(found.root, found.path)
+    ]
 
 
-def misuses(tree: nodes.Template) -> Iterator[Misuse]:
+def is_of_repeat(root: str, path: tuple[str, ...]) -> bool:
+    return root == "loop" and bool(path) and path[0] in LOOP_FIELDS
+
+
+def misuses(tree: nodes.Template, *, may_include: bool) -> Iterator[Misuse]:
     """Syntax that Jinja accepts and a flow does not."""
     for found in mentions(tree):
         if found.root in _NAMED_STATICALLY and not found.path:
@@ -94,9 +112,19 @@ def misuses(tree: nodes.Template) -> Iterator[Misuse]:
                 fix = suggest(use.name, known, "use one that Jinja has built in")
                 yield Misuse(use.name, use.lineno, f"unknown {word} `{use.name}`", fix)
     for load in tree.find_all((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)):
-        fix = "read the other file with the `file` producer, or use `{file: NAME}` for all of it"
-        yield Misuse("{%", load.lineno, "a template cannot load another", fix)
+        if not may_include:
+            fix = "use `template:` for one of the library, which can; or the `file` producer"
+            yield Misuse("{%", load.lineno, "a template cannot load another", fix)
+        elif not _is_plain_include(load):
+            fix = 'write {% include "ID" %}, with the id in quotes and nothing after it'
+            yield Misuse("{%", load.lineno, "another template cannot be loaded this way", fix)
     for escape in tree.find_all(nodes.ScopedEvalContextModifier):
         yield Misuse(
             "{%", escape.lineno, "`autoescape` is not supported", "use the `escape` filter"
         )
+
+
+def _is_plain_include(node: nodes.Node) -> bool:
+    if not isinstance(node, nodes.Include) or node.ignore_missing or not node.with_context:
+        return False
+    return isinstance(node.template, nodes.Const) and isinstance(node.template.value, str)

@@ -11,11 +11,15 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from ctxflow import limits
 from ctxflow.diagnostics import suggest
 from ctxflow.errors import RenderError
+from ctxflow.messages import Segment
 from ctxflow.templates.filters import FILTERS, check_growth
 from ctxflow.templates.printing import check_size, printed
 from ctxflow.values import Text, describe
 
 STATE = "ctxflow rendering"  # not an identifier, so no template can name it
+
+Include = Callable[[str, Mapping[str, Any], Mapping[str, tuple[str, ...]]], Iterable[Segment]]
+"""Renders another template by id, given the names in scope and what each was made from."""
 
 
 class Placeholder(Text):
@@ -27,6 +31,7 @@ class Rendering:
     """What one rendering has used up, and which nodes it has no value for."""
 
     absent: frozenset[str]
+    include: Include | None = None
     operations: int = 0
     characters: int = 0
     result: Any = None
@@ -160,6 +165,14 @@ def _print(context: Context, value: Any, sources: tuple[str, ...]) -> Printed:
 
 
 @pass_context
+def _include(context: Context, id: str, local: Context, made_from: Any) -> list[Printed]:
+    state = context[STATE]
+    state.count_operation()
+    names = {name: v for name, v in local.get_all().items() if not isinstance(v, Undefined)}
+    return [_print(context, s.text, s.sources) for s in state.include(id, names, made_from)]
+
+
+@pass_context
 def _keep(context: Context, value: Any) -> str:
     context[STATE].result = value
     return ""
@@ -174,6 +187,7 @@ def _build() -> _Sandbox:
         "ctxflow.method": _method,
         "ctxflow.each": _each,
         "ctxflow.print": _print,
+        "ctxflow.include": _include,
         "ctxflow.keep": _keep,
         "ctxflow.sliceable": lambda value: "" if value is None else value,
     }

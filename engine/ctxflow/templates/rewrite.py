@@ -1,9 +1,18 @@
 """Rewrites a syntax tree so that lookups, loops and printing follow the flow language."""
 
+from collections.abc import Iterable
+
 from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
-from ctxflow.templates.analysis import constant_path, mentions, split_chain
+from ctxflow.templates.analysis import (
+    LOOP,
+    VARIABLE,
+    constant_path,
+    is_of_repeat,
+    mentions,
+    split_chain,
+)
 
 _TAGGED_ROOTS = ("inputs", "slots", "steps")
 
@@ -15,16 +24,19 @@ def apply(operation: str, value: nodes.Node, *arguments: object) -> nodes.Filter
 
 
 class Rewriter(NodeTransformer):
-    def __init__(self) -> None:
+    def __init__(self, variables: Iterable[str] = ()) -> None:
         # What each of the template's own variables was made from, so that a row printed
         # inside `for row in slots.table.rows` is still credited to `slots.table`.
-        self._made_from: dict[str, tuple[str, ...]] = {}
+        self._made_from: dict[str, tuple[str, ...]] = {"item": ("item",)}
+        self._made_from |= {name: (VARIABLE + name,) for name in variables}
 
     def sources(self, node: nodes.Node) -> tuple[str, ...]:
         found: list[str] = []
         for mention in mentions(node):
             if mention.root in _TAGGED_ROOTS and mention.path:
                 found.append(f"{mention.root}.{mention.path[0]}")
+            elif is_of_repeat(mention.root, mention.path):
+                found.append(".".join(("loop", *mention.path[:2])))
             else:
                 found += self._made_from.get(mention.root, ())
         return tuple(dict.fromkeys(found))
@@ -39,6 +51,8 @@ class Rewriter(NodeTransformer):
         label, owner = "the value", ""
         if isinstance(base, nodes.Name):
             label, owner = base.name, ".".join((base.name, *constant_path(keys)[:1]))
+            if is_of_repeat(base.name, constant_path(keys)):
+                base = nodes.Name(LOOP, "load", lineno=base.lineno)
         else:
             base = self.visit(base)
         path = nodes.List([self.visit(key) for key in keys])
@@ -114,6 +128,16 @@ class Rewriter(NodeTransformer):
         self.generic_visit(node)
         node.filter = apply("print", node.filter, sources)
         return node
+
+    def visit_Include(self, node: nodes.Include) -> nodes.Node:
+        """Piece by piece, so that each keeps its sources."""
+        pieces = apply(
+            "include", node.template, nodes.DerivedContextReference(), {**self._made_from}
+        )
+        body = [nodes.Output([nodes.Name("piece", "load")])]
+        return nodes.For(
+            nodes.Name("piece", "store"), pieces, body, [], None, False, lineno=node.lineno
+        )
 
     def visit_Output(self, node: nodes.Output) -> nodes.Node:
         for index, child in enumerate(node.nodes):

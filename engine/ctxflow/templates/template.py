@@ -2,9 +2,9 @@
 
 import re
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import jinja2
 from jinja2 import nodes
@@ -13,7 +13,7 @@ from ctxflow.diagnostics import Findings, Position
 from ctxflow.errors import CtxflowError, RenderError
 from ctxflow.messages import Segment
 from ctxflow.templates import analysis
-from ctxflow.templates.environment import ENVIRONMENT, STATE, Rendering
+from ctxflow.templates.environment import ENVIRONMENT, STATE, Include, Rendering
 from ctxflow.templates.printing import check_size, concrete, printed
 from ctxflow.templates.rewrite import Rewriter, apply
 from ctxflow.values import FrozenDict, FrozenList, freeze
@@ -33,6 +33,13 @@ class Scope:
 
     names: Mapping[str, Any]
     absent: frozenset[str] = frozenset()
+    include: Include | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Included:
+    id: str
+    at: Position
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +60,13 @@ class Reference:
 class Template:
     """Problems go to `findings`, and the template is then not fit to render."""
 
-    def __init__(self, text: str, locate: Locate, findings: Findings) -> None:
+    def __init__(
+        self, text: str, locate: Locate, findings: Findings, variables: Sequence[str] = ()
+    ) -> None:
+        """Only a template of the library has `variables`, and only that can include another."""
         self.text = text
+        self.includes: tuple[Included, ...] = ()
+        self.own_names: frozenset[str] = frozenset()
         self.references: tuple[Reference, ...] = ()
         self.is_expression = False
         self._locate = locate
@@ -67,7 +79,7 @@ class Template:
         if self.is_constant:
             return
         try:
-            self._compile(findings)
+            self._compile(findings, variables)
         except jinja2.TemplateSyntaxError as error:
             problem = str(error.message).split(". ")[0].rstrip(".")
             at, fix = self._blame(error)
@@ -96,20 +108,25 @@ class Template:
     def is_constant(self) -> bool:
         return not _TAG.search(self.text)
 
-    def _compile(self, findings: Findings) -> None:
+    def _compile(self, findings: Findings, variables: Sequence[str]) -> None:
         tree = ENVIRONMENT.parse(self.text)
         self.references = tuple(
             Reference(found.root, found.path, self, found.line)
             for found in analysis.outside_mentions(tree)
         )
-        misuses = list(analysis.misuses(tree))
+        misuses = list(analysis.misuses(tree, may_include=bool(variables)))
         for misuse in misuses:
             findings.error(
                 self.find(re.escape(misuse.word), misuse.line), misuse.message, misuse.fix
             )
         if misuses:
             return
-        rewriter = Rewriter()
+        self.own_names = analysis.own_names(tree)
+        self.includes = tuple(
+            Included(cast(nodes.Const, each.template).value, self.find("include", each.lineno))
+            for each in tree.find_all(nodes.Include)
+        )
+        rewriter = Rewriter(variables)
         if expression := self._sole_expression(tree):
             self.is_expression = True
             self.sources = rewriter.sources(expression)
@@ -170,7 +187,7 @@ class Template:
 
     def _run(self, scope: Scope, finish: Callable[[list[str], Rendering], Any]) -> Any:
         assert self._compiled is not None
-        state = Rendering(scope.absent)
+        state = Rendering(scope.absent, scope.include)
         try:
             return finish(list(self._compiled.generate({**scope.names, STATE: state})), state)
         except Exception as error:
@@ -197,6 +214,14 @@ def evaluate_all(tree: Any, scope: Scope) -> Any:
     if isinstance(tree, list):
         return FrozenList([evaluate_all(item, scope) for item in tree])
     return tree
+
+
+def sources_in(tree: Any) -> tuple[str, ...]:
+    """The inputs, slots and steps that its templates read."""
+    read = (each for each in references_in(tree) if each.root not in ("run", "now"))
+    depths = {"item": 0, "loop": 2}
+    paths = ((each.root, *each.path[: depths.get(each.root, 1)]) for each in read)
+    return tuple(dict.fromkeys(map(".".join, paths)))
 
 
 def references_in(tree: Any) -> Iterator[Reference]:

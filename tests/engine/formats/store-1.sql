@@ -31,12 +31,12 @@ CREATE TABLE jobs (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
     turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
     user TEXT NOT NULL, session TEXT NOT NULL, client TEXT NOT NULL,
-    flow TEXT NOT NULL, kind TEXT NOT NULL, details TEXT NOT NULL,
+    flow TEXT NOT NULL, agent TEXT NOT NULL, kind TEXT NOT NULL, details TEXT NOT NULL,
     holder TEXT, held_until REAL NOT NULL DEFAULT 0,
     failures INTEGER NOT NULL DEFAULT 0, error TEXT
 );
-INSERT INTO "jobs" VALUES(7,8,'u','s','phone','helper','slots','{"models": {}, "inputs": {}}',NULL,0.0,0,NULL);
-INSERT INTO "jobs" VALUES(8,8,'u','s','phone','helper','facts','{"models": {}, "inputs": {}}',NULL,0.0,0,NULL);
+INSERT INTO "jobs" VALUES(7,8,'u','s','phone','helper','helper','slots','{"models": {}, "inputs": {}}',NULL,0.0,0,NULL);
+INSERT INTO "jobs" VALUES(8,8,'u','s','phone','helper','helper','facts','{"models": {}, "inputs": {}}',NULL,0.0,0,NULL);
 CREATE TABLE links (
     memory INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE,
     other INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE,
@@ -111,7 +111,7 @@ CREATE INDEX entries_of_user ON entries (user);
 CREATE INDEX entries_of_turn ON entries (turn);
 CREATE INDEX entries_of_memory ON entries (memory) WHERE memory IS NOT NULL;
 CREATE INDEX vectors_of_user ON vectors (user, model);
-CREATE INDEX jobs_of_user ON jobs (user, flow, kind);
+CREATE INDEX jobs_of_user ON jobs (user, flow, agent, kind);
 CREATE INDEX jobs_of_turn ON jobs (turn);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('turns',9);

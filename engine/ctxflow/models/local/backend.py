@@ -16,7 +16,7 @@ from ctxflow.threads import engine_threads
 if TYPE_CHECKING:
     from ctxflow.models.local.generation import Generator
 
-_NEEDED = ("ctranslate2", "huggingface_hub", "ml_dtypes", "safetensors", "tokenizers")
+_NEEDED = ("ctranslate2", "huggingface_hub", "llguidance", "ml_dtypes", "safetensors", "tokenizers")
 
 
 def is_installed() -> bool:

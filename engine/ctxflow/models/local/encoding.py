@@ -12,7 +12,7 @@ from tokenizers import Encoding, Tokenizer
 
 from ctxflow.errors import ModelError
 from ctxflow.models.local.folders import ENCODER_FILE
-from ctxflow.threads import compute_threads, holding_exit
+from ctxflow.threads import compute_threads
 
 _LONGEST = 256
 _BATCH_TOKENS = 1024
@@ -61,9 +61,7 @@ class Encoder:
             size = max(1, _BATCH_TOKENS // len(pending[0][1]))
             batch, pending = pending[:size], pending[size:]
             ids, types = [each.ids for _, each in batch], [each.type_ids for _, each in batch]
-            with holding_exit():
-                output = self._model.forward_batch(ids, token_type_ids=types)
-            yield batch, output
+            yield batch, self._model.forward_batch(ids, token_type_ids=types)
 
 
 def _beginning(text: str) -> str:

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ctranslate2
 from tokenizers import Tokenizer
@@ -16,8 +17,12 @@ from ctxflow.models.local.folders import CHAT_FILE
 from ctxflow.models.remote_errors import overflow_error
 from ctxflow.threads import compute_threads
 
+if TYPE_CHECKING:
+    from ctxflow.models.local.grammar import Grammars, Guide
+
 # Small models can repeat themselves until the window is full.
 _DEFAULT_REPLY_TOKENS = 1024
+_MOST_CORRECTIONS = 24
 
 
 class Generator:
@@ -50,24 +55,43 @@ class Generator:
                 self._name, f"{len(prompt):,} tokens, and it takes {self._window:,}"
             )
         limit = min(room, parameters.get("max_output_tokens", _DEFAULT_REPLY_TOKENS))
-        writer = _Writer(self._tokenizer, self._end_ids, parameters.get("stop", ()), on_text)
+        schema = parameters.get("schema")
+        guide = None if schema is None else self._grammars.guide(schema)
+        writer = _Writer(self._tokenizer, self._end_ids, parameters.get("stop", ()), on_text, guide)
+        writer.take_forced()
+        while not writer.is_over and len(writer.ids) < limit:
+            written = list(map(self._tokenizer.id_to_token, writer.ids))
+            self._generate([*prompt, *written], limit - len(written), parameters, writer)
+            if not writer.resume():
+                break
+        writer.flush()
+        finish_reason = "stop" if writer.ended else "length"
+        return Reply(self._name, writer.text, finish_reason, len(prompt), len(writer.ids), 0.0)
+
+    @cached_property
+    def _grammars(self) -> "Grammars":
+        from ctxflow.models.local.grammar import Grammars
+
+        return Grammars(self._tokenizer.to_str(), self._end_ids)
+
+    def _generate(
+        self, tokens: list[Any], limit: int, parameters: Mapping[str, Any], writer: "_Writer"
+    ) -> None:
         temperature = parameters.get("temperature", 0)
         try:
             self._model.generate_batch(
-                [prompt],
+                [tokens],
                 max_length=limit,
                 include_prompt_in_result=False,
                 end_token=sorted(self._end_ids),
                 sampling_topk=50 if temperature else 1,
                 sampling_temperature=temperature or 1,
                 sampling_topp=parameters.get("top_p", 1) if temperature else 1,
+                return_logits_vocab="schema" in parameters,
                 callback=writer.take,
             )
         except (RuntimeError, MemoryError) as error:
             raise ModelError(f"{self._name} failed ({error}); try a shorter prompt") from None
-        writer.flush()
-        finish_reason = "stop" if writer.ended else "length"
-        return Reply(self._name, writer.text, finish_reason, len(prompt), writer.tokens, 0.0)
 
 
 class _Writer:
@@ -79,9 +103,14 @@ class _Writer:
         end_ids: set[int],
         stops: Sequence[str],
         on_text: Callable[[str], bool],
+        guide: "Guide | None",
     ) -> None:
         self.text = ""
-        self.tokens = 0
+        self.ids: list[int] = []
+        self.is_over = False
+        self._guide = guide
+        self._corrections = 0
+        self._was_corrected = False
         self.ended = False
         self._tokenizer = tokenizer
         self._decoder = DecodeStream(skip_special_tokens=True)
@@ -91,11 +120,39 @@ class _Writer:
         self._sent = 0
 
     def take(self, step: Any) -> bool:
-        self.tokens += 1
-        if step.token_id in self._end_ids:
+        """True stops the model."""
+        if self._guide is None or self._guide.accepts(step.token_id):
+            self._add([step.token_id])
+            return self.is_over
+        self._was_corrected = True
+        self._add([self._guide.best_allowed(step.logits)])
+        self.take_forced()
+        return True
+
+    def take_forced(self) -> None:
+        if self._guide and not self.is_over:
+            self._add(self._guide.forced())
+
+    def resume(self) -> bool:
+        """Whether the model was stopped for a correction. It must read its prompt again for
+        each, so after a number of them it goes on unguided."""
+        was_corrected, self._was_corrected = self._was_corrected, False
+        self._corrections += 1
+        self._guide = self._guide if self._corrections < _MOST_CORRECTIONS else None
+        return was_corrected
+
+    def _add(self, tokens: list[int]) -> None:
+        for token in tokens:
+            self.is_over = self.is_over or self._write(token)
+        if self._guide and self._guide.is_over and not self.is_over:
+            self.is_over = self.ended = True
+
+    def _write(self, token: int) -> bool:
+        self.ids.append(token)
+        if token in self._end_ids:
             self.ended = True
             return True
-        self.text += self._decoder.step(self._tokenizer, step.token_id) or ""
+        self.text += self._decoder.step(self._tokenizer, token) or ""
         if found := [at for stop in self._stops if (at := self.text.find(stop, self._sent)) >= 0]:
             self.text, self.ended = self.text[: min(found)], True
             return True

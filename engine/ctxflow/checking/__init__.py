@@ -1,0 +1,1 @@
+"""Finding what is wrong with a reply. Nothing here calls a model."""

@@ -1,0 +1,35 @@
+"""Loops keep their names apart, and a sub-flow is given the inputs that it takes."""
+
+from ctxflow.diagnostics import Findings, closest, suggest
+from ctxflow.graph.dag import Dag
+from ctxflow.language.spec import OUTPUT, CallSpec, RepeatSpec
+from ctxflow.templates.template import Template
+
+
+def check(dag: Dag, findings: Findings) -> None:
+    if isinstance(dag.block, RepeatSpec) and dag.outer:
+        for node in dag.nodes.values():
+            if node.id != OUTPUT and dag.outer.find(node.id):
+                message = f"there is also a {node.label} outside this loop"
+                findings.error(node.at, message, "rename one of them")
+    for step in dag.flow.steps.values():
+        if isinstance(step, CallSpec) and step.is_readable:
+            _check_call(step, dag, findings)
+
+
+def _check_call(call: CallSpec, dag: Dag, findings: Findings) -> None:
+    inputs = call.body.inputs
+    for name, value in call.arguments.items():
+        if name not in inputs:
+            fix = suggest(name, inputs, "declare it there under `inputs`")
+            findings.error(call.places[name], f"{call.path.text} has no input `{name}`", fix)
+        elif value is not None and not isinstance(value, Template):
+            shape = type(value)() if isinstance(value, list | dict) else value
+            try:
+                inputs[name].convert(shape, dag.flow.folder)
+            except ValueError as error:
+                findings.error(call.places[name], f"`{name}` {error}", "change the value")
+    given = {*call.arguments, *(closest(name, inputs) for name in call.arguments.keys() - inputs)}
+    for name in (name for name, each in inputs.items() if each.required and name not in given):
+        message = f"{call.path.text} needs the input `{name}`"
+        findings.error(call.path.at, message, f"add `{name}` under `with`")

@@ -1,0 +1,156 @@
+"""Slots and steps, those inside loops included."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ctxflow.diagnostics import Findings, Position
+from ctxflow.language import settings, spec
+from ctxflow.language.conversation import parse_publish
+from ctxflow.language.document import Item
+from ctxflow.language.producer_calls import find_producer, parse_arguments, templates_in
+from ctxflow.language.reply_checks import parse_checks
+from ctxflow.language.reply_schemas import parse_schema
+from ctxflow.language.step_kinds import check_kind
+from ctxflow.language.texts import parse_expression, parse_messages
+from ctxflow.plugins.registry import Registry
+
+_ITEMS_AT_ONCE = 8
+_REPAIRS = 2
+
+
+class NodeParser:
+    def __init__(
+        self,
+        head: spec.FlowSpec,
+        folder: Path,
+        registry: Registry,
+        findings: Findings,
+        read_sub_flow: Callable[[Item], spec.FlowSpec | None],
+    ) -> None:
+        """`head` is the flow without its nodes. `folder` is its folder as the user wrote it."""
+        self._head = head
+        self._folder = folder
+        self._registry = registry
+        self._findings = findings
+        self._read_sub_flow = read_sub_flow
+
+    def body(self, item: Item, output: spec.OutputSpec) -> spec.FlowSpec:
+        """The flow with the `slots` and `steps` that this item has."""
+        steps = {entry[0]: self._step(*entry) for entry in item.entries("steps")}
+        models = dict(reversed(list(_reading_models(steps))))
+        slots = {
+            name: self._slot(name, slot, at, models.get(name, "default"))
+            for name, slot, at in item.entries("slots")
+        }
+        return replace(self._head, slots=slots, steps=steps, output=output)
+
+    def _common(self, item: Item, timeout: float, retries: int) -> dict[str, Any]:
+        when = item.child("when")
+        return {
+            "terms": spec.Terms(**settings.terms(item)),
+            "when": when and parse_expression(when, self._findings),
+            "needs": tuple(spec.Name(need.value, need.at) for need in item.elements("needs")),
+            "timeout": settings.durations(item, "timeout").get("timeout", timeout),
+            "retry": settings.retry(item.child("retry"), retries),
+            "cache": settings.cache(item.child("cache")),
+            "publish": parse_publish(item.child("publish")),
+        }
+
+    def _slot(self, name: str, item: Item, at: Position, counted_by: str) -> spec.SlotSpec:
+        use, value = item.child("use"), item.child("value")
+        producer = find_producer(use, self._registry, self._findings) if use else None
+        slot = spec.SlotSpec(
+            id=f"slots.{name}",
+            at=at,
+            producer=producer,
+            arguments=parse_arguments(item, producer, self._findings),
+            value=value and templates_in(value, self._findings),
+            lazy=item.get("lazy", False),
+            max_tokens=settings.count(item, "max_tokens"),
+            counted_by=counted_by,
+            **self._common(item, timeout=300.0, retries=0),
+        )
+        if producer and slot.cache:
+            producer.code_digest  # noqa: B018  (taken now, while the files match the loaded code)
+            if slot.cache.scope == "shared" and producer.signature.context_name:
+                message = f"`{producer.name}` takes the run context, so its value cannot be shared"
+                at = item.value["cache"].value["scope"].at
+                self._findings.error(at, message, "use `scope: user` or `scope: session`")
+        return slot
+
+    def _step(self, name: str, item: Item, at: Position) -> spec.Step:
+        check_kind(item, self._findings)
+        own = {"id": f"steps.{name}", "at": at, "overrides": settings.overrides(item)}
+        step: spec.Step
+        if loop := item.child("repeat"):
+            step = self._repeat(loop, own | self._common(item, timeout=math.inf, retries=0))
+        elif item.child("flow"):
+            step = self._call(item, own | self._common(item, timeout=math.inf, retries=0))
+        else:
+            step = self._model_step(item, own | self._common(item, timeout=600.0, retries=2))
+        return self._for_each(step, item) if item.child("for_each") else step
+
+    def _model_step(self, item: Item, common: dict[str, Any]) -> spec.StepSpec:
+        model = settings.name_at(item, "model") or spec.Name("default", common["at"])
+        return spec.StepSpec(
+            model=model,
+            parameters=settings.model_parameters(item),
+            messages=parse_messages(item, self._folder, self._findings),
+            window=settings.count(item, "window"),
+            schema=parse_schema(item.child("schema"), self._folder, self._findings),
+            checks=tuple(parse_checks(item, model, self._folder, self._registry, self._findings)),
+            repairs=int(item.get("repairs", _REPAIRS)),
+            **common,
+        )
+
+    def _repeat(self, loop: Item, common: dict[str, Any]) -> spec.RepeatSpec:
+        until = loop.child("until")
+        value = {"until": parse_expression(until, self._findings)} if until else {}
+        output = spec.OutputSpec(id=spec.OUTPUT, at=(until or loop).at, value=value)
+        return spec.RepeatSpec(
+            body=self.body(loop, output),
+            most=int(loop.get("max", 1)),
+            keeps_at_most=loop.get("on_max", "fail" if until else "keep") == "keep",
+            **common,
+        )
+
+    def _call(self, item: Item, common: dict[str, Any]) -> spec.CallSpec:
+        flow, given = self._read_sub_flow(item.value["flow"]), list(item.entries("with"))
+        return spec.CallSpec(
+            body=flow or self._head,
+            path=spec.Name(item.value["flow"].value, item.value["flow"].at),
+            is_readable=flow is not None,
+            arguments={name: templates_in(value, self._findings) for name, value, _ in given},
+            places={name: at for name, _, at in given},
+            **common,
+        )
+
+    def _for_each(self, step: spec.Step, item: Item) -> spec.ForEachSpec:
+        """The terms, `when`, `needs` and `publish` are the whole's. The rest is each item's."""
+        inner = replace(step, terms=spec.Terms(), when=None, needs=(), publish=None)
+        parse = templates_in if isinstance(item.get("for_each"), list) else parse_expression
+        return spec.ForEachSpec(
+            **{key: getattr(step, key) for key in ("id", "at", "terms", "when", "needs")},
+            overrides=step.overrides,
+            publish=step.publish,
+            timeout=math.inf,
+            retry=spec.Retry(0),
+            cache=None,
+            body=replace(self._head, steps={step.name: inner}),
+            items=parse(item.value["for_each"], self._findings),
+            concurrency=int(item.get("concurrency", _ITEMS_AT_ONCE)),
+            on_error=item.get("on_error", "fail"),
+        )
+
+
+def _reading_models(steps: dict[str, spec.Step]) -> Iterator[tuple[str, str]]:
+    """Each slot that a step reads, with that step's model."""
+    for step in steps.values():
+        if isinstance(step, spec.StepSpec):
+            read = (each for each in step.body_references() if each.root == "slots" and each.path)
+            yield from ((each.path[0], step.model.text) for each in read)
+        elif not isinstance(step, spec.CallSpec):
+            yield from _reading_models(step.body.steps)

@@ -1,0 +1,42 @@
+"""A step's `checks`."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ctxflow.diagnostics import Findings
+from ctxflow.language import spec
+from ctxflow.language.document import Item
+from ctxflow.language.producer_calls import find_producer, parse_arguments
+from ctxflow.language.settings import name_at
+from ctxflow.language.texts import parse_text
+from ctxflow.plugins.registry import Registry
+
+
+def parse_checks(
+    step: Item, model: spec.Name, folder: Path, registry: Registry, findings: Findings
+) -> Iterator[spec.Check]:
+    for item in step.elements("checks"):
+        if pattern := item.child("regex") or item.child("not_regex"):
+            try:
+                compiled = re.compile(pattern.value, re.MULTILINE)
+            except (re.error, OverflowError, RecursionError) as error:
+                fix = "write it as Python's `re` takes it, in single quotes"
+                findings.error(pattern.at, f"this is not a regular expression: {error}", fix)
+            else:
+                yield spec.RegexCheck(compiled, "regex" in item.value, item.get("message"))
+        elif item.child("parses"):
+            yield spec.SyntaxCheck(None if item.get("parses") is True else item.get("parses"))
+        elif rubric := item.child("judge"):
+            judge = name_at(item, "model") or model
+            yield spec.JudgeCheck(parse_text(rubric, folder, findings), judge)
+        elif use := item.child("use"):
+            producer = find_producer(use, registry, findings)
+            arguments = parse_arguments(item, producer, findings, supplied=spec.REPLY_FIELDS)
+            if producer and producer.signature.parameters.keys().isdisjoint(spec.REPLY_FIELDS):
+                fix = "give it a parameter named `text`, `code`, `blocks` or `data`"
+                findings.error(use.at, f"`{producer.name}` would never see the reply", fix)
+            if producer:
+                if step.child("cache"):
+                    producer.code_digest  # noqa: B018  (taken while the files match the code)
+                yield spec.PluginCheck(producer, arguments)

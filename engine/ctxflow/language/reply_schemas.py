@@ -1,0 +1,99 @@
+"""A step's `schema`: JSON Schema, in the flow or in a file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from jsonschema.protocols import Validator
+from jsonschema.validators import validator_for
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+
+from ctxflow.diagnostics import Findings, closest, suggest
+from ctxflow.language.document import Item
+from ctxflow.language.input_types import resolve_path
+from ctxflow.language.yaml_reader import read_yaml
+from ctxflow.values import TYPE_WORDS
+
+_HOLD_SCHEMAS = (
+    *("items", "prefixItems", "contains", "additionalProperties", "propertyNames"),
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+)
+_NAME_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_KEYWORDS = frozenset(
+    (
+        *Draft202012Validator.VALIDATORS,
+        *_HOLD_SCHEMAS,
+        *_NAME_SCHEMAS,
+        *("$schema", "$id", "$anchor", "$comment", "title", "description", "default", "examples"),
+        *("minContains", "maxContains", "additionalItems", "dependencies"),
+    )
+)
+
+
+def parse_schema(item: Item | None, folder: Path, findings: Findings) -> Validator | None:
+    if item and isinstance(item.value, str):
+        path = resolve_path(item.value, folder)
+        if not path.is_file():
+            fix = "write the schema here, or name a JSON or YAML file, relative to the flow"
+            findings.error(item.at, f"there is no file {path}", fix)
+            return None
+        item = read_yaml(path, findings)
+    if item is None:
+        return None
+    schema = item.plain()
+    if not isinstance(schema, dict):
+        findings.error(item.at, "this is not a JSON Schema", "begin it with `type: object`")
+        return None
+    declared = schema if isinstance(schema.get("$schema"), str) else {}
+    kind = validator_for(declared, default=Draft202012Validator)
+    if not _is_well_formed(item, kind, findings):
+        return None
+    for part in _parts(item):
+        _check_part(part, schema, findings)
+    # With an empty registry, since the usual one would fetch a remote `$ref`.
+    return kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
+
+
+def _is_well_formed(item: Item, kind: Any, findings: Findings) -> bool:
+    checker = kind(kind.META_SCHEMA, format_checker=kind.FORMAT_CHECKER)
+    errors = [best_match([error]) for error in checker.iter_errors(item.plain())]
+    for error in errors:
+        place, message, fix = item, error.message, "correct it as JSON Schema"
+        for step in error.absolute_path:
+            place = place.value[step]
+        if "type" in list(error.absolute_path)[-2:] and isinstance(error.instance, str):
+            message, fix = f"unknown type `{error.instance}`", suggest(error.instance, TYPE_WORDS)
+        elif list(error.absolute_path)[-1:] == ["required"]:
+            fix = "list the names beside `properties`, as in `required: [name]`"
+        findings.error(place.at, f"in the schema: {message}", fix)
+    return not errors
+
+
+def _parts(schema: Item) -> Iterator[Item]:
+    if isinstance(schema.value, dict):
+        yield schema
+        inner = [each for key in _HOLD_SCHEMAS for each in schema.elements(key)]
+        for key in _NAME_SCHEMAS:
+            if (named := schema.child(key)) and isinstance(named.value, dict):
+                inner += named.value.values()
+        for each in inner:
+            yield from _parts(each)
+
+
+def _check_part(part: Item, whole: dict[str, Any], findings: Findings) -> None:
+    for key in part.value.keys() - _KEYWORDS:
+        if not key.startswith("x-"):
+            meant = closest(key, _KEYWORDS)
+            fix = f"did you mean `{meant}`?" if meant else "a field belongs under `properties`"
+            findings.warning(part.keys[key], f"JSON Schema ignores the key `{key}`", fix)
+    if target := part.child("$ref"):
+        resolver = Registry().resolver_with_root(DRAFT202012.create_resource(whole))
+        try:
+            resolver.lookup(target.value)
+        except (Unresolvable, ValueError):
+            fix = "put it under `$defs`, and write `#/$defs/NAME`; nothing is fetched"
+            findings.error(target.at, f"`{target.value}` is not in this schema", fix)

@@ -1,0 +1,82 @@
+"""The keys of models, slots and steps that hold plain settings."""
+
+from typing import Any
+
+from ctxflow.durations import parse_duration
+from ctxflow.language import spec
+from ctxflow.language.document import Item
+from ctxflow.values import freeze
+
+MODEL_PARAMETERS = {
+    "temperature": float,
+    "top_p": float,
+    "max_output_tokens": int,
+    "stop": list,
+    "seed": int,
+    "reasoning_effort": str,
+}
+
+
+def durations(item: Item, *keys: str) -> dict[str, Any]:
+    return {key: parse_duration(item.get(key)) for key in keys if item.child(key)}
+
+
+def count(item: Item, key: str) -> int | None:
+    return int(item.get(key)) if item.child(key) else None
+
+
+def name_at(item: Item, key: str) -> spec.Name | None:
+    found = item.child(key)
+    return spec.Name(found.value, found.at) if found else None
+
+
+def terms(item: Item) -> dict[str, Any]:
+    given = {
+        key: freeze(item.get(key)) for key in ("required", "default", "priority") if item.child(key)
+    }
+    return given | durations(item, "wait")
+
+
+def overrides(step: Item) -> dict[str, spec.Override]:
+    return {
+        f"slots.{name}": spec.Override(at, terms(own)) for name, own, at in step.entries("slots")
+    }
+
+
+def retry(item: Item | None, default: int) -> spec.Retry:
+    if item is None:
+        return spec.Retry(default)
+    if isinstance(item.value, dict):
+        return spec.Retry(int(item.get("times", default)), **durations(item, "delay", "max_delay"))
+    return spec.Retry(int(item.value))
+
+
+def cache(item: Item | None) -> spec.CachePolicy | None:
+    if item is None or item.value is False:
+        return None
+    return spec.CachePolicy(scope=item.get("scope", "user"), **durations(item, "ttl", "stale"))
+
+
+def run_limits(item: Item | None) -> spec.RunLimits | None:
+    if item is None:
+        return None
+    return spec.RunLimits(
+        durations(item, "time").get("time"), count(item, "tokens"), item.get("cost")
+    )
+
+
+def model_parameters(item: Item) -> dict[str, Any]:
+    return {key: kind(item.get(key)) for key, kind in MODEL_PARAMETERS.items() if item.child(key)}
+
+
+def model(item: Item) -> spec.ModelSpec:
+    if isinstance(item.value, str):
+        return spec.ModelSpec(item.value)
+    return spec.ModelSpec(
+        model=item.get("model"),
+        api_base=item.get("api_base"),
+        parameters=model_parameters(item),
+        concurrency=item.get("concurrency"),
+        window=count(item, "window"),
+        fallbacks=tuple(spec.Name(each.value, each.at) for each in item.elements("fallbacks")),
+    )

@@ -1,0 +1,30 @@
+"""Which keys go with which kind of step."""
+
+from ctxflow.diagnostics import Findings
+from ctxflow.language.document import Item
+from ctxflow.language.settings import MODEL_PARAMETERS
+
+_MODEL_STEPS = ("prompt", "template", "messages")
+_GOES_WITH = {
+    **dict.fromkeys(("model", "window", "cache", "schema", "checks"), _MODEL_STEPS),
+    **dict.fromkeys(MODEL_PARAMETERS, _MODEL_STEPS),
+    **dict.fromkeys(("system", "history"), ("prompt", "template")),
+    **dict.fromkeys(("concurrency", "on_error"), ("for_each",)),
+    "with": ("template", "flow"),
+    "max_length": ("template",),
+    "repairs": ("schema", "checks"),
+}
+
+
+def check_kind(step: Item, findings: Findings) -> None:
+    if not isinstance(step.value, dict) or step.value.keys().isdisjoint(
+        (*_MODEL_STEPS, "flow", "repeat")
+    ):
+        return  # That it is of no kind has been reported.
+    for key in _GOES_WITH.keys() & step.value.keys():
+        partners = _GOES_WITH[key]
+        if step.value.keys().isdisjoint(partners):
+            wanted = " or ".join(f"`{each}`" for each in partners)
+            is_inner = partners is _MODEL_STEPS
+            fix = "move it to the steps inside" if is_inner else f"add {wanted}, or remove `{key}`"
+            findings.error(step.keys[key], f"`{key}` works only together with {wanted}", fix)

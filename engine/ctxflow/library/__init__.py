@@ -1,0 +1,1 @@
+"""The library of prompt templates: built-in ones, and a project's own."""

@@ -1,0 +1,85 @@
+"""Fills a template of the library with a run's values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ctxflow.errors import RenderError
+from ctxflow.language.spec import TemplateUse
+from ctxflow.library.definition import Definition
+from ctxflow.library.shelf import Shelf
+from ctxflow.messages import Segment, TemplateUsed
+from ctxflow.templates.analysis import VARIABLE
+from ctxflow.templates.template import Scope, evaluate_all, sources_in
+
+Sources = Mapping[str, tuple[str, ...]]
+
+
+def fill_use(
+    use: TemplateUse, shelf: Shelf, scope: Scope
+) -> tuple[tuple[Segment, ...], tuple[TemplateUsed, ...]]:
+    """The text, and the templates that made it, the outermost first."""
+    filling = Filling(shelf, scope.names["run"], scope.names["now"])
+    sources = {name: sources_in(value) for name, value in use.arguments.items()}
+    values = evaluate_all(dict(use.arguments), scope)
+    try:
+        segments = filling.fill(use.id.text, values, sources, use.max_length)
+    except ValueError as error:
+        raise RenderError(f"{use.id.at}: {error}") from None
+    return segments, tuple(reversed(filling.used.values()))
+
+
+def check_length(used: TemplateUsed) -> None:
+    if used.max_length and used.length > used.max_length:
+        raise RenderError(
+            f"template `{used.id}` came to {used.length:,} characters, over its `max_length` of "
+            f"{used.max_length:,}; raise that, or give a slot `max_tokens`"
+        )
+
+
+@dataclass
+class Filling:
+    shelf: Shelf
+    run: Mapping[str, Any]
+    now: Any
+    used: dict[str, TemplateUsed] = field(default_factory=dict)
+
+    def fill(
+        self, id: str, values: Mapping[str, Any], sources: Sources, max_length: int | None = None
+    ) -> tuple[Segment, ...]:
+        """Raises ValueError if a value is missing or of the wrong type."""
+
+        def include(other: str, names: Mapping[str, Any], made_from: Sources) -> Any:
+            return self.fill(other, names, made_from)
+
+        found = self.shelf[id]
+        segments = found.content.render(Scope(self._names(found, values), include=include))
+        length = sum(len(segment.text) for segment in segments)
+        if id not in self.used or length > self.used[id].length:
+            limit = max_length or found.max_length
+            self.used[id] = TemplateUsed(id, found.version, found.source, length, limit)
+        return tuple(Segment(each.text, _traced(each.sources, sources)) for each in segments)
+
+    def _names(self, found: Definition, values: Mapping[str, Any]) -> dict[str, Any]:
+        names = {
+            "run": self.run,
+            "now": self.now,
+            "user": self.run["user"],
+            "session": self.run["session"],
+            "date": self.now.date().isoformat(),
+            "time": self.now.strftime("%H:%M"),
+        }
+        for name, variable in found.variables.items():
+            try:
+                names[name] = variable.typed(values.get(name))
+            except ValueError as error:
+                fix = "give it one, or declare it with `required: false`"
+                advice = f"; {fix}" if values.get(name) is None else ""
+                raise ValueError(f"`{name}` of template `{found.id}` {error}{advice}") from None
+        return names
+
+
+def _traced(marks: tuple[str, ...], sources: Sources) -> tuple[str, ...]:
+    """From the template's own variables to what they were filled from."""
+    found = (source for mark in marks for source in sources.get(mark.removeprefix(VARIABLE), ()))
+    return tuple(dict.fromkeys(found))

@@ -1,0 +1,161 @@
+"""One pass through a DAG: a whole run, a round of a loop, an item, or a sub-flow."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ctxflow import events
+from ctxflow.errors import CtxflowError
+from ctxflow.language import spec
+from ctxflow.language.spec import OUTPUT, label_of
+from ctxflow.runtime.loops import for_each, repeat
+from ctxflow.runtime.output import make_output
+from ctxflow.runtime.rehearsal import rehearse_slot
+from ctxflow.runtime.slots import start_slot
+from ctxflow.runtime.state import RunState
+from ctxflow.runtime.steps import StepRun
+from ctxflow.runtime.sub_flows import SubFlow
+from ctxflow.runtime.tries import with_tries
+from ctxflow.scheduler.plan import Node, Outcome, Plan, State
+from ctxflow.scheduler.scheduler import HALTED, Job, Scheduler
+
+
+class Frame:
+    """It gives the scheduler its work."""
+
+    def __init__(self, run: RunState, plan: Plan | None = None) -> None:
+        within = (run.caller.scheduler, run.dag.block.id) if run.caller and run.dag.block else None
+        self.run = run
+        self.is_reached = True
+        """False for a sub-flow whose slots have started, and whose step has not."""
+        run.scheduler = self.scheduler = Scheduler(plan or run.dag.plan, self, within)
+        self._sub_flows: dict[str, SubFlow] = {}
+
+    def begin(self) -> None:
+        run = self.run
+        if run.caller:
+            nodes = tuple(run.stream.place(each) for each in run.dag.nodes if each != OUTPUT)
+            run.stream.emit(events.NodesAdded(run.stream.now(), nodes))
+        if not self.scheduler.join():
+            return
+        for step in run.flow.steps.values():
+            if isinstance(step, spec.CallSpec):
+                self._sub_flows[step.id] = SubFlow(run, step, Frame)
+        self.scheduler.start()
+
+    async def finish(self) -> None:
+        with self.run.meter.timing() if self.run.meter else nullcontext():
+            await self.scheduler.finish()
+
+    async def output(self) -> Any:
+        """For an inner frame. Raises CtxflowError if it failed."""
+        await self.finish()
+        run = self.run
+        if self.scheduler.fatal == HALTED and not run.abort_reason:
+            raise asyncio.CancelledError
+        if self.scheduler.fatal:
+            raise CtxflowError(self.failure())
+        assert run.caller is not None
+        value = self.scheduler.outcomes[OUTPUT].value.value
+        run.caller.excuses += self._excuses()
+        run.caller.to_save += [*run.to_save, (run, value)] if run.saves else run.to_save
+        return value
+
+    def admits(self, node: Node) -> bool:
+        run, own = self.run, self.run.dag.nodes[node.id]
+        assert own.when is not None
+        view = run.view(run.dag.reads[node.id].condition)
+        run.commit(own, view)
+        if view.lacks(own.when):
+            run.stream.notice(
+                f"a dry run cannot decide the `when` of {own.label}; taking it as true"
+            )
+            return True
+        return bool(own.when.evaluate(view.scope))
+
+    def start(self, node: Node) -> Outcome | Job:
+        run = self.run
+        if node.id not in run.dag.nodes:
+            return _borrowed(run.owner(node.id), node.id)
+        run.stream.emit(events.NodeStarted(run.stream.now(), node.id))
+        return self._work_of(run.dag.nodes[node.id])
+
+    def _work_of(self, node: spec.NodeSpec) -> Outcome | Job:
+        run = self.run
+        match node:
+            case spec.StepSpec():
+                return StepRun(run, node).start()
+            case spec.SlotSpec():
+                return rehearse_slot(run, node) if run.request.dry_run else start_slot(run, node)
+            case spec.ForEachSpec():
+                return partial(for_each, run, node, Frame)
+            case spec.RepeatSpec():
+                return partial(with_tries, run, node, partial(repeat, run, node, Frame))
+            case spec.CallSpec():
+                return partial(with_tries, run, node, self._sub_flows[node.id].call)
+        return make_output(run)
+
+    def settled(self, node: Node, outcome: Outcome) -> None:
+        run = self.run
+        if node.id in run.dag.nodes:
+            if sub_flow := self._sub_flows.pop(node.id, None):
+                sub_flow.close()
+            self._report(node.id, outcome)
+        run.announce_settled(node.id)
+        if not self.scheduler.fatal and outcome.state is not State.CANCELLED:
+            for sub_flow in self._sub_flows.values():
+                sub_flow.offer_inputs()
+
+    def _report(self, node_id: str, outcome: Outcome) -> None:
+        run, now = self.run, self.run.stream.now()
+        if outcome.state is State.FAILED and outcome.cause:
+            run.stream.emit(events.ContextRead(now, node_id, {outcome.cause: "failed"}))
+        status, produced = run.status(node_id), outcome.value
+        if status == "cancelled" and not self.is_reached:
+            status = "skipped"
+        value, cached = (produced.value, produced.cached) if produced else (None, False)
+        error = run.error_of(node_id)
+        run.stream.emit(
+            events.NodeFinished(now, node_id, status, run.masker.value(value), error, cached)
+        )
+
+    def failure(self) -> str | None:
+        run, outcomes, fatal = self.run, self.scheduler.outcomes, self.scheduler.fatal
+        if run.abort_reason:
+            return run.abort_reason
+        if fatal is None:
+            return "\n".join(self._excuses()) or None
+        origin = fatal
+        while cause := outcomes[origin].cause:
+            origin = cause
+        if isinstance(run.dag.block, spec.ForEachSpec):
+            return run.error_of(origin)
+        needed = "" if origin == fatal else f", which {label_of(fatal)} requires,"
+        return f"{label_of(origin)}{needed} failed: {run.error_of(origin)}"
+
+    def _excuses(self) -> list[str]:
+        """The failures that a dry run went past."""
+        outcomes: Mapping[str, Outcome] = self.scheduler.outcomes
+        own = (each for each in outcomes if each in self.run.dag.nodes)
+        excused = (n for n in own if outcomes[n].state is State.DONE and outcomes[n].value.error)
+        place, error_of = self.run.stream.place, self.run.error_of
+        return [
+            *(f"{label_of(place(n))} failed: {error_of(n)}" for n in excused),
+            *self.run.excuses,
+        ]
+
+
+def _borrowed(owner: RunState, node_id: str) -> Outcome | Job:
+    """A node from outside a loop, as the loop's own scheduler sees it."""
+
+    def seen() -> Outcome:
+        return replace(owner.scheduler.outcomes[node_id], cause=None)
+
+    async def wait() -> Outcome:
+        await owner.until_settled(node_id)
+        return seen()
+
+    return seen() if node_id in owner.scheduler.outcomes else wait

@@ -1,0 +1,51 @@
+"""The run context that a plugin's function is given."""
+
+import asyncio
+from dataclasses import replace
+from functools import partial
+
+from ctxflow import events
+from ctxflow.errors import CtxflowError
+from ctxflow.language.spec import Retry, StepSpec, WorkerSpec
+from ctxflow.messages import Message, Segment
+from ctxflow.plugins.context import Question, RunContext
+from ctxflow.runtime.budgets import token_counter
+from ctxflow.runtime.model_watcher import model_call
+from ctxflow.runtime.state import RunState
+
+
+class NeedsModel(CtxflowError):
+    """A producer asked for a model during a dry run."""
+
+
+def run_context(run: RunState, node: WorkerSpec, counted_by: str) -> RunContext:
+    return RunContext(
+        run_id=run.id,
+        user=run.request.user,
+        session=run.request.session,
+        agent=run.flow.agent,
+        client=run.request.client,
+        workspace=run.flow.workspace,
+        _complete=partial(_complete, run, node),
+        _count_tokens=token_counter(run, counted_by),
+        _memory=run.memory,
+    )
+
+
+async def _complete(run: RunState, node: WorkerSpec, question: Question) -> str:
+    if run.request.dry_run:
+        raise NeedsModel("a dry run calls no model")
+    messages = tuple(
+        Message(role, (Segment(run.masker.text(text)),))
+        for role, text in (("system", question.system), ("user", question.prompt))
+        if text is not None
+    )
+    asked = {"max_output_tokens": question.max_output_tokens, "schema": question.schema}
+    chain = run.request.chooser.chain(question.model, {k: v for k, v in asked.items() if v})
+    call = model_call(run, replace(node, retry=Retry(2)), chain)
+    purpose = "check" if isinstance(node, StepSpec) else "own"
+    run.stream.emit(
+        events.PromptBuilt(run.stream.now(), node.id, call.model.name, messages, purpose)
+    )
+    # As a task of its own, so that the producer is not blamed for the time that it takes.
+    return (await asyncio.create_task(call.complete(messages))).text

@@ -1,0 +1,45 @@
+version: 1
+name: review-to-fix
+description: Makes the changes that a review asks for, or carries on with the work.
+
+inputs:
+  mode: {type: string, enum: [fix, continue], default: fix}
+  instruction: {type: string, required: false, description: what to do now; each mode has a default}
+  comments: {type: string, required: false, description: the review's comments; or give `thread`}
+  thread: {type: file, required: false, description: GitHub's JSON of the pull request and reviews}
+  answering: {type: string, required: false, description: the id of the comment to act on}
+  code: {type: file, required: false, remember: session, description: the code under review}
+  history: {type: string, required: false, description: what was said earlier}
+
+conversation: {input: instruction}
+
+models:
+  default: {temperature: 0}
+
+slots:
+  project: {use: project_config}
+  code: {use: file, when: inputs.code, with: {path: "{{ inputs.code }}"}}
+  thread:
+    use: github_thread
+    when: inputs.thread
+    with: {file: "{{ inputs.thread }}", answering: "{{ inputs.answering }}"}
+  session: {use: history, required: false, wait: 5s}
+
+steps:
+  change:
+    system: You are a careful software engineer, working on a pull request.
+    history: slots.session
+    template: review-to-fix
+    with:
+      mode: "{{ inputs.mode }}"
+      instruction: >-
+        {%- set asked = slots.thread.current -%}
+        {{ inputs.instruction or asked.body }}
+        {%- if asked.path | default(none) %} (on {{ asked.path }}, line {{ asked.line }}){% endif %}
+      comments: "{{ [inputs.comments, slots.thread] | select | join('\n\n') }}"
+      code: "{% if slots.code %}{{ slots.code.name }}\n```\n{{ slots.code.rstrip() }}\n```{% endif %}"
+      history: "{{ inputs.history }}"
+      rules: "{{ slots.project }}"
+      rules_file: "{{ slots.project.name }}"
+    checks:
+      - parses: true

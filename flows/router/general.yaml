@@ -1,0 +1,19 @@
+version: 1
+name: router-general
+inputs:
+  message: {type: string}
+conversation: {input: message, output: reply}
+slots:
+  history: {use: history, max_tokens: 2000}
+steps:
+  answer:
+    system:
+      template: routed-agent
+      with:
+        role: You are the front desk. You greet users, and answer general questions.
+    history: slots.history
+    prompt: "{{ inputs.message }}"
+    schema: reply.schema.json
+output:
+  reply: "{{ steps.answer.data.reply }}"
+  hand_back: "{{ steps.answer.data.hand_back }}"
