@@ -42,7 +42,7 @@ CASES = [
     ("Order 4471: 3 lamps, shipped. Extract it.", record(order=WHOLE, count=WHOLE, shipped=FLAG)),
     ("订单 8812：两台打印机，发往上海。请提取信息。", record(order=WHOLE, city=TEXT)),
     ("Translate 'good morning' into German.", record(translation=TEXT, language=TEXT)),
-    ("List the fields of this table.\n\nid,subject,priority\n1,Jam,high", record(fields=listing(TEXT))),
+    ("List the columns.\n\nid,subject,priority\n1,Jam,high", record(fields=listing(TEXT))),
     ("Write a Python function that doubles a number.", record(name=TEXT, code=TEXT)),
     ('Repeat this exactly: She said "stop" and left.', record(text=TEXT)),
     ("Write a two-line poem about rain.", record(title=TEXT, lines=listing(TEXT))),

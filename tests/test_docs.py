@@ -23,6 +23,7 @@ def test_the_examples_print_what_they_show(page):
     blocks = BLOCK.findall(page.read_text("utf-8"))
     for _, title, text in blocks:
         if title:
+            Path(title).parent.mkdir(exist_ok=True)
             Path(title).write_text(text, "utf-8")
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     sessions = "".join(text for language, _, text in blocks if language == "console")

@@ -101,8 +101,12 @@ def test_an_optional_slot_is_waited_for_once_and_later_items_see_it(load):
     flow = load("""
         slots: {late: {use: after, with: {seconds: 2.5}, required: false, wait: 1s}}
         steps:
-          each: {for_each: [a, b, c], concurrency: 1, model: test/1, prompt: "{{ item ~ slots.late }}"}
-    """)  # fmt: skip
+          each:
+            for_each: [a, b, c]
+            concurrency: 1
+            model: test/1
+            prompt: "{{ item ~ slots.late }}"
+    """)
     models = scripted(flow)
     assert run(flow)[0].output == "a\n\nb\n\ncv"
     assert [at for at, _ in times(models)] == [1, 2, 3]
@@ -121,7 +125,8 @@ steps:
         write:
           model: test/1
           prompt: >-
-            {{% for _ in [1] %}}{{{{ loop.previous.write.text }}}}{{% endfor %}}{{{{ slots.inner }}}}
+            {{% for _ in [1] %}}{{{{ loop.previous.write.text }}}}{{% endfor -%}}
+            {{{{ slots.inner }}}}
         judge: {{model: test/0, prompt: "{{{{ slots.outer }}}}{{{{ steps.write.text }}}}"}}
 output: "{{{{ steps.loop.write.text }}}} {{{{ steps.loop.text }}}} {{{{ steps.loop.rounds }}}}"
 """
@@ -274,7 +279,9 @@ def test_a_dry_run_shows_each_item_and_one_round(load):
     """).run(dry_run=True).to_dict()  # fmt: skip
     shown = {n: s["messages"][0]["content"] for n, s in report["steps"].items() if "messages" in s}
     assert shown == {
-        **{"each[0]": "a", "each[1]": "b", "loop[1]/s": "round 1"},
+        "each[0]": "a",
+        "each[1]": "b",
+        "loop[1]/s": "round 1",
         "again[0]": "<an item of step `again`>",
     }
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import ctxflow
+from ctxflow.search import ranking
 from ctxflow.testing import call_producer
 from ctxflow_plugins.knowledge import knowledge
 from ctxflow_plugins.recall import recall
@@ -121,6 +122,22 @@ def test_embeddings_through_litellm_find_what_keywords_miss_and_are_made_once(em
     assert found("dog", embeddings=False) == []
     assert found("dog") == ["We adopted a puppy"]
     assert [len(request.body["input"]) for request in embedder.requests] == [2, 1]
+
+
+def test_among_very_many_vectors_the_nearest_is_still_found(embedder, monkeypatch):
+    monkeypatch.setattr(ranking, "_MOST_COMPARED", 20)
+    monkeypatch.setattr(ranking, "_SHORTLIST", 8)
+    store_apart(*(f"Tax form {n} is due" for n in range(33)), "A puppy", "More tax")
+    assert found("dog") == ["A puppy"]
+
+
+def test_turns_that_arrive_one_by_one_are_neighbours_in_order_of_time():
+    texts = {1: "What is your dog called?", 9: "Hm.", 8: "So.", 7: "Ah.", 6: "Oh.", 2: "Biscuit"}
+    for minute, text in texts.items():
+        ctxflow.UserContext().import_([turn(minute, text, f"2026-03-02T09:0{minute}:00Z")])
+        store("Elsewhere.", session=f"other{minute}")
+        hits = found("dog", k=2)
+    assert sorted(hits) == ["Biscuit", "What is your dog called?"]
 
 
 def test_a_failing_embedder_leaves_keywords_and_says_so(embedder):

@@ -8,7 +8,7 @@ from ctxflow.models import embedding
 from ctxflow.models.choice import LOCAL_PREFIX
 from ctxflow.plugins.context import tell, warn
 from ctxflow.search.analysis import is_latin
-from ctxflow.search.corpus import Array
+from ctxflow.search.columns import Array
 
 RERANKED = 30
 _RERANKER_WEIGHT = 0.2

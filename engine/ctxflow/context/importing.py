@@ -11,7 +11,10 @@ from ctxflow.store.records import Note, Reader, Turn
 
 def store(database: Database, user: str, records: Sequence[tuple[str, Record]]) -> dict[str, int]:
     added, problems = 0, []
-    analyses = {id(each): entries.analysed(each) for _, each in records if isinstance(each, Turn)}
+    with database.reading() as db:
+        given = (each for _, each in records if isinstance(each, Turn))
+        new = [each for each in given if not turns.named(db, user, each.session, each.id)]
+    analyses = {id(each): entries.analysed(each) for each in new}
     with database.writing() as db:
         importing = _Import(db, user, analyses)
         for place, record in sorted(records, key=lambda each: isinstance(each[1], MemoryLine)):
@@ -64,7 +67,8 @@ class _Import:
             self._latest[turn.session] = turns.latest_moment(db, user, turn.session)
         if (latest := self._latest[turn.session]) is not None and turn.moment < latest:
             self._reordered.add(turn.session)
-        entries.add(db, user, turns.add(db, user, turn), self._analyses[id(turn)])
+        analysis = self._analyses.get(id(turn)) or entries.analysed(turn)
+        entries.add(db, user, turns.add(db, user, turn), analysis)
         return True
 
     def _memory(self, line: MemoryLine) -> bool:

@@ -9,7 +9,8 @@ import numpy as np
 
 from ctxflow import limits
 from ctxflow.search.analysis import Analysis
-from ctxflow.search.corpus import Array, Column, Corpus, Labels, Passage, Selection
+from ctxflow.search.columns import Array, Column, Labels
+from ctxflow.search.corpus import Corpus, Passage, Selection
 from ctxflow.store import entries, facts, users
 from ctxflow.store.database import Connection, Database
 from ctxflow.store.records import Audience, Reader
@@ -32,6 +33,7 @@ class UserIndex:
         self._generation, self._revision = generation, -1
         self._last: entries.Entry | None = None
         self._last_vectors: dict[str, int] = {}
+        self._mask: tuple[object, Array] | None = None
         self._selection: tuple[Array, Selection] | None = None
 
     def catch_up(self, db: Connection, models: tuple[str, ...]) -> None:
@@ -80,7 +82,13 @@ class UserIndex:
         )
 
     def visible(self, reader: Reader, last_turn: int) -> Array:
-        """With a session, the reader is shown that one alone."""
+        """With a session, the reader is shown that one alone. The mask must not be changed."""
+        key = (reader, last_turn, self._revision)
+        if self._mask is None or self._mask[0] != key:
+            self._mask = key, self._visible(reader, last_turn)
+        return self._mask[1]
+
+    def _visible(self, reader: Reader, last_turn: int) -> Array:
         allowed = [reader.sees(Audience(*audience)) for audience in self._audiences.numbers]
         mask: Array = np.array(allowed, bool)[self._audiences.values]
         mask &= self.turns.values <= last_turn

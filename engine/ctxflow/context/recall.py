@@ -12,7 +12,7 @@ from ctxflow.context.index import VECTOR_TYPE, UserIndex, index_of
 from ctxflow.models.embedding import chosen_embedders
 from ctxflow.plugins.context import warn
 from ctxflow.search.analysis import is_latin
-from ctxflow.search.corpus import Array
+from ctxflow.search.columns import Array
 from ctxflow.search.periods import periods
 from ctxflow.search.query import Query, read_query
 from ctxflow.search.ranking import rank
@@ -120,7 +120,8 @@ class Recall:
         scripts = [latin for latin, name in chosen_embedders().items() if name == model]
         with index_of(self.store, user, model) as (index, _):
             mask = index.visible(self.reader, self.last_turn)
-            mask &= np.isin(index.corpus.is_latin.values, scripts)
+            if len(scripts) == 1:
+                mask = mask & (index.corpus.is_latin.values == scripts[0])
             missing = index.without_vector(model, mask)[:most].tolist()
         for start in range(0, len(missing), _BATCH):
             with self.store.reading() as db:

@@ -12,7 +12,8 @@ from ctxflow.context.index import VECTOR_TYPE
 from ctxflow.models.embedding import chosen_embedders
 from ctxflow.plugins.context import current_call, tell, warn
 from ctxflow.search.analysis import Analysis, analyse, is_latin
-from ctxflow.search.corpus import Array, Corpus, Passage, Selection
+from ctxflow.search.columns import Array
+from ctxflow.search.corpus import Corpus, Passage, Selection
 from ctxflow.search.query import read_query
 from ctxflow.search.ranking import rank
 from ctxflow.store.records import storable

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,7 +39,13 @@ def chosen_embedders() -> dict[bool, str]:
     name = os.environ.get("CTXFLOW_EMBEDDING_MODEL", "").strip() or read_settings().embedding_model
     if name:
         return {} if name.lower() == "none" else {True: name, False: name}
-    return {True: ENGLISH, False: MULTILINGUAL} if is_installed() else {}
+    return {True: ENGLISH, False: MULTILINGUAL} if _can_embed() else {}
+
+
+@cache
+def _can_embed() -> bool:
+    """Looking for the packages takes milliseconds, and each search asks several times."""
+    return is_installed()
 
 
 def embed(name: str, texts: Sequence[str], reporter: Reporter) -> NDArray[np.float32]:

@@ -2,46 +2,15 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
 from ctxflow.search.analysis import Analysis
+from ctxflow.search.columns import Array, Column, Labels
 from ctxflow.search.terms import terms
+from ctxflow.search.vectors import Vectors
 
-Array = NDArray[Any]
-
-
-class Column:
-    """An array that is not copied each time that a row is added."""
-
-    def __init__(self, kind: DTypeLike, *width: int) -> None:
-        self._room: Array = np.zeros((0, *width), kind)
-        self.values = self._room
-
-    def grow_to(self, size: int) -> None:
-        if size > len(self._room):
-            room = np.zeros((size + size // 4, *self._room.shape[1:]), self._room.dtype)
-            room[: len(self.values)] = self.values
-            self._room = room
-        self.values = self._room[: max(size, len(self.values))]
-
-    def extend(self, rows: Sequence[Any] | Array) -> None:
-        start = len(self.values)
-        self.grow_to(start + len(rows))
-        self.values[start:] = rows
-
-
-class Labels(Column):
-    """Numbers that stand for values of which there are few."""
-
-    def __init__(self) -> None:
-        super().__init__(np.int32)
-        self.numbers: dict[Any, int] = {}
-
-    def add(self, labels: Iterable[Hashable]) -> None:
-        self.extend([self.numbers.setdefault(label, len(self.numbers)) for label in labels])
+_FEW = 8
 
 
 @dataclass(slots=True)
@@ -56,13 +25,6 @@ class Passage:
     is_fact: bool = False
 
 
-class Vectors:
-    def __init__(self, width: int) -> None:
-        self.width = width
-        self.rows = Column(np.float32, width)
-        self.places = Column(np.int64)
-
-
 class Corpus:
     def __init__(self) -> None:
         self.threads, self.speakers = Labels(), Labels()
@@ -71,6 +33,8 @@ class Corpus:
         self.asks, self.is_latin, self.is_fact = (Column(np.bool_) for _ in range(3))
         self.periods, self.period_owners = Column(np.int32, 2), Column(np.int64)
         self.vectors: dict[str, Vectors] = {}
+        self.order: Array = np.zeros(0, np.int64)
+        """The places, thread by thread in order of time."""
         # Sorted runs of term << 32 | place. New texts join the second, which is kept short.
         self._postings = [np.zeros(0, np.uint64), np.zeros(0, np.uint64)]
 
@@ -91,8 +55,19 @@ class Corpus:
         self.is_latin.extend([each.is_latin for each in found])
         self.periods.extend(_numbers(each.periods for each in found).reshape(-1, 2))
         self.period_owners.extend(np.repeat(places, [len(each.periods) // 8 for each in found]))
+        self._arrange(places)
         codes = _numbers(each.terms for each in found).astype(np.uint64)
         self._post(codes << np.uint64(32) | np.repeat(places, lengths).astype(np.uint64))
+
+    def _arrange(self, places: Array) -> None:
+        threads, moments = self.threads.values, self.moments.values
+        if len(places) > _FEW:
+            self.order = np.lexsort((moments, threads))
+            return
+        for place in places:
+            start, end = threads[self.order].searchsorted([threads[place], threads[place] + 1])
+            later = moments[self.order[start:end]].searchsorted(moments[place], "right")
+            self.order = np.insert(self.order, start + later, place)
 
     def _post(self, postings: Array) -> None:
         old, new = self._postings[0], np.concatenate([self._postings[1], postings])
@@ -108,9 +83,7 @@ class Corpus:
         return np.unique((found & np.uint64(0xFFFFFFFF)).astype(np.int64), return_counts=True)
 
     def add_vectors(self, model: str, places: Sequence[int] | Array, rows: Array) -> None:
-        vectors = self.vectors.setdefault(model, Vectors(rows.shape[1]))
-        vectors.rows.extend(rows)
-        vectors.places.extend(places)
+        self.vectors.setdefault(model, Vectors(rows.shape[1])).extend(places, rows)
 
     @property
     def size_in_bytes(self) -> int:
@@ -129,18 +102,18 @@ class Selection:
     """
 
     def __init__(self, corpus: Corpus, visible: Array | None = None) -> None:
-        places = np.arange(len(corpus)) if visible is None else np.flatnonzero(visible)
-        threads = corpus.threads.values[places]
-        order = np.lexsort((corpus.moments.values[places], threads))
         self.corpus = corpus
-        self.places = places[order]
-        self.threads = np.cumsum(np.diff(threads[order], prepend=threads[order][:1]) != 0)
+        self.places = corpus.order if visible is None else corpus.order[visible[corpus.order]]
+        threads = self.of(corpus.threads)
+        self.threads = np.cumsum(np.diff(threads, prepend=threads[:1]) != 0)
         self.positions = np.full(len(corpus), -1)
         """For each place in the corpus, where it is in this selection, or -1."""
-        self.positions[self.places] = np.arange(len(places))
+        self.positions[self.places] = np.arange(len(self.places))
         self.lengths, self.days = self.of(corpus.lengths), self.of(corpus.days)
         self.follows_question = self.from_previous(self.of(corpus.asks))
-        names, heard = list(corpus.speakers.numbers), np.unique(self.of(corpus.speakers))
+        self.speakers, self.moments = self.of(corpus.speakers), self.of(corpus.moments)
+        self.is_fact = self.of(corpus.is_fact)
+        names, heard = list(corpus.speakers.numbers), np.flatnonzero(np.bincount(self.speakers))
         self.speaker_terms = {names[n]: frozenset(terms(names[n])) for n in heard if names[n]}
 
     def __len__(self) -> int:

@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from ctxflow.search.corpus import Array, Selection
+from ctxflow.search.columns import Array
+from ctxflow.search.corpus import Selection
 from ctxflow.search.periods import Period
 from ctxflow.search.query import Query
 
@@ -31,6 +32,9 @@ _LENT = ((1, 0.8), (2, 0.6), (-1, 0.6), (-2, 0.5))
 _FULL_LENGTH = 30
 _RECENT_DAYS = 30
 _LEAST_SIMILARITY = 0.2
+_MOST_COMPARED = 20_000
+_SHORTLIST = 2000
+_BY_LENGTH = _SUBSTANCE * np.log1p(np.arange(_FULL_LENGTH + 1))
 
 
 def rank(
@@ -43,11 +47,13 @@ def rank(
     words, is_near_word = _by_words(texts, query)
     if query.periods and not query.has_topic:  # Or 上周 would find 上海.
         words, is_near_word = np.zeros(len(texts)), np.zeros(len(texts), bool)
-    meaning, is_similar = _by_meaning(texts, *embedded) if embedded else (0.0, False)
     time = _by_time(texts, query)
-    named = [texts.corpus.speakers.numbers.get(name, -1) for name in query.speakers]
-    is_named = np.isin(texts.of(texts.corpus.speakers), named)
-    scores = words + meaning + _TIME * time + _SPEAKER * is_named + _by_itself(texts, query)
+    is_named = np.zeros(len(texts), bool)
+    for name in query.speakers:
+        is_named |= texts.speakers == texts.corpus.speakers.numbers.get(name, -1)
+    scores = words + _TIME * time + _SPEAKER * is_named + _by_itself(texts, query)
+    meaning, is_similar = _by_meaning(texts, *embedded, scores) if embedded else (0.0, False)
+    scores += meaning
     found = np.flatnonzero(
         is_near_word | is_similar | (time >= 0.25) | (is_named & (not query.has_topic))
     )
@@ -106,15 +112,26 @@ def _scaled(scores: Array) -> Array:
     return scaled
 
 
-def _by_meaning(texts: Selection, model: str, vector: Array) -> tuple[Array, Array]:
-    """In standard deviations, so that any model's scale will do. No vector counts as average."""
+def _by_meaning(texts: Selection, model: str, vector: Array, rest: Array) -> tuple[Array, Array]:
+    """In standard deviations, so that any model's scale will do. No vector counts as average.
+
+    Among very many, only some are compared: those that look nearest by a rough measure, those
+    that score best on the `rest`, and a sample that gives the scale.
+    """
     scores, is_similar = np.zeros(len(texts)), np.zeros(len(texts), bool)
     vectors = texts.corpus.vectors.get(model)
     if vectors and (seen := (at := texts.positions[vectors.places.values]) >= 0).any():
-        # Not through BLAS, whose idle threads would spin on the cores that the embedder needs.
-        cosines = np.einsum("ij,j->i", vectors.rows.values, vector)[seen]
-        scores[at[seen]] = (cosines - cosines.mean()) / max(cosines.std(), 0.02)
-        is_similar[at[seen]] = cosines >= _LEAST_SIMILARITY
+        chosen = sample = seen
+        if len(seen_rows := np.flatnonzero(seen)) > _MOST_COMPARED:
+            sample = np.zeros_like(seen)
+            sample[seen_rows[:: 2 * len(seen_rows) // _SHORTLIST]] = True
+            chosen = sample.copy()
+            for cost in (vectors.rough_distances(vector)[seen], -rest[at[seen]]):
+                chosen[seen_rows[np.argpartition(cost, _SHORTLIST)[:_SHORTLIST]]] = True
+        cosines = vectors.cosines(vector, chosen)
+        usual = cosines[sample[chosen]]
+        scores[at[chosen]] = (cosines - usual.mean()) / max(usual.std(), 0.02)
+        is_similar[at[chosen]] = cosines >= _LEAST_SIMILARITY
     of_question = texts.follows_question * texts.from_previous(scores)
     return _MEANING * scores + _MEANING_OF_QUESTION * of_question, is_similar
 
@@ -144,10 +161,10 @@ def _in_period(texts: Selection, period: Period) -> Array:
 def _by_itself(texts: Selection, query: Query) -> Array:
     """What makes a text worth recalling, whatever the topic."""
     corpus = texts.corpus
-    scores: Array = _SUBSTANCE * np.log1p(np.minimum(texts.lengths, _FULL_LENGTH))
-    scores += _FACT * texts.of(corpus.is_fact)
+    scores: Array = _BY_LENGTH.take(texts.lengths, mode="clip")
+    scores[texts.is_fact] += _FACT
     if texts.days[0]:
-        age = np.maximum(query.now.timestamp() - texts.of(corpus.moments), 0) / 86400
+        age = np.maximum(query.now.timestamp() - texts.moments, 0) / 86400
         scores += _RECENCY / (1 + age / _RECENT_DAYS)
     if query.asks_when:
         at = texts.positions[corpus.period_owners.values]
