@@ -23,12 +23,13 @@ steps:
       about: "{{ inputs.about }}"
       rules: "{{ slots.project }}"
       rules_file: "{{ slots.project.name }}"
+    max_output_tokens: 3000
     schema:
       type: object
       properties:
         findings:
           type: array
-          maxItems: 20
+          maxItems: 10
           items:
             type: object
             properties:

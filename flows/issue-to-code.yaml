@@ -37,7 +37,7 @@ steps:
   work:
     repeat:
       max: 3
-      until: steps.review.data.approved
+      until: steps.review.data.approved | default(true)
       on_max: keep
       steps:
         write:
@@ -60,6 +60,8 @@ steps:
             - parses: true
         review:
           model: reviewer
+          required: false   # if no review can be had, the code is given as it is, with a notice
+          wait: 30m
           template: issue-review
           with:
             <<: *issue

@@ -34,7 +34,7 @@ steps:
       mode: "{{ inputs.mode }}"
       instruction: >-
         {%- set asked = slots.thread.current -%}
-        {{ inputs.instruction or asked.body }}
+        {{ [inputs.instruction, asked.body] | select | join('\nThe comment to act on: ') }}
         {%- if asked.path | default(none) %} (on {{ asked.path }}, line {{ asked.line }}){% endif %}
       comments: "{{ [inputs.comments, slots.thread] | select | join('\n\n') }}"
       code: "{% if slots.code %}{{ slots.code.name }}\n```\n{{ slots.code.rstrip() }}\n```{% endif %}"

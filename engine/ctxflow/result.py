@@ -50,7 +50,8 @@ class _Report:
     def add(self, event: events.Event) -> None:
         match event:
             case events.RunStarted() | events.NodesAdded():
-                self.nodes |= {node: _blank(node) for node in event.nodes}
+                for node in event.nodes:
+                    self._begin(node)
             case events.NodeStarted():
                 self.nodes[event.node]["start_ms"] = round(event.at_ms, 3)
             case events.ContextRead():
@@ -67,6 +68,13 @@ class _Report:
                 self.notices.append(event.message)
             case _:
                 self._add_of_call(event)
+
+    def _begin(self, node: str) -> None:
+        """A loop or sub-flow that is tried again has the same paths again."""
+        earlier, self.nodes[node] = self.nodes.get(node), _blank(node)
+        self._replies_of.pop(node, None)
+        if earlier:
+            self.nodes[node]["earlier_tries"] = [*earlier.pop("earlier_tries", ()), earlier]
 
     def _add_of_call(self, event: events.Event) -> None:
         match event:

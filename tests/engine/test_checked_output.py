@@ -1,6 +1,7 @@
 """`schema`, `checks` and repairs."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -229,3 +230,34 @@ def test_a_code_block_has_its_language_and_path(text, language, path):
 def test_validate_checks_schemas_and_checks(write, keys, says):
     text = f"steps: {{s: {{prompt: Q, {keys}}}}}\noutput: '{{{{ steps.s.data.name }}}}'"
     assert says in "\n".join(map(str, ctxflow.validate(write("f.yaml", text)).diagnostics))
+
+
+@pytest.mark.parametrize("bad", ["- [ ] fix it", '```json\n[1]\n```\nor x = ["a"]'])
+def test_brackets_in_prose_do_not_pass_for_the_answer(step, bad):
+    keys = "schema: {type: array, items: {type: string}}, repairs: 0"
+    assert step(keys, bad)[0].status == "failed"
+
+
+def test_one_models_refusal_of_a_format_does_not_affect_another(load, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_BASE", server.url)
+    server.script = [error(400, "no"), error(400, "no"), reply('{"a": "x"}')]
+    flow = load(f"steps: {{s: {{prompt: Q, {SCHEMA}}}}}")
+    assert {flow.run(model=name).status for name in ("openai/own", "openai/gpt-4o")} == {"done"}
+    assert server.requests[-1].body["response_format"]["type"] == "json_schema"
+
+
+def test_a_cached_reply_is_checked_again_when_the_checks_file_changes(step, write):
+    @ctxflow.producer
+    def allowed(text: str, banned: Path):
+        return text not in banned.read_text()
+
+    keys = "cache: true, checks: [{use: allowed, with: {banned: banned.txt}}]"
+    write("banned.txt", "")
+    step(keys, "one")
+    write("banned.txt", "one")
+    assert step(keys, "two")[0].output == "two"
+
+
+@pytest.mark.parametrize("name", ["date", "time", "date-time", "email", "ipv4", "uri", "uuid"])
+def test_formats_are_checked(step, name):
+    assert f"is not a '{name}'" in step(f"schema: {{format: {name}}}, repairs: 0", '"no"')[0].error

@@ -332,6 +332,7 @@ def test_a_limit_on_cost_says_when_it_cannot_count(load):
         ("{l: {repeat: {max: 2, steps: {l: {prompt: x}}}}}", "also a step `l` outside"),
         ("{l: {model: echo, repeat: {max: 2, steps: {s: {prompt: x}}}}}", "the steps inside"),
         ("{s: {prompt: '{{ loop.previous.s }}'}}", "there is no `loop` here"),
+        ("{l: {repeat: {max: 2, steps: {s: {prompt: x}}}}, t: {prompt: '{{ steps.s }}'}}", "l.s`"),
         ("{s: {prompt: '{{ item }}'}}", "there is no `item` here"),
         ("{s: {prompt: x, on_error: skip}}", "only together with `for_each`"),
         ("{s: {prompt: x}, t: {prompt: '{{ steps.s.results }}'}}", "has no field `results`"),
@@ -364,3 +365,67 @@ def test_the_graph_draws_loops_and_sub_flows_as_boxes(load, write, item):
     assert 'label="previous round"' in drawn
     drawn = load(over("[1, 2]")).graph()
     assert ("for each of 2 items" in drawn, "flow: item.yaml" in drawn) == (True, True)
+
+
+def test_slots_start_ahead_through_two_levels_of_sub_flows(load, write, item):
+    write("middle.yaml", """
+        inputs: {n: {type: number}}
+        steps: {inner: {flow: item.yaml, with: {n: "{{ inputs.n }}"}}}
+    """)  # fmt: skip
+    flow = load("""
+        steps:
+          slow: {model: test/5, prompt: x}
+          sub: {needs: slow, flow: middle.yaml, with: {n: 1}}
+    """)
+    scripted(flow)
+    assert (run(flow)[0].output, item) == ("got 6", [(0, 1)])
+
+
+def test_an_optional_loop_waits_for_all_that_it_reads(load):
+    declare_after()
+    flow = load("""
+        slots: {s: {use: after, with: {seconds: 1}, required: false}}
+        steps:
+          loop:
+            required: false
+            wait: 9s
+            repeat: {max: 1, steps: {say: {model: test/0, prompt: "<{{ slots.s }}>"}}}
+    """)
+    scripted(flow)
+    assert run(flow)[0].output == "<v>"
+
+
+def test_a_loop_that_is_tried_again_saves_only_the_try_that_succeeded(load, write):
+    write("sub.yaml", "inputs: {q: {}}\nconversation: {input: q}\nsteps: {s: {prompt: x}}")
+    flow = load("""
+        steps:
+          loop:
+            retry: {times: 1, delay: 0}
+            repeat:
+              max: 1
+              until: steps.sub.text == "good"
+              steps: {sub: {flow: sub.yaml, with: {q: asked}}}
+    """)
+    replies = ["bad", "good"]
+    ScriptedReplies(flow, m=lambda prompt: replies.pop(0))
+    report = flow.run(model="test/m", session="s").to_dict()
+    assert said() == ["asked", "good"]
+    assert report["steps"]["loop[1]/sub/s"]["earlier_tries"][0]["text"] == "bad"
+
+
+def test_a_cached_step_asks_for_no_repair_once_the_run_has_failed(load):
+    flow = load("""
+        steps:
+          s: {model: test/2, prompt: x, cache: true, checks: [{regex: never}], repairs: 5}
+          doomed: {model: test/1, prompt: x}
+    """)
+    models = scripted(flow, faults={"test/1": [ctxflow.ModelError("scripted fault")]})
+    assert (run(flow)[0].status, len(models.calls)) == ("failed", 2)
+
+
+def test_for_each_with_a_schema_lists_the_data(load):
+    result = load("""
+        steps: {each: {for_each: [1, 2], prompt: "[{{ item }}]", schema: {type: array}}}
+        output: "{{ steps.each.data }}"
+    """).run(model="echo")
+    assert result.output == [[1], [2]]

@@ -81,7 +81,7 @@ def test_overrides_and_edits_apply_at_the_next_run_of_a_loaded_flow(load, write)
 
 
 def test_the_workspace_overrides_the_flows_folder_and_other_yaml_is_ignored(write, greeting):
-    write("project/templates/mine.yaml", template("greeting", "theirs"))
+    write("project/templates/mine.yaml", template("greeting", "theirs", "variables: {name: {}}"))
     write("project/templates/chart.yaml", "{{- if .Values.x }}\nkind: [")
     flow = ctxflow.load(write("flow.yaml", USE), workspace="project")
     assert (flow.run(model="echo").output, flow.warnings) == ("theirs", ())
@@ -227,3 +227,9 @@ def test_the_local_file_stands_in_for_langfuse_with_a_warning(load, langfuse, an
     langfuse.script = [answer]
     result = load(USE).run(model="echo")
     assert (result.output, says in result.to_dict()["notices"][0]) == ("Hello you", True)
+
+
+def test_an_override_that_drops_a_required_variable_is_warned_of(write, greeting):
+    write("project/templates/mine.yaml", template("greeting", "x"))
+    (found,) = ctxflow.validate(write("flow.yaml", USE), workspace="project").diagnostics
+    assert (found.severity, "does not use `name`" in found.message) == ("warning", True)

@@ -147,3 +147,18 @@ def test_code_review_gives_checked_findings(write):
     )
     assert result.output == {"findings": [finding]}
     assert flow.run({"diff": write("d", "")}, model="test/m").output == {"findings": []}
+
+
+def test_issue_to_code_keeps_the_code_if_no_review_can_be_had():
+    result = shipped("issue-to-code", CODE, "?", "?", "?").run({"title": "T"}, model="test/m")
+    assert result.output == CODE
+    assert "went without step `review`" in result.to_dict()["notices"][-1]
+
+
+def test_review_to_fix_keeps_roles_alternating_and_both_an_instruction_and_its_comment():
+    flow = shipped("review-to-fix", CODE, CODE)
+    flow.run(sample(flow), model="test/m", session="s")
+    inputs = sample(flow) | {"answering": "501", "instruction": "Add types."}
+    messages = sent(flow.run(inputs, model="test/m", session="s"), "change")
+    assert messages[1:3] == [("user", "(no text)"), ("assistant", CODE)]
+    assert "Add types.\nThe comment to act on: An empty list" in messages[3][1]

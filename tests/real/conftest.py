@@ -33,7 +33,7 @@ def llama_server(tmp_path_factory):
     weights = snapshot_download(EMBEDDED.removeprefix(LOCAL_PREFIX), allow_patterns=files)
     write_gguf(Path(weights), folder / "model.gguf")
     options = (
-        f"--host 127.0.0.1 --port {port} --ctx-size 2048 --parallel 1 --api-key llama-test-key"
+        f"--host 127.0.0.1 --port {port} --ctx-size 4096 --parallel 1 --api-key llama-test-key"
     )
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(

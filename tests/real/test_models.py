@@ -47,7 +47,7 @@ def test_the_same_flow_runs_through_litellm(served, inputs):
 @pytest.mark.parametrize(
     ("prompt", "key", "says"),
     [
-        ("{{ 'word ' * 3000 }}", "llama-test-key", "too long for the context window"),
+        ("{{ 'word ' * 6000 }}", "llama-test-key", "too long for the context window"),
         ("hi", "a-wrong-key", "check OPENAI_API_KEY"),
     ],
 )
@@ -56,3 +56,37 @@ def test_llama_servers_faults_get_plain_messages(write, served, prompt, key, say
     done = ctxflow("run", flow, env=served | {"OPENAI_API_KEY": key})
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert says in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("issue-to-code", "def slugify"),
+        ("review-to-fix", "def average"),
+        ("code-review", '"findings": ['),
+        ("router", ""),
+    ],
+)
+def test_the_flows_with_checked_output_run_through_litellm(served, name, expected):
+    flow, inputs = ROOT / f"flows/{name}.yaml", ROOT / "flows" / name / "inputs.json"
+    arguments = ("--inputs", inputs, "--json", "--model", "openai/smol")
+    done = ctxflow("run", flow, *arguments, env=served, timeout=1200)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert expected in json.dumps(report["output"])
+    assert any(step.get("checked") for step in report["steps"].values())
+
+
+def test_the_embedded_model_is_held_to_a_schema(write):
+    flow = write(
+        "flow.yaml",
+        """
+        steps:
+          s:
+            prompt: Do not use JSON. How many legs has a spider?
+            schema: {type: object, properties: {legs: {type: integer}}, required: [legs]}
+            repairs: 0
+        output: "{{ steps.s.data.legs }}"
+        """,
+    )
+    assert ctxflow("run", flow, timeout=1200).stdout.strip().isdigit()

@@ -25,9 +25,14 @@ def read_json(reply: str, schema: Validator) -> tuple[Any, list[str]]:
     with suppress(ValueError):
         data = _parse(text)
         return data, _misfits(data, schema)
-    fenced = (block["code"] for block in code_blocks(text))
+    candidates = [b["code"] for b in code_blocks(text) if b["language"] in (None, "json", "jsonc")]
+    # Brackets in prose must not stand in for a block that was meant as the answer.
+    if not any(_OPENING.match(code.lstrip()) for code in candidates):
+        candidates += (
+            span for span in _spans(text) if span[1:-1].strip() or text.endswith(f"\n{span}")
+        )
     faults = []
-    for candidate in sorted([*fenced, *_spans(text)], key=len, reverse=True):
+    for candidate in sorted(candidates, key=len, reverse=True):
         try:
             data = _parse(candidate)
         except ValueError as error:

@@ -6,7 +6,15 @@ from typing import Any
 from ctxflow.checks.step_fields import Problem, field_problem
 from ctxflow.diagnostics import Findings, suggest
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import ForEachSpec, NodeSpec, PluginCheck, RepeatSpec, SlotSpec, StepSpec
+from ctxflow.language.spec import (
+    ForEachSpec,
+    NodeSpec,
+    PluginCheck,
+    RepeatSpec,
+    SlotSpec,
+    Step,
+    StepSpec,
+)
 from ctxflow.templates.analysis import LOOP_FIELDS, ROOTS, RUN_FIELDS
 from ctxflow.templates.template import Reference, references_in
 
@@ -33,7 +41,7 @@ def check(dag: Dag, findings: Findings) -> None:
             elif root == "steps" and path and path[0] in steps:
                 problem = field_problem(steps[path[0]], path[1:])
             else:
-                problem = _problem(reference, declared)
+                problem = _inside_loop(reference, steps) or _problem(reference, declared)
             if problem:
                 findings.error(reference.at, *problem)
         _check_named_nodes(node, declared, findings)
@@ -51,6 +59,7 @@ def _problem(reference: Reference, declared: dict[str, Collection[str]]) -> tupl
         if _follows_hyphen(root, reference, declared):
             return None
         fix = "write `true` or `false`" if root.lower() in ("yes", "no", "on", "off") else ""
+        fix = f"did you mean `run.{root}`?" if root in RUN_FIELDS else fix
         return f"unknown name `{root}`", _elsewhere(root, declared) or fix or suggest(root, ROOTS)
     if not path or root == "now":
         return None
@@ -66,6 +75,14 @@ def _problem(reference: Reference, declared: dict[str, Collection[str]]) -> tupl
             declare = f"declare it under `{root}`"
             fix = _elsewhere(name, declared) or suggest(name, declared[root], declare)
         return f"unknown {root[:-1]} `{name}`", fix
+    return None
+
+
+def _inside_loop(reference: Reference, steps: Mapping[str, Step]) -> Problem | None:
+    name = "".join(reference.path[:1]) if reference.root == "steps" else ""
+    for loop in steps.values() if name else ():
+        if isinstance(loop, RepeatSpec) and name in loop.body.steps:
+            return f"step `{name}` is inside a loop", f"write `{loop.id}.{name}`"
     return None
 
 

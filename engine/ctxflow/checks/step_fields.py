@@ -33,7 +33,8 @@ def field_problem(step: spec.Step, path: Sequence[str]) -> Problem | None:
 
 def fields_of(step: spec.Step) -> tuple[str, ...]:
     if isinstance(step, spec.ForEachSpec):
-        return ("results", "errors", *_OF_ANY)
+        data = ("data",) if "data" in fields_of(step.body.steps[step.name]) else ()
+        return ("results", "errors", *data, *_OF_ANY)
     if isinstance(step, spec.RepeatSpec):
         return (*step.body.steps, "rounds", *_OF_ANY)
     if isinstance(step, spec.CallSpec):

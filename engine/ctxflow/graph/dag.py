@@ -145,10 +145,8 @@ class Dag:
 
     def _planned(self, node: NodeSpec) -> Node:
         def edges(reads: dict[str, Terms]) -> tuple[Edge, ...]:
-            patient = self.is_patient(node.id)
-            has_waited = isinstance(self.block, ForEachSpec)  # once, for all the items
             return tuple(
-                Edge(source, terms.required, math.inf if patient else terms.wait * (not has_waited))
+                Edge(source, terms.required, self._wait(node, source, terms))
                 for source, terms in reads.items()
             )
 
@@ -171,6 +169,18 @@ class Dag:
             lazy=isinstance(node, SlotSpec) and node.lazy,
             vital=node.terms.required and not isinstance(node, SlotSpec),
         )
+
+    def _wait(self, reader: NodeSpec, source: str, terms: Terms) -> float:
+        if isinstance(self.block, ForEachSpec):
+            return 0.0  # It has waited once, for all the items.
+        is_patient = self.is_patient(reader.id) or any(
+            dag.block
+            and dag.outer
+            and dag.outer.is_patient(dag.block.id)
+            and dag.outer.find(source)
+            for dag in self.enclosing()
+        )
+        return math.inf if is_patient else terms.wait
 
     def _signals(self, node: NodeSpec) -> frozenset[str]:
         read = [each for each in node.references() if each.root == "inputs"]

@@ -162,4 +162,5 @@ def _type_fix(types: list[str], found: object, schema: dict[str, Any]) -> str:
         return "write it as [first, second]"
     if "object" in types:
         return f"write it as {example}"
-    return "write it without quotes or a template" if isinstance(found, str) else "change the value"
+    plain = "write plain digits, with no quotes, unit or template"
+    return plain if isinstance(found, str) else "change the value"

@@ -54,13 +54,15 @@ class Shelf:
         if not self.check(use.id.text, use.id.at, findings):
             return
         id, variables = use.id.text, self[use.id.text].variables
-        is_override = len(self._files[id]) > 1
+        overridden = {n: v for each in self.candidates(id)[1:] for n, v in each.variables.items()}
         for name, value in use.arguments.items():
-            if name not in variables:
-                # An override may well do without some of what the flow offers.
-                if not (is_override and any(name in d.variables for d in self.candidates(id))):
-                    fix = suggest(name, variables, "remove it")
-                    findings.error(use.places[name], f"`{id}` has no variable `{name}`", fix)
+            if name in overridden and name not in variables:
+                if overridden[name].required:
+                    message = f"{self[id].source} overrides `{id}`, and does not use `{name}`"
+                    findings.warning(use.places[name], message, "declare that variable there")
+            elif name not in variables:
+                fix = suggest(name, variables, "remove it")
+                findings.error(use.places[name], f"`{id}` has no variable `{name}`", fix)
             elif not isinstance(value, Template):
                 try:
                     variables[name].typed(_shape_of(value))

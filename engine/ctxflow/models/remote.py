@@ -36,7 +36,7 @@ def import_litellm() -> Any:
 class Remote:
     def __init__(self) -> None:
         self._formats: dict[str, int] = {}
-        """Which way of asking worked, by server and schema."""
+        """Which way of asking worked, by model, server and schema."""
 
     async def prepare(self, model: Model, reporter: Reporter) -> None:
         find_route(await load_once("litellm", import_litellm), model)
@@ -65,7 +65,10 @@ class Remote:
         """A server that refuses one way of asking for JSON is asked in the next weaker way."""
         if (schema := request.pop("schema", None)) is None:
             return await litellm.acompletion(**request)
-        formats, key = response_formats(litellm, route, schema), repr((route.server, schema))
+        formats, key = (
+            response_formats(litellm, route, schema),
+            repr((request["model"], route.server, schema)),
+        )
         for index in range(self._formats.get(key, 0), len(formats)):
             asked = {"response_format": formats[index]} if formats[index] else {}
             try:

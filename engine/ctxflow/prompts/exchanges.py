@@ -20,11 +20,14 @@ def exchanges(messages: Iterable[Mapping[str, Any]]) -> list[list[dict[str, Any]
     """Groups of a call with its results, or of one other message.
 
     Providers refuse a call with no result, a result with no call and an empty message, so
-    those are left out. A result that came after other messages is moved up to its call.
+    those are left out. A result that came after other messages is moved up to its call. An
+    empty message of the user's gets some words, since some models need the roles to alternate.
     """
     groups: list[list[dict[str, Any]]] = []
     awaited: dict[str, list[dict[str, Any]]] = {}
     for message in map(dict, messages):
+        if message["role"] == "user" and not message["content"].strip():
+            message["content"] = "(no text)"
         if message["role"] != "tool":
             groups.append([message])
             awaited |= {call["id"]: groups[-1] for call in message.get("tool_calls") or ()}

@@ -53,16 +53,27 @@ class Frame:
     async def output(self) -> Any:
         """For an inner frame. Raises CtxflowError if it failed."""
         await self.finish()
+        await asyncio.sleep(0)  # Frames that never wait, as when all is cached, would hog the loop.
         run = self.run
-        if self.scheduler.fatal == HALTED and not run.abort_reason:
+        is_cut_off = self.scheduler.outcomes[OUTPUT].state is State.CANCELLED
+        if is_cut_off and self.scheduler.fatal in (HALTED, None) and not run.abort_reason:
             raise asyncio.CancelledError
-        if self.scheduler.fatal:
+        if self.scheduler.outcomes[OUTPUT].state is not State.DONE:
             raise CtxflowError(self.failure())
         assert run.caller is not None
-        value = self.scheduler.outcomes[OUTPUT].value.value
         run.caller.excuses += self._excuses()
-        run.caller.to_save += [*run.to_save, (run, value)] if run.saves else run.to_save
-        return value
+        return self.scheduler.outcomes[OUTPUT].value.value
+
+    def hand_up(self) -> None:
+        """Once its step has succeeded, pass on what this frame has to save."""
+        run = self.run
+        assert run.caller is not None
+        own = [(run, self.scheduler.outcomes[OUTPUT].value.value)] if run.saves else []
+        run.caller.to_save += [*run.to_save, *own]
+
+    def offer_inputs(self) -> None:
+        for sub_flow in list(self._sub_flows.values()):
+            sub_flow.offer_inputs()
 
     def admits(self, node: Node) -> bool:
         run, own = self.run, self.run.dag.nodes[node.id]
@@ -106,8 +117,7 @@ class Frame:
             self._report(node.id, outcome)
         run.announce_settled(node.id)
         if not self.scheduler.fatal and outcome.state is not State.CANCELLED:
-            for sub_flow in self._sub_flows.values():
-                sub_flow.offer_inputs()
+            self.offer_inputs()
 
     def _report(self, node_id: str, outcome: Outcome) -> None:
         run, now = self.run, self.run.stream.now()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ctxflow import limits
 from ctxflow.errors import CtxflowError
-from ctxflow.language.spec import ForEachSpec, RepeatSpec
+from ctxflow.language.spec import ForEachSpec, RepeatSpec, StepSpec
 from ctxflow.prompts.replies import step_value
 from ctxflow.runtime.state import RunState, done
 from ctxflow.scheduler.plan import Outcome, State
@@ -22,6 +22,7 @@ async def for_each(run: RunState, step: ForEachSpec, make_frame: type["Frame"]) 
     items = _items(run, step)
     results: dict[int, Any] = {}
     errors: dict[int, str] = {}
+    frames: dict[int, Frame] = {}
     pending = iter(enumerate(items))
 
     async def work() -> None:
@@ -32,7 +33,7 @@ async def for_each(run: RunState, step: ForEachSpec, make_frame: type["Frame"]) 
             frame.begin()
             try:
                 await frame.output()
-                results[index] = _value(frame, step.id)
+                results[index], frames[index] = _value(frame, step.id), frame
             except CtxflowError as error:
                 errors[index] = str(error)
 
@@ -43,6 +44,8 @@ async def for_each(run: RunState, step: ForEachSpec, make_frame: type["Frame"]) 
         raise CtxflowError(f"item [{min(errors)}] of {len(items):,}: {errors[min(errors)]}")
     if len(results) + len(errors) < len(items):
         raise asyncio.CancelledError
+    for index in sorted(frames):
+        frames[index].hand_up()
     if run.request.dry_run and not errors:
         return done(Placeholder(f"<the replies of {step.label}>"))
     return done(_gathered(run, step, items, results, errors))
@@ -74,18 +77,22 @@ def _gathered(
             f"item [{min(errors)}] failed: {errors[min(errors)]}"
         )
     kept = range(len(items)) if step.on_error == "keep" else sorted(done)
+    results, inner = [done.get(index) for index in kept], step.body.steps[step.name]
+    has_data = isinstance(inner, StepSpec) and inner.schema
     return step_value(
         "\n\n".join(done[index] for index in sorted(done)),
-        results=[done.get(index) for index in kept],
+        results=results,
+        **{"data": [None if each is None else each.data for each in results]} if has_data else {},
         errors=[{"index": at, "item": items[at], "error": errors[at]} for at in sorted(errors)],
     )
 
 
 async def repeat(run: RunState, step: RepeatSpec, make_frame: type["Frame"]) -> Outcome:
-    previous = dict.fromkeys(step.body.steps)
+    previous, rounds = dict.fromkeys(step.body.steps), []
     for number in range(1, step.most + 1):
         loop = {"previous": previous, "round": number}
         frame = make_frame(run.inside(step, f"[{number}]", {LOOP: loop}))
+        rounds.append(frame)
         frame.begin()
         try:
             output = await frame.output()
@@ -102,6 +109,8 @@ async def repeat(run: RunState, step: RepeatSpec, make_frame: type["Frame"]) -> 
             raise CtxflowError(f"{problem}; raise `max`, or set `on_max: keep`")
         if "until" in output:
             run.stream.notice(f"{step.label} keeps its last round: {problem}")
+    for frame in rounds:
+        frame.hand_up()
     last = next((each for each in reversed(previous.values()) if each is not None), "")
     return done(step_value(str(last), **{"rounds": number, **previous}))
 

@@ -26,11 +26,15 @@ class _Watcher:
         self._stream = run.stream
         self._node = node
         self._is_answer = False
+        self._meters = run.meters
 
     @contextmanager
     def trying(self, model: Model, messages: Sequence[Message]) -> Iterator[OnText]:
         with ExitStack() as stack:
-            for meter in self._run.meters:
+            # A node that has settled is being refreshed behind, which is not the run's spending.
+            is_behind = self._node.id in self._run.scheduler.outcomes
+            self._meters = () if is_behind else self._run.meters
+            for meter in self._meters:
                 stack.enter_context(meter.calling(model, messages))
             yield stack.enter_context(self._reporting(model))
 
@@ -50,7 +54,7 @@ class _Watcher:
         self._is_answer = is_step and is_answer(self._run, node)
         stream.emit(events.ModelCalled(stream.now(), node.id, model.name))
         try:
-            with self._run.scheduler.shield(node.id, ends_job=isinstance(node, StepSpec)):
+            with self._run.scheduler.shield(node.id, ends_job=is_step):
                 yield on_text
         except (ModelError, TimeoutError) as error:
             timed_out = isinstance(error, TimeoutError)
@@ -70,7 +74,7 @@ class _Watcher:
     def replied(self, reply: Reply) -> None:
         masked = replace(reply, text=self._run.masker.text(reply.text))
         self._stream.emit(events.ModelReplied(self._stream.now(), self._node.id, masked))
-        for meter in self._run.meters:
+        for meter in self._meters:
             meter.add(reply)
 
     def setback(self, message: str) -> None:

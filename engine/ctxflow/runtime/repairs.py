@@ -15,6 +15,7 @@ from ctxflow.messages import Message, Reply
 from ctxflow.models.calls import ModelCall
 from ctxflow.plugins.context import Call
 from ctxflow.prompts.replies import step_value, without_thinking
+from ctxflow.runtime.identities import call_identity
 from ctxflow.runtime.model_watcher import model_call
 from ctxflow.runtime.run_context import run_context
 from ctxflow.runtime.state import RunState, View
@@ -36,13 +37,14 @@ class Repairs:
 
     def identity(self) -> list[object]:
         """For the cache, which keeps only replies that passed."""
-        return [[self._identity(check), pack(settings)] for check, settings in self._checks]
+        return [self._identity(check, settings) for check, settings in self._checks]
 
-    def _identity(self, check: spec.Check) -> object:
+    def _identity(self, check: spec.Check, settings: Any) -> object:
         if isinstance(check, spec.PluginCheck):
-            return [check.producer.name, check.producer.code_digest]
+            return call_identity(self._run, check.producer, settings)
         if isinstance(check, spec.JudgeCheck):
-            return self._run.request.chooser.chain(check.model.text, {})[0].name
+            judge = self._run.request.chooser.chain(check.model.text, {})[0]
+            return [pack(settings), judge.name, judge.api_base, sorted(judge.parameters.items())]
         if isinstance(check, spec.RegexCheck):
             return [check.pattern.pattern, check.must_match]
         return check.language
@@ -53,7 +55,7 @@ class Repairs:
         """`extend` gives the step's messages, then some more, cut to fit together."""
         run, step, task = self._run, self._step, messages[-1].content
         for repairs in range(step.repairs + 1):
-            reply = await call.complete(messages)
+            reply = await self._complete(call, messages)
             text = run.masked(step, reply.text)
             fields, findings = await self._examine(replace(reply, text=text), task)
             findings = [run.masker.text(finding) for finding in findings]
@@ -66,6 +68,11 @@ class Repairs:
                 messages = await extend(wording.repair_request(without_thinking(text), findings))
                 self._announce(call, messages, "repair")
         raise CtxflowError(_given_up(step.repairs, findings, text))
+
+    async def _complete(self, call: ModelCall, messages: tuple[Message, ...]) -> Reply:
+        if self._run.scheduler.fatal:
+            await asyncio.sleep(0.01)  # It is then cancelled, unless another run shares it.
+        return await call.complete(messages)
 
     async def _examine(self, reply: Reply, task: str) -> tuple[dict[str, Any], list[str]]:
         """A judge costs a call, so it sees only what has passed every other check."""
@@ -123,7 +130,7 @@ class Repairs:
         messages: tuple[Message, ...] = request
         for _ in range(2):
             self._announce(call, messages, "judge")
-            reply = await call.complete(messages)
+            reply = await self._complete(call, messages)
             verdict, faults = read_json(reply.text, wording.VERDICT)
             if not faults:
                 return [] if verdict["pass"] else [verdict["reason"] or f"it misses: {rubric}"]

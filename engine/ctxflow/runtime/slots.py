@@ -7,20 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 from ctxflow import events
 from ctxflow.cache import sharing
-from ctxflow.cache.fingerprints import FileWatch, fingerprint
+from ctxflow.cache.fingerprints import FileWatch
 from ctxflow.durations import format_duration
 from ctxflow.errors import CtxflowError, ProducerError
-from ctxflow.language.input_types import resolve_path
 from ctxflow.language.spec import SlotSpec
 from ctxflow.plugins.context import Call
 from ctxflow.runtime.budgets import within_cap
+from ctxflow.runtime.identities import call_identity, given_files
 from ctxflow.runtime.run_context import NeedsModel, run_context
 from ctxflow.runtime.state import RunState, done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.scheduler.scheduler import Job
 from ctxflow.templates.environment import Placeholder
 from ctxflow.templates.template import evaluate_all
-from ctxflow.values import pack, texts_in
 
 if TYPE_CHECKING:
     from ctxflow.cache.store import Entry
@@ -57,7 +56,8 @@ class _Filling:
         self._warnings: list[str] = []
 
     def start(self) -> Outcome | Job:
-        cached = self._run.cached(self._slot, self._identity()) if self._slot.cache else None
+        identity = partial(call_identity, self._run, self._producer, self._arguments)
+        cached = self._run.cached(self._slot, identity()) if self._slot.cache else None
         if cached is None:
             return self._fill
         dry_run = self._run.request.dry_run
@@ -84,39 +84,9 @@ class _Filling:
     async def _make_entry(self) -> "Entry":
         from ctxflow.cache.store import Entry
 
-        watch = FileWatch(self._given_files())
+        watch = FileWatch(given_files(self._run, self._producer, self._arguments))
         value = await self._produce(watch.saw)
         return Entry(value, self._run.effects.now(), watch.sources(), tuple(self._warnings))
-
-    def _given_files(self) -> list[str]:
-        """Arguments that the producer takes as paths, and file inputs anywhere among them."""
-        files = set(texts_in(self._arguments)) & self._run.input_files
-        for name, value in self._arguments.items():
-            parameter = self._producer.signature.parameters.get(name)
-            if parameter and "path" in parameter.kinds and isinstance(value, str) and value:
-                files.add(str(resolve_path(value, self._run.flow.folder)))
-        return sorted(files)
-
-    def _identity(self) -> object:
-        run, signature = self._run, self._producer.signature
-        identity = {
-            "producer": [self._producer.name, self._producer.code_digest],
-            "folder": str(run.flow.folder.resolve()),
-            "arguments": pack(dict(sorted(self._arguments.items()))),
-            "files": [fingerprint(file) for file in self._given_files()],
-        }
-        if signature.context_name:
-            request = run.request
-            identity["context"] = [
-                run.flow.agent,
-                request.user,
-                request.session,
-                request.client,
-                str(run.flow.workspace),
-                run.instance.snapshot.revision,
-                request.chooser.identity(),
-            ]
-        return identity
 
     async def _produce(self, saw_file: Callable[[str, bool], None] | None = None) -> Any:
         run, slot = self._run, self._slot

@@ -287,6 +287,8 @@ class RunState:
         own = [user, self.instance.snapshot.generation]
         scope = {"shared": [], "user": own, "session": [*own, session]}[node.cache.scope]
         store = Store(self.stream.notice, owner)
+        # Or one run's limit could end a computation that another has joined.
+        manner = (manner, self.id) if self.meters else manner
         return Cached(node, [scope, identity], store, self.effects.now, manner)
 
     def masked(self, node: NodeSpec, value: Any) -> Any:

@@ -47,6 +47,7 @@ class SubFlow:
                     known.append(f"inputs.{name}")
         if known:
             self._frame.scheduler.signal(known)
+            self._frame.offer_inputs()
 
     def _is_known(self, source: str) -> bool:
         if source.startswith("inputs."):  # The caller may be a sub-flow too.
@@ -83,7 +84,9 @@ class SubFlow:
         self._inputs.update({n: self._value(n, view) for n in names if n not in self._inputs})
         self._frame.is_reached = True
         self._frame.scheduler.signal([CALLED, *(f"inputs.{name}" for name in names)])
+        self._frame.offer_inputs()
         output = await self._frame.output()
+        self._frame.hand_up()
         if run.request.dry_run:
             return done(Placeholder(f"<the output of {step.label}>"))
         return done(step_value(printed(output), output=output))

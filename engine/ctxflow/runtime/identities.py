@@ -1,0 +1,36 @@
+"""What a call of a plugin's function depends on, for the cache's keys."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ctxflow.cache.fingerprints import fingerprint
+from ctxflow.language.input_types import resolve_path
+from ctxflow.plugins.producer import Producer
+from ctxflow.runtime.state import RunState
+from ctxflow.values import pack, texts_in
+
+
+def call_identity(run: RunState, producer: Producer, arguments: Mapping[str, Any]) -> object:
+    identity = {
+        "producer": [producer.name, producer.code_digest],
+        "folder": str(run.flow.folder.resolve()),
+        "arguments": pack(dict(sorted(arguments.items()))),
+        "files": [fingerprint(file) for file in given_files(run, producer, arguments)],
+    }
+    if producer.signature.context_name:
+        request = run.request
+        identity["context"] = [
+            *(run.flow.agent, request.user, request.session, request.client),
+            *(str(run.flow.workspace), run.instance.snapshot.revision, request.chooser.identity()),
+        ]
+    return identity
+
+
+def given_files(run: RunState, producer: Producer, arguments: Mapping[str, Any]) -> list[str]:
+    """Arguments that the producer takes as paths, and file inputs anywhere among them."""
+    files = set(texts_in(arguments)) & run.input_files
+    for name, value in arguments.items():
+        parameter = producer.signature.parameters.get(name)
+        if parameter and "path" in parameter.kinds and isinstance(value, str) and value:
+            files.add(str(resolve_path(value, run.flow.folder)))
+    return sorted(files)
