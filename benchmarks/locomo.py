@@ -42,12 +42,14 @@ def measure(
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    conversations, missed = locomo_data.read(parser.parse_args().data), False
+    parser.add_argument("--no-rerank", action="store_true", help="leave out the slow method")
+    given = parser.parse_args()
+    conversations, missed = locomo_data.read(given.data), False
     with own_home() as home:
         for talk in conversations:
             ctxflow.UserContext(talk.name).import_(talk.turns)
         flow = load(home, RECALL)
-        for name, options, target in METHODS:
+        for name, options, target in METHODS[:-1] if given.no_rerank else METHODS:
             recalls, seconds = measure(flow, conversations, options)
             overall, goal = mean(recalls["all"]), f" (target {target})" if target else ""
             print(f"{name}: {overall:.3f}{goal} on {len(seconds)} questions; {spread(seconds)}")

@@ -79,7 +79,7 @@ def chat(flow: ctxflow.Flow, messages: list[str], pause: float, *, ahead: bool) 
         time.sleep(pause)
     compactions, early, late = summaries[-1] - summaries[0], delays[10:30], delays[-20:]
     print(f"{name}: {spread(delays)}; {compactions} compactions")
-    print(f"  turns 11 to 30: {spread(early)}\n  the last 20: {spread(late)}")
+    print(f"  turns 11 to 30: {spread(early)}\n  the last 20: {spread(late)}", flush=True)
     return (
         percentile(delays, 95) < TARGET_SECONDS
         and compactions >= LEAST_COMPACTIONS

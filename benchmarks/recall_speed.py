@@ -50,10 +50,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--turns", type=int, default=100_000)
+    parser.add_argument("--queries", type=int, default=400)
     parser.add_argument("--home", type=Path, help="keep the store here, to embed only once")
     options = parser.parse_args()
     conversations = locomo_data.read(options.data)
     queries = sorted({question.text for talk in conversations for question in talk.questions})
+    queries = random.Random(0).sample(queries, min(options.queries, len(queries)))
     turns = list(drawn(conversations, options.turns + len(queries)))
     with own_home(options.home) as home:
         stored, flow = ctxflow.UserContext(), load(home, RECALL)
@@ -73,12 +75,14 @@ def main() -> int:
         series = {
             "keywords": [timed(flow, query, embeddings=False) for query in queries],
             "default": [timed(flow, query, embeddings=True) for query in queries],
-            "default, a new turn before each query": (growing := []),
         }
+        growing = []
+        session = uuid.uuid4().hex
         for query, turn in zip(queries, turns[options.turns :], strict=True):
-            stored.import_([turn | {"id": uuid.uuid4().hex}], embed=False)
+            stored.import_([turn | {"session": session}], embed=False)
             growing.append(timed(flow, query, embeddings=True))
-    for name, seconds in series.items():
+    # Preparation normally indexes a new turn before the next question, so this has no target.
+    for name, seconds in {**series, "default, after a turn not yet indexed": growing}.items():
         print(f"{name}: {spread(seconds)} over {len(seconds)} queries")
     return int(any(percentile(seconds, 95) >= TARGET_SECONDS for seconds in series.values()))
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +30,13 @@ class Encoder:
         self._tokenizer.enable_truncation(min(_LONGEST, settings["window"]))
         self._tokenizer.encode_special_tokens = True
         ctranslate2.set_log_level(40)
-        self._model = ctranslate2.Encoder(
-            str(folder), compute_type="int8", intra_threads=compute_threads()
-        )
+        self._load = partial(ctranslate2.Encoder, str(folder), compute_type="int8")
+        # For a query. More threads gain it little, and then spin while the search needs the cores.
+        self._for_little = self._load(intra_threads=1)
+
+    @cached_property
+    def _for_much(self) -> Any:
+        return self._load(intra_threads=compute_threads())
 
     def embed(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
         vectors = {}
@@ -57,11 +62,12 @@ class Encoder:
     def _forward(self, inputs: list[Encoding]) -> Iterator[tuple[list[tuple[int, Encoding]], Any]]:
         """In batches of like length, since a batch is padded to its longest."""
         pending = sorted(enumerate(inputs), key=lambda each: -len(each[1]))
+        model = self._for_much if sum(map(len, inputs)) > _LONGEST else self._for_little
         while pending:
             size = max(1, _BATCH_TOKENS // len(pending[0][1]))
             batch, pending = pending[:size], pending[size:]
             ids, types = [each.ids for _, each in batch], [each.type_ids for _, each in batch]
-            yield batch, self._model.forward_batch(ids, token_type_ids=types)
+            yield batch, model.forward_batch(ids, token_type_ids=types)
 
 
 def _beginning(text: str) -> str:
