@@ -57,6 +57,6 @@ steps:
       {% if slots.recalled %}{{ slots.recalled }}
       {% endif %}{% if slots.notes %}{{ slots.notes }}
       {% endif %}
-      My message: {% endif %}{{ inputs.message }}
+      {% endif %}{{ inputs.message }}
 
 output: "{{ steps.answer.text }}"

@@ -34,7 +34,7 @@ def test_the_second_one_is_recalled_through_the_rewritten_query(flow):
     assert messages[1:3] == [("user", "Name two cities."), ("assistant", "Lisbon or Porto.")]
     assert f"(today is {date.today()})" in messages[3][1]
     assert "[2026-03-02] user: My sister lives in Porto.\n" in messages[3][1]
-    assert messages[3][1].endswith("\nMy message: What about the second one?")
+    assert messages[3][1].endswith("\n\nWhat about the second one?")
 
 
 def test_a_failed_rewrite_leaves_recall_the_message_itself(flow):

@@ -1,5 +1,7 @@
 """Trained embedders and the reranker."""
 
+import json
+
 import pytest
 
 import ctxflow
@@ -39,12 +41,15 @@ def test_the_reranker_prefers_the_text_that_answers():
     assert reranked[1] - reranked[0] > plain[1] - plain[0]
 
 
-def test_the_assistant_remembers_across_sessions():
+def test_the_assistant_is_given_what_was_said_in_other_sessions():
     def say(session, message):
         flow = ROOT / "flows/assistant.yaml"
-        done = command("run", flow, "--session", session, "-i", f"message={message}", timeout=1200)
+        arguments = ("--session", session, "-i", f"message={message}", "--json")
+        done = command("run", flow, *arguments, timeout=1200)
         assert done.returncode == 0, done.stderr
-        return done.stdout
+        return json.loads(done.stdout)["steps"]["answer"]
 
     say("monday", "My dog is called Biscuit. Say hello in one sentence.")
-    assert "Biscuit" in say("tuesday", "What is the name of my dog?")
+    answer = say("tuesday", "What is the name of my dog?")
+    assert "user: My dog is called Biscuit." in answer["messages"][-1]["content"]
+    assert answer["usage"]["output_tokens"] > 0
