@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -110,6 +110,11 @@ def closest(word: str, known: Iterable[str]) -> str | None:
         by_folded = {name: by_folded[name] for name in nearest[:50]}
     matches = difflib.get_close_matches(word.casefold()[:100], by_folded, n=1, cutoff=0.65)
     return by_folded[matches[0]] if matches else None
+
+
+def meant_names(given: Collection[str], known: Collection[str]) -> set[str | None]:
+    """The names given, and those that they misspell, which must not be reported as missing too."""
+    return {*given, *(closest(name, known) for name in given if name not in known)}
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:

@@ -1,9 +1,9 @@
 """Loops keep their names apart, and a sub-flow is given the inputs that it takes."""
 
-from ctxflow.diagnostics import Findings, closest, suggest
+from ctxflow.diagnostics import Findings, meant_names, suggest
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import OUTPUT, CallSpec, RepeatSpec
-from ctxflow.templates.template import Template
+from ctxflow.templates.template import Template, shape_of
 
 
 def check(dag: Dag, findings: Findings) -> None:
@@ -24,12 +24,11 @@ def _check_call(call: CallSpec, dag: Dag, findings: Findings) -> None:
             fix = suggest(name, inputs, "declare it there under `inputs`")
             findings.error(call.places[name], f"{call.path.text} has no input `{name}`", fix)
         elif value is not None and not isinstance(value, Template):
-            shape = type(value)() if isinstance(value, list | dict) else value
             try:
-                inputs[name].convert(shape, dag.flow.folder)
+                inputs[name].convert(shape_of(value), dag.flow.folder)
             except ValueError as error:
                 findings.error(call.places[name], f"`{name}` {error}", "change the value")
-    given = {*call.arguments, *(closest(name, inputs) for name in call.arguments.keys() - inputs)}
+    given = meant_names(call.arguments, inputs)
     for name in (name for name, each in inputs.items() if each.required and name not in given):
         message = f"{call.path.text} needs the input `{name}`"
         findings.error(call.path.at, message, f"add `{name}` under `with`")

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ctxflow.diagnostics import Findings, Position, Source, closest, suggest
+from ctxflow.diagnostics import Findings, Position, Source, meant_names, suggest
 from ctxflow.language.spec import TemplateUse
 from ctxflow.library.definition import GIVEN, Definition, parse_definition
 from ctxflow.library.sources import TemplateFile, template_files
-from ctxflow.templates.template import Template
+from ctxflow.templates.template import Template, shape_of
 
 BUILT_IN = "built-in"
 
@@ -65,10 +65,10 @@ class Shelf:
                 findings.error(use.places[name], f"`{id}` has no variable `{name}`", fix)
             elif not isinstance(value, Template):
                 try:
-                    variables[name].typed(_shape_of(value))
+                    variables[name].typed(shape_of(value))
                 except ValueError as error:
                     findings.error(use.places[name], f"`{name}` {error}", "change the value")
-        given = {*use.arguments, *(closest(n, variables) for n in use.arguments.keys() - variables)}
+        given = meant_names(use.arguments, variables)
         for name in (n for n, each in variables.items() if each.required and n not in given):
             message = f"template `{id}` ({self[id].source}) needs the variable `{name}`"
             findings.error(use.id.at, message, f"add `{name}` under `with`")
@@ -109,8 +109,3 @@ def _parsed(file: TemplateFile) -> Definition:
 
 def _standing(file: TemplateFile) -> tuple[int, int]:
     return _parsed(file).priority, file.rank
-
-
-def _shape_of(value: object) -> object:
-    """What a list or mapping holds may be templates, and does not matter to its type."""
-    return type(value)() if isinstance(value, list | dict) else value

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 async def for_each(run: RunState, step: ForEachSpec, make_frame: type["Frame"]) -> Outcome:
     items = _items(run, step)
-    results: dict[int, Any] = {}
     errors: dict[int, str] = {}
     frames: dict[int, Frame] = {}
     pending = iter(enumerate(items))
@@ -33,7 +32,7 @@ async def for_each(run: RunState, step: ForEachSpec, make_frame: type["Frame"]) 
             frame.begin()
             try:
                 await frame.output()
-                results[index], frames[index] = _value(frame, step.id), frame
+                frames[index] = frame
             except CtxflowError as error:
                 errors[index] = str(error)
 
@@ -42,12 +41,13 @@ async def for_each(run: RunState, step: ForEachSpec, make_frame: type["Frame"]) 
             workers.create_task(work())
     if errors and step.on_error == "fail":
         raise CtxflowError(f"item [{min(errors)}] of {len(items):,}: {errors[min(errors)]}")
-    if len(results) + len(errors) < len(items):
+    if len(frames) + len(errors) < len(items):
         raise asyncio.CancelledError
     for index in sorted(frames):
         frames[index].hand_up()
     if run.request.dry_run and not errors:
         return done(Placeholder(f"<the replies of {step.label}>"))
+    results = {index: _value(frame, step.id) for index, frame in frames.items()}
     return done(_gathered(run, step, items, results, errors))
 
 

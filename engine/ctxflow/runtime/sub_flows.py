@@ -41,7 +41,7 @@ class SubFlow:
         for name in [name for name in self._step.body.inputs if name not in self._inputs]:
             sources = sources_in(self._step.arguments.get(name))
             reads = {each: self._reads[each] for each in sources if each in self._reads}
-            if all(self._is_known(each) for each in (*sources, *reads)):
+            if all(map(self._is_known, sources)):
                 with suppress(CtxflowError):  # The call will meet it again, and report it.
                     self._inputs[name] = self._value(name, run.view(reads))
                     known.append(f"inputs.{name}")

@@ -121,11 +121,12 @@ class Template:
             )
         if misuses:
             return
-        self.own_names = analysis.own_names(tree)
-        self.includes = tuple(
-            Included(cast(nodes.Const, each.template).value, self.find("include", each.lineno))
-            for each in tree.find_all(nodes.Include)
-        )
+        if variables:
+            self.own_names = analysis.own_names(tree)
+            self.includes = tuple(
+                Included(cast(nodes.Const, each.template).value, self.find("include", each.lineno))
+                for each in tree.find_all(nodes.Include)
+            )
         rewriter = Rewriter(variables)
         if expression := self._sole_expression(tree):
             self.is_expression = True
@@ -214,6 +215,11 @@ def evaluate_all(tree: Any, scope: Scope) -> Any:
     if isinstance(tree, list):
         return FrozenList([evaluate_all(item, scope) for item in tree])
     return tree
+
+
+def shape_of(written: object) -> object:
+    """What a list or mapping holds may be templates, and does not matter to its type."""
+    return type(written)() if isinstance(written, list | dict) else written
 
 
 def sources_in(tree: Any) -> tuple[str, ...]:
