@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/ctxflow run flows/excel2admin.yaml --inputs flows/excel2admin/inputs.json
 
 test: install
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 	@echo "The deselected tests need a downloaded model, llama-server and PostgreSQL: make test-real"
 
 test-real: install

@@ -13,6 +13,9 @@ inputs:
   docs: {type: file, default: excel2admin/docs, description: a folder that documents your SDK}
   database: {type: string, default: excel2admin/app.db, description: a SQLite file or SQLAlchemy URL}
   tree_id: {type: integer, default: 0, description: the node of the service tree to write for}
+  write: {type: boolean, default: false, description: save the page in the workspace}
+  path: {type: string, default: admin.py, description: the file to save it as}
+  overwrite: {type: boolean, default: false, description: replace that file if it exists}
 
 conversation: {input: request}
 
@@ -57,3 +60,12 @@ steps:
 
       {{ slots.table }}
       {%- endif %}
+  save:
+    when: inputs.write
+    tool: save_code
+    with:
+      blocks: "{{ steps.write.blocks }}"
+      path: "{{ inputs.path }}"
+      overwrite: "{{ inputs.overwrite }}"
+
+output: "{{ steps.write.text }}"

@@ -11,6 +11,8 @@ inputs:
   answering: {type: string, required: false, description: the id of the comment to act on}
   tests: {type: boolean, default: true, description: ask for tests}
   docs: {type: boolean, default: false, description: ask for documentation}
+  write: {type: boolean, default: false, description: save the files in the workspace}
+  overwrite: {type: boolean, default: false, description: replace files that exist}
 
 models:
   default: {temperature: 0}
@@ -73,5 +75,9 @@ steps:
               approved: {type: boolean}
             required: [problems, approved]
             additionalProperties: false
+  save:
+    when: inputs.write
+    tool: save_code
+    with: {blocks: "{{ steps.work.write.blocks }}", overwrite: "{{ inputs.overwrite }}"}
 
 output: "{{ steps.work.write.text }}"

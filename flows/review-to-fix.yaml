@@ -10,6 +10,7 @@ inputs:
   answering: {type: string, required: false, description: the id of the comment to act on}
   code: {type: file, required: false, remember: session, description: the code under review}
   history: {type: string, required: false, description: what was said earlier}
+  write: {type: boolean, default: false, description: "save the files in the workspace, over those there"}
 
 conversation: {input: instruction}
 
@@ -43,3 +44,9 @@ steps:
       rules_file: "{{ slots.project.name }}"
     checks:
       - parses: true
+  save:
+    when: inputs.write
+    tool: save_code
+    with: {blocks: "{{ steps.change.blocks }}", overwrite: true}
+
+output: "{{ steps.change.text }}"

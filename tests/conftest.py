@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 import ctxflow
-from ctxflow.plugins.producer import program_producers
+from ctxflow.plugins.declared import program_plugins
 from support.model_server import ScriptedServer
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -23,7 +23,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("CTXFLOW_EMBEDDING_MODEL", "none")  # The default would be downloaded.
     monkeypatch.chdir(tmp_path)
     yield
-    program_producers.clear()
+    program_plugins.clear()
 
 
 @pytest.fixture
@@ -47,3 +47,11 @@ def load(write):
 def server():
     with ScriptedServer() as running:
         yield running
+
+
+@pytest.fixture
+def model(server, monkeypatch):
+    """The scripted server, as the default model."""
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("CTXFLOW_MODEL", "openai/scripted")
+    return server

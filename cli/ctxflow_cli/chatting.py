@@ -12,7 +12,10 @@ from functools import partial
 from typing import Any
 
 import ctxflow
+from ctxflow import events
 from ctxflow_cli import streams
+from ctxflow_cli.arguments import read_models
+from ctxflow_cli.asking import Asker
 from ctxflow_cli.display import Display, messages_text
 from ctxflow_cli.exit_codes import FAILED
 from ctxflow_cli.keyboard import Keyboard, Pipe, Terminal
@@ -20,11 +23,14 @@ from ctxflow_cli.options import FlowOptions
 
 _HELP = """\
 /context  what each model call of the last turn was given
+/model    show the model; /model [ALIAS=]NAME changes it
+/files    the files that tools have changed in this chat
 /new      start another session
 /clear    delete this session, and start another
 /exit     leave; Ctrl-D does too
 Ctrl-C stops an answer. Alt-Enter starts a new line. Begin with // to send a leading /."""
-_COMMAND = re.compile(r"/[a-zA-Z]+")
+_COMMAND = re.compile(r"(/[a-zA-Z]+)(?:\s+(.*))?", re.DOTALL)
+_MODE = "mode"
 
 
 class _Held(Display):
@@ -59,39 +65,79 @@ class Chat:
             "/context": self._show_context,
             "/new": self._start_anew,
             "/clear": self._clear,
-            "/help": partial(streams.say, _HELP),
+            "/files": self._show_files,
+            "/help": self._show_help,
         }
+        self._models = dict(options.models)
+        self._asker = Asker(options.allow)
+        self._changed: dict[str, None] = {}
+        mode = flow.inputs.get(_MODE)
+        self._modes = {f"/{each}".lower(): each for each in mode.choices} if mode else {}
+        self._mode = inputs.get(_MODE, mode.default) if mode and self._modes else None
 
     def talk(self) -> int:
         """From a pipe, each line is a message, and the exit code says whether all were answered."""
         is_typed = bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
-        keyboard: Keyboard = Terminal([*self._commands, "/exit"]) if is_typed else Pipe()
+        commands = [*self._modes, *self._commands, "/model", "/exit"]
+        keyboard: Keyboard = Terminal(commands, lambda: self._mode or "") if is_typed else Pipe()
         self._held.take_log()
         self._begin()
         if self._opening is not None:
-            self._answer(self._opening)
+            self._attempt(partial(self._answer, self._opening), is_typed=is_typed)
         while (line := keyboard.read()) is not None and line.strip() not in ("/exit", "/quit"):
             self._held.say_all()
-            try:
-                self._take(line)
-            except (ctxflow.StoreError, ctxflow.FlowError) as error:
-                self._has_failed = True
-                streams.say_error(str(error))
-            except KeyboardInterrupt:
-                if not is_typed:
-                    raise
-                streams.say("stopped")
+            self._attempt(partial(self._take, line), is_typed=is_typed)
         self._leave()
         return FAILED if self._has_failed and not is_typed else 0
 
+    def _attempt(self, action: Callable[[], None], *, is_typed: bool) -> None:
+        try:
+            action()
+        except (ctxflow.StoreError, ctxflow.FlowError) as error:
+            self._has_failed = True
+            streams.say_error(str(error))
+        except KeyboardInterrupt:
+            if not is_typed:
+                raise
+            streams.say("stopped")
+
     def _take(self, line: str) -> None:
-        word = line.strip()
-        if word.lower() in self._commands:
-            self._commands[word.lower()]()
-        elif _COMMAND.fullmatch(word):
-            streams.say(f"there is no command {word}; /help lists them")
-        elif word:
+        typed = _COMMAND.fullmatch(line.strip())
+        command, rest = (typed[1].lower(), typed[2]) if typed else ("", None)
+        if command in self._commands and not rest:
+            self._commands[command]()
+        elif command == "/model":
+            self._choose_model(rest)
+        elif command in self._modes:
+            self._choose_mode(self._modes[command], rest)
+        elif typed and not rest:
+            streams.say(f"there is no command {typed[1]}; /help lists them")
+        elif line.strip():
             self._answer(line[1:] if line.startswith("//") else line)
+
+    def _choose_mode(self, mode: Any, words: str | None) -> None:
+        self._mode = self._inputs[_MODE] = mode
+        streams.say(f"mode: {mode}")
+        if words:
+            self._answer(words)
+
+    def _choose_model(self, written: str | None) -> None:
+        chosen = self._models | read_models((written or "").split())
+        try:
+            names = self._flow.models(chosen)
+        except ctxflow.InputError as error:
+            streams.say_error(str(error))
+            return
+        self._models = chosen
+        for alias, name in names.items():
+            streams.say(f"model: {name}" if alias == "default" else f"model {alias}: {name}")
+
+    def _show_help(self) -> None:
+        modes = "".join(f"{command:<9} switch to that mode\n" for command in self._modes)
+        streams.say(modes + _HELP)
+
+    def _show_files(self) -> None:
+        streams.say("\n".join(self._changed) or "no file has been changed")
 
     def _begin(self) -> None:
         turns = sum(each["turns"] for each in self._stored().show()["sessions"])
@@ -112,15 +158,24 @@ class Chat:
 
             display = LiveDisplay(stream_answer=True, keep_table=False)
         display.take_log()
+        changed: dict[str, None] = {}
+
+        def on_event(event: events.Event) -> None:
+            changed.update(dict.fromkeys(getattr(event, "changed", ())))
+            display.on_event(event)
+
+        inputs, result = {**self._inputs, self._words: words}, None
+        options = self._run_options() | display.approvals(self._asker)
         try:
-            inputs = {**self._inputs, self._words: words}
-            self._last = self._flow.run(inputs, **self._run_options(), on_event=display.on_event)
+            result = self._last = self._flow.run(inputs, **options, on_event=on_event)
+            self._has_failed |= result.status != "done"
         finally:
             self._held.take_log()
             display.stop()
-        self._has_failed |= self._last.status != "done"
-        if self._last.status == "done" or self._last.output is not None:
-            display.show_output(self._reply(self._last.output))
+            if result and (result.status == "done" or result.output is not None):
+                display.show_output(self._reply(result.output))
+            self._changed |= changed
+            display.show_changes(list(changed))
 
     def _reply(self, output: Any) -> Any:
         key = self._flow.conversation_output
@@ -129,7 +184,7 @@ class Chat:
     def _run_options(self) -> dict[str, Any]:
         given = self._options
         return {
-            "model": given.models,
+            "model": self._models,
             "user": given.user,
             "session": self._session,
             "client": given.client,

@@ -3,10 +3,15 @@
 import json
 import logging
 import re
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 from ctxflow import events
 from ctxflow_cli import streams
+from ctxflow_cli.asking import Asker, can_ask
+
+_FILES_SHOWN = 50
 
 
 class Display(logging.Handler):
@@ -17,9 +22,8 @@ class Display(logging.Handler):
         self._tenths_shown: dict[tuple[str, int], int] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.line(
-            f"{'error' if record.levelno >= logging.ERROR else 'note'}: {record.getMessage()}"
-        )
+        kind = {logging.DEBUG: "log", logging.ERROR: "error"}.get(record.levelno, "note")
+        self.line(f"{kind}: {record.getMessage()}")
 
     def take_log(self) -> None:
         logger = logging.getLogger("ctxflow")
@@ -38,6 +42,15 @@ class Display(logging.Handler):
                 self._tenths_shown[key] = tenths
                 self.line(download_bar(event))
 
+    def approvals(self, asker: Asker) -> dict[str, Any]:
+        """As arguments of `Flow.run`."""
+        approve = partial(asker.ask, self.paused) if can_ask() else None
+        return {"allow": tuple(asker.allowed), "approve": approve}
+
+    def paused(self) -> AbstractContextManager[object]:
+        """Leave the terminal to a question."""
+        return nullcontext()
+
     def stop(self) -> None:
         """Give the terminal back."""
 
@@ -46,6 +59,11 @@ class Display(logging.Handler):
         streams.write_result(
             output if is_text else json.dumps(output, ensure_ascii=False, indent=2)
         )
+
+    def show_changes(self, files: list[str]) -> None:
+        if files:
+            more = f", and {len(files) - _FILES_SHOWN:,} more" * (len(files) > _FILES_SHOWN)
+            streams.say(f"changed: {', '.join(files[:_FILES_SHOWN])}{more}")
 
     def show_usage(self, report: dict[str, Any]) -> None:
         """Only a terminal is told."""
@@ -77,7 +95,10 @@ def messages_text(report: dict[str, Any]) -> str:
             f"=== step {name}, model {step['model']}{f'; slots: {context}' if context else ''} ==="
         ]
         lines += (_template_text(each) for each in step["templates"])
-        lines += map(_message_text, step["messages"])
+        if tools := ", ".join(tool["name"] for tool in step.get("tools", ())):
+            lines.append(f"=== tools: {tools} ===")
+        rounds = [each for each in step.get("later_calls", ()) if each["purpose"] == "tools"]
+        lines += map(_message_text, [step, *rounds][-1]["messages"])
         blocks.append("\n".join(lines))
     slots = (f"=== slot {name}: {slot['status']} ===" for name, slot in report["slots"].items())
     return "\n\n".join(blocks) or "\n".join(slots)

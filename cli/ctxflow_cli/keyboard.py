@@ -1,7 +1,7 @@
 """Where a chat's messages come from."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 import ctxflow
@@ -29,7 +29,7 @@ class Pipe:
 class Terminal:
     """Earlier lines are kept in memory alone: a file of them would outlive `/clear`."""
 
-    def __init__(self, commands: Iterable[str]) -> None:
+    def __init__(self, commands: Iterable[str], mode: Callable[[], str]) -> None:
         from prompt_toolkit import PromptSession
         from prompt_toolkit.completion import WordCompleter
         from prompt_toolkit.key_binding import KeyBindings
@@ -42,7 +42,7 @@ class Terminal:
             event.current_buffer.insert_text("\n")
 
         self._session: PromptSession[str] = PromptSession(
-            "\n> ",
+            lambda: f"\n{mode()}> ",
             completer=WordCompleter(list(commands), sentence=True),
             complete_while_typing=False,
             reserve_space_for_menu=0,

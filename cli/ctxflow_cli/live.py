@@ -3,6 +3,8 @@
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from rich.text import Text
 from ctxflow import events
 from ctxflow_cli import streams
 from ctxflow_cli.display import Display, download_bar
+from ctxflow_cli.highlighting import Highlighter
 
 _STYLES = {
     "running": "cyan",
@@ -42,24 +45,52 @@ class LiveDisplay(Display):
         self._console = Console(file=sys.stderr, markup=False, emoji=False, highlight=False)
         self._rows: dict[str, _Row] = {}
         self._download = ""
+        self._is_stopped = False
+        self._tool_steps: set[str] = set()
         self._began = time.monotonic()
         self._guard = threading.RLock()
         self._answer: list[str] = []
         self._answer_node = ""
         self._held_lines: list[str] = []
-        self._live = Live(
+        self._is_paused = False
+        self._highlighter: Highlighter | None = None
+        self._live = self._new_live()
+
+    def _new_live(self) -> Live:
+        return Live(
             get_renderable=self._render,
             console=self._console,
             refresh_per_second=8,
-            transient=not keep_table,
+            transient=not self._keeps_table,
         )
+
+    def _restart(self) -> None:
+        """A new one, since the old would begin by erasing as many lines as it last had."""
+        if not (self._live.is_started or self._is_paused or self._is_stopped):
+            self._live = self._new_live()
+            self._live.start()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._guard:
+            self._live.transient = True
+            self._live.stop()
+            self._end_answer()
+            self._is_paused = True
+        try:
+            yield
+        finally:
+            with self._guard:
+                self._is_paused = False
+                self._end_answer()
+                self._restart()
 
     def line(self, text: str) -> None:
         with self._guard:
-            if self._answer_node:
-                self._held_lines.append(text)  # It must not land in the middle of the answer.
+            if self._answer_node or self._is_paused:
+                self._held_lines.append(text)  # It must not land inside an answer or a question.
                 return
-            style = "red" if text.startswith("error") else "yellow"
+            style = {"error": "red", "note": "yellow"}.get(text.partition(":")[0], "dim")
             self._console.print(Text(streams.harmless(text), style), soft_wrap=True)
 
     def on_event(self, event: events.Event) -> None:
@@ -75,6 +106,15 @@ class LiveDisplay(Display):
                     )
                 case events.TextStreamed() if event.is_answer and self._may_stream:
                     self._stream(event)
+                case events.PromptBuilt() if event.tools:
+                    self._tool_steps.add(event.node)
+                case events.ModelReplied() if event.reply.tool_calls:
+                    if event.node == self._answer_node:  # It was only a remark on the way.
+                        self._end_answer()
+                        self._answer.clear()
+                        self._restart()
+                case events.ToolFinished():
+                    self.line(_tool_line(event))
                 case events.ModelCalled() if event.node == self._answer_node:
                     self._end_answer()
                     self._answer.clear()
@@ -90,7 +130,9 @@ class LiveDisplay(Display):
             case events.NodeStarted():
                 row.status, row.start_ms = "running", event.at_ms
             case events.ModelCalled():
-                row.detail = event.model
+                row.status, row.detail = "running", event.model
+            case events.ToolCalled():
+                row.status, row.detail = "running", _call_text(event)
             case events.TextStreamed() if not (event.is_answer and self._may_stream):
                 row.detail = ((row.detail if row.status == "writing" else "") + event.text)[-48:]
                 row.status = "writing"
@@ -103,18 +145,23 @@ class LiveDisplay(Display):
                 row.detail = "from the cache" if event.cached else row.detail
 
     def _stream(self, event: events.TextStreamed) -> None:
+        if self._is_paused:
+            self._may_stream = False  # It is then printed whole, at the end.
+            return
+        self._live.transient |= event.node in self._tool_steps
         self._live.stop()
-        if not self._answer and self._keeps_table:
+        if not self._answer and not self._live.transient:
             self._console.line()
         self._answer_node = event.node
         self._answer.append(event.text)
-        streams.write_result(event.text, end="")
+        self._highlighter = self._highlighter or Highlighter()
+        streams.write_styled(self._highlighter.feed(event.text))
 
     def _end_answer(self) -> None:
-        if self._answer_node and not self._answer[-1].endswith("\n"):
-            streams.write_result("")
-        self._answer_node = ""
-        while self._held_lines:
+        if self._highlighter:
+            streams.write_styled(self._highlighter.flush() + "\n" * (self._answer[-1][-1:] != "\n"))
+        self._answer_node, self._highlighter = "", None
+        while self._held_lines and not self._is_paused:
             self.line(self._held_lines.pop(0))
 
     def _render(self) -> RenderableType:
@@ -138,14 +185,17 @@ class LiveDisplay(Display):
 
     def stop(self) -> None:
         with self._guard:
-            self._may_stream = False
+            self._may_stream, self._is_stopped = False, True
             self._live.stop()
             self._end_answer()
 
     def show_output(self, output: Any) -> None:
         if not self._answer or output != "".join(self._answer):
             self._console.line(self._keeps_table)
-            super().show_output(output)
+            if isinstance(output, str) and streams.result_stream().isatty():
+                streams.write_styled(Highlighter().feed(output.removesuffix("\n") + "\n"))
+            else:
+                super().show_output(output)
 
     def show_usage(self, report: dict[str, Any]) -> None:
         usage = report["usage"]
@@ -154,6 +204,24 @@ class LiveDisplay(Display):
             took = _duration((time.monotonic() - self._began) * 1000)
             tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
             self._console.print(Text(f"\n{took}, {tokens}, {cost}", "dim"))
+
+
+def _call_text(event: events.ToolCalled | events.ToolFinished) -> str:
+    first = next((each for each in event.arguments.values() if isinstance(each, str)), "")
+    return f"{event.tool} {_brief(first, 60)}".rstrip()
+
+
+def _tool_line(event: events.ToolFinished) -> str:
+    if event.error is not None:
+        return f"* {_call_text(event)}: {_brief(event.error, 160)}"
+    lines = str(event.result).strip().split("\n")
+    count = f"{len(lines):,} lines, ending " if len(lines) > 1 else ""
+    return f"* {_call_text(event)}: {count}{_brief(lines[-1], 60)}"
+
+
+def _brief(text: str, length: int) -> str:
+    line = " ".join(text[: 2 * length].split())
+    return line if len(line) <= length else f"{line[:length]}…"
 
 
 def _cost(usage: dict[str, Any]) -> str:

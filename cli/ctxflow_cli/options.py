@@ -35,8 +35,29 @@ model_option: Option = click.option(
 workspace_option: Option = click.option(
     "--workspace",
     metavar="FOLDER",
-    help="The project to work on, with its CODEAGENT.md and templates. [the working directory]",
+    help="The project to work on, to which tools are confined. [the working directory]",
 )
+allow_option: Option = click.option(
+    "--allow",
+    multiple=True,
+    metavar="write|run",
+    callback=lambda _c, _p, given: tuple(w.strip() for each in given for w in each.split(",")),
+    help="Let tools write files, or run commands, without asking.",
+)
+verbose_option: Option = click.option(
+    "-v",
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda _c, _p, is_on: _log_everything() if is_on else None,
+    help="Log requests, retries and tool calls.",
+)
+
+
+def _log_everything() -> None:
+    import logging
+
+    logging.getLogger("ctxflow").setLevel(logging.DEBUG)
 
 
 def flow_options(*, session_help: str) -> Option:
@@ -60,6 +81,8 @@ def flow_options(*, session_help: str) -> Option:
         user_option,
         name_option("--session", session_help),
         name_option("--client", "This device's name. What is saved is then private to it."),
+        allow_option,
+        verbose_option,
     ]
 
     def add(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -87,6 +110,7 @@ class FlowOptions:
     user: str | None
     session: str | None
     client: str | None
+    allow: tuple[str, ...]
 
     def load(self) -> "ctxflow.Flow":
         return load_flow(self.flow, self.workspace)

@@ -42,7 +42,8 @@ def overview_text(found: Record) -> str:
         for kind, line in _LINES.items()
         if found.get(kind)
     )
-    return "\n\n".join(sections)
+    uses = [f"results of tools: {found['tool_results']:,}"] if found["tool_results"] else []
+    return "\n\n".join([*sections, *uses])
 
 
 def _session(each: Record) -> str:

@@ -58,6 +58,11 @@ def write_result(text: str, *, end: str | None = None) -> None:
     stream.flush()
 
 
+def write_styled(text: str) -> None:
+    """For text that has been made harmless, and then coloured."""
+    print(text, end="", file=result_stream(), flush=True)
+
+
 def end_result() -> None:
     """Let the reader of a pipe go on while this process finishes other work."""
     with Path(os.devnull).open("w") as nowhere:

@@ -18,16 +18,20 @@ if TYPE_CHECKING:
         ModelError,
         ProducerError,
         StoreError,
+        ToolError,
     )
     from ctxflow.library.browsing import TemplateLibrary
     from ctxflow.plugins.context import RunContext, source_path, warn
+    from ctxflow.plugins.hook import hook
     from ctxflow.plugins.producer import producer
     from ctxflow.plugins.signature import Verbatim
+    from ctxflow.plugins.tool import tool
     from ctxflow.result import Result
-    from ctxflow.runtime.catalogue import ProducerInfo, list_producers
+    from ctxflow.runtime.catalogue import ProducerInfo, list_producers, list_tools
     from ctxflow.runtime.flow import Flow, finish_background, load
     from ctxflow.runtime.user_context import UserContext
-    from ctxflow.textfiles import decode_text, read_text
+    from ctxflow.textfiles import decode_text, find_encoding, read_text
+    from ctxflow.tools.approvals import Approval
     from ctxflow.values import Part, Text
 else:
     _HOMES = {
@@ -41,16 +45,20 @@ else:
             "ModelError",
             "ProducerError",
             "StoreError",
+            "ToolError",
         ),
         "library.browsing": ("TemplateLibrary",),
         "plugins.context": ("RunContext", "source_path", "warn"),
+        "plugins.hook": ("hook",),
         "plugins.producer": ("producer",),
+        "plugins.tool": ("tool",),
+        "tools.approvals": ("Approval",),
         "plugins.signature": ("Verbatim",),
         "result": ("Result",),
-        "runtime.catalogue": ("ProducerInfo", "list_producers"),
+        "runtime.catalogue": ("ProducerInfo", "list_producers", "list_tools"),
         "runtime.flow": ("Flow", "finish_background", "load"),
         "runtime.user_context": ("UserContext",),
-        "textfiles": ("decode_text", "read_text"),
+        "textfiles": ("decode_text", "find_encoding", "read_text"),
         "values": ("Part", "Text"),
     }
 
@@ -68,6 +76,7 @@ else:
 
 
 __all__ = [
+    "Approval",
     "CtxflowError",
     "Diagnostic",
     "Flow",
@@ -82,17 +91,22 @@ __all__ = [
     "StoreError",
     "TemplateLibrary",
     "Text",
+    "ToolError",
     "UserContext",
     "Validation",
     "Verbatim",
     "decode_text",
+    "find_encoding",
     "finish_background",
+    "hook",
     "list_producers",
+    "list_tools",
     "load",
     "producer",
     "read_text",
     "search_texts",
     "source_path",
+    "tool",
     "validate",
     "warn",
 ]

@@ -28,6 +28,10 @@ class ProducerError(CtxflowError):
     """Raise this in a producer to fail its slot with a message and no line of code."""
 
 
+class ToolError(CtxflowError):
+    """Raise this in a tool to fail its call with a message, which the model is then given."""
+
+
 class StoreError(CtxflowError):
     """The store of conversations cannot be read or written."""
 

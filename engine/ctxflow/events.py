@@ -79,7 +79,9 @@ class PromptBuilt(Event):
     model: str
     messages: tuple[Message, ...]
     purpose: str = "own"
-    """`repair`, `judge` or `check` for the calls that follow a step's own."""
+    """`tools`, `repair`, `judge` or `plugin` for the calls that follow a step's own."""
+    tools: tuple[Mapping[str, Any], ...] = ()
+    """Those that the model is offered, each with its `name`, `description` and `parameters`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +97,7 @@ class TextStreamed(Event):
     node: str
     text: str
     is_answer: bool
-    """This step's text is going to be the run's output."""
+    """This step's text is going to be the run's output, unless the reply goes on to call tools."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +121,30 @@ class ModelFailed(Event):
     error: str
     may_be_billed: bool
     """The model may have begun to write."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCalled(Event):
+    """The call has been checked and approved, and the tool begins."""
+
+    node: str
+    call_id: str
+    tool: str
+    arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolFinished(Event):
+    """It also comes for a call that was refused, and never began."""
+
+    node: str
+    call_id: str
+    tool: str
+    arguments: Mapping[str, Any]
+    result: Any
+    error: str | None
+    changed: tuple[str, ...] = ()
+    """The files of the workspace that the tool says it changed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -11,6 +11,10 @@ from ctxflow.values import map_leaves
 
 MASK = "***"
 _CREDENTIAL_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_ID)?$")
+# Wider, since it costs little to withhold a variable, and more to mask an innocent value.
+_WITHHELD_NAME = re.compile(
+    r"(^|_)(API_?KEYS?|KEYS?|TOKENS?|SECRETS?|PASSW(OR)?D|CREDENTIALS?|PAT)(_|\d*$)", re.IGNORECASE
+)
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)")
 
 
@@ -34,8 +38,16 @@ class Masker:
 
     def error(self, message: str) -> str:
         """Libraries quote credentials in their errors, so this masks undeclared ones too."""
-        ambient = (v for k, v in os.environ.items() if len(v) >= 8 and _CREDENTIAL_NAME.search(k))
-        return _URL_PASSWORD.sub(rf"\1{MASK}", Masker((*self._secrets, *ambient)).text(message))
+        return _URL_PASSWORD.sub(rf"\1{MASK}", self.widened().text(message))
+
+    def widened(self, variables: Collection[str] = ()) -> "Masker":
+        """One that also masks the credentials in the environment, and these variables."""
+        ambient = (
+            value
+            for name, value in os.environ.items()
+            if len(value) >= 8 and (name in variables or _CREDENTIAL_NAME.search(name))
+        )
+        return Masker((*self._secrets, *ambient))
 
     def split_stream(self, text: str) -> tuple[str, str]:
         """The part of streamed text that is safe to show, and the tail that may begin a secret."""
@@ -45,6 +57,14 @@ class Masker:
             if any(form.startswith(text[start:]) for form in self._forms):
                 return text[:start], text[start:]
         return text, ""
+
+
+def without_credentials(environment: Mapping[str, str], also: Collection[str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in environment.items()
+        if not (name in also or _CREDENTIAL_NAME.search(name) or _WITHHELD_NAME.search(name))
+    }
 
 
 def _spellings(secret: str) -> set[str]:

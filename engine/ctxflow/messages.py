@@ -34,6 +34,7 @@ class Message:
     """In OpenAI's form."""
     tool_call_id: str | None = None
     templates: tuple[TemplateUsed, ...] = ()
+    reasoning: Mapping[str, Any] | None = None
 
     @property
     def content(self) -> str:
@@ -45,7 +46,7 @@ class Message:
             data["tool_calls"] = thaw(list(self.tool_calls))
         if self.tool_call_id:
             data["tool_call_id"] = self.tool_call_id
-        return data
+        return {**data, **thaw(self.reasoning or {})}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,3 +58,7 @@ class Reply:
     output_tokens: int = 0
     cost_usd: float | None = None
     """None if the model's price is not known."""
+    tool_calls: tuple[Mapping[str, Any], ...] = ()
+    """In OpenAI's form, as the model wrote them."""
+    reasoning: Mapping[str, Any] | None = None
+    """Fields that some providers must be sent back together with the calls."""

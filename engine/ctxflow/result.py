@@ -31,6 +31,7 @@ class Result:
             "slots": report.section("slots."),
             "steps": report.section("steps."),
             "usage": _usage(report.replies, report.unfinished_calls),
+            "changed_files": list(report.changed),
             "notices": report.notices,
         }
 
@@ -42,6 +43,7 @@ class _Report:
         self._replies_of: dict[str, list[Reply]] = {}
         self.unfinished_calls = 0
         self.notices: list[str] = []
+        self.changed: dict[str, None] = {}
 
     def section(self, prefix: str) -> dict[str, Any]:
         named = self.nodes.items()
@@ -89,6 +91,9 @@ class _Report:
                 self.unfinished_calls -= 1
             case events.ModelReplied():
                 self._replied(event)
+            case events.ToolFinished():
+                self.nodes[event.node].setdefault("tool_calls", []).append(tool_report(event))
+                self.changed |= dict.fromkeys(event.changed)
 
     def _prompt_built(self, event: events.PromptBuilt) -> None:
         node, messages = self.nodes[event.node], event.messages
@@ -99,6 +104,7 @@ class _Report:
             "templates": [asdict(used) for message in messages for used in message.templates],
         }
         if event.purpose == "own":
+            call |= {"tools": thaw(list(event.tools))} if event.tools else {}
             node.update(call)
         else:
             node.setdefault("later_calls", []).append({"purpose": event.purpose, **call})
@@ -123,8 +129,18 @@ class _Report:
             node["end_ms"] = round(event.at_ms, 3)
         if event.status == "done" and "text" in node:
             node["text"] = str(event.value)
-            kept = ("data", "results", "errors", "rounds", "output")
+            kept = ("data", "results", "errors", "rounds", "output", "result")
             node.update({k: thaw(v) for k, v in event.value.fields.items() if k in kept})
+
+
+def tool_report(event: events.ToolFinished) -> dict[str, Any]:
+    return {
+        "id": event.call_id,
+        "tool": event.tool,
+        "arguments": thaw(event.arguments),
+        "result": thaw(event.result),
+        "error": event.error,
+    }
 
 
 def _blank(node: str) -> dict[str, Any]:

@@ -17,12 +17,14 @@ from ctxflow.models.choice import Model
 from ctxflow.models.sizes import count_tokens
 from ctxflow.plugins import calling
 from ctxflow.plugins.context import Call, Question, RunContext
-from ctxflow.plugins.producer import Producer, producer_of
+from ctxflow.plugins.producer import Producer
+from ctxflow.plugins.tool import Tool
 from ctxflow.runtime.background import run_blocking
 from ctxflow.store.records import Reader
+from ctxflow.tools.usable import PluginTool
 from ctxflow.values import freeze
 
-__all__ = ["Called", "call_producer"]
+__all__ = ["Called", "call_producer", "call_tool"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def call_producer(
     producer passes to `RunContext.complete`. `RunContext.memory` is the store under CTXFLOW_HOME.
     Any failure is raised as a CtxflowError.
     """
-    producer = producer_of(function)
+    producer = Producer.declared_on(function)
     if producer is None:
         raise ProducerError("this function is no producer; put @ctxflow.producer on it")
     given = freeze(arguments or {})
@@ -54,6 +56,23 @@ def call_producer(
     warnings: list[str] = []
     call = Call(Path(folder).absolute(), warnings.append)
     return Called(run_blocking(calling.call_producer(producer, given, call, context)), warnings)
+
+
+def call_tool(
+    function: Callable[..., Any],
+    arguments: Mapping[str, Any] | None = None,
+    *,
+    workspace: str | os.PathLike[str] = ".",
+    reply: Callable[[str], str] | None = None,
+) -> Called:
+    """Call a tool as an approved call from a model would. A failure is a CtxflowError."""
+    tool = Tool.declared_on(function)
+    if tool is None:
+        raise ProducerError("this function is no tool; put @ctxflow.tool on it")
+    context = _equipped(RunContext(workspace=Path(workspace).absolute()), reply)
+    warnings: list[str] = []
+    using = PluginTool(tool).run(arguments or {}, Call(Path.cwd(), warnings.append), context)
+    return Called(run_blocking(using), warnings)
 
 
 def _equipped(context: RunContext, reply: Callable[[str], str] | None) -> RunContext:

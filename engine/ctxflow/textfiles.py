@@ -52,8 +52,7 @@ def read_text(
 
 def decode_text(data: bytes, *, name: str = "the data", encoding: str | None = None) -> str:
     """Bytes as text, finding the encoding unless it is given. Errors call the bytes `name`."""
-    marked = next((codec for mark, codec in _MARKS if data.startswith(mark)), None)
-    codec = marked or encoding
+    codec = _marked(data) or encoding
     if codec in (None, "utf-8") and _is_padded_utf8(data):
         data = data.replace(b"\x00", b"")
     codec = codec or _find_encoding(data, name)
@@ -69,6 +68,15 @@ def decode_text(data: bytes, *, name: str = "the data", encoding: str | None = N
     if text is None or "\x00" in text or len(_CONTROL.findall(text[:4096])) > 8:
         raise InputError(f"{name} is not text in a known encoding; save it as UTF-8 text")
     return text.lstrip("\ufeff")
+
+
+def find_encoding(data: bytes, *, name: str = "the data") -> str | None:
+    """The codec in which `decode_text` would read it. None if it is not text."""
+    return _marked(data) or _find_encoding(data, name)
+
+
+def _marked(data: bytes) -> str | None:
+    return next((codec for mark, codec in _MARKS if data.startswith(mark)), None)
 
 
 def _find_encoding(data: bytes, name: str) -> str | None:

@@ -53,7 +53,7 @@ def test_graph_dashes_optional_edges(write):
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "flows").glob("*.yaml")))
 def test_init_gives_a_flow_that_runs_and_never_overwrites(tmp_path, name):
     next_step = ctxflow("init", name, "new").stderr.split()[2:]
-    if name in ("code-review", "issue-to-code", "router"):  # An echo cannot pass their checks.
+    if name in ("code-agent", "code-review", "issue-to-code", "router"):  # Too much for an echo.
         done = ctxflow(*next_step, "--dry-run")
         assert (done.returncode, "--- user ---" in done.stdout) == (0, True)
     else:

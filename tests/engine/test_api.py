@@ -22,11 +22,12 @@ INPUTS = """
 
 def test_the_public_names_are_these():
     assert [name for name in ctxflow.__all__ if getattr(ctxflow, name)] == [
-        *("CtxflowError", "Diagnostic", "Flow", "FlowError", "InputError", "ModelError"),
-        *("Part", "ProducerError", "ProducerInfo", "Result", "RunContext", "StoreError"),
-        *("TemplateLibrary", "Text", "UserContext", "Validation", "Verbatim", "decode_text"),
-        *("finish_background", "list_producers", "load", "producer", "read_text", "search_texts"),
-        *("source_path", "validate", "warn"),
+        *("Approval", "CtxflowError", "Diagnostic", "Flow", "FlowError", "InputError"),
+        *("ModelError", "Part", "ProducerError", "ProducerInfo", "Result", "RunContext"),
+        *("StoreError", "TemplateLibrary", "Text", "ToolError", "UserContext", "Validation"),
+        *("Verbatim", "decode_text", "find_encoding", "finish_background", "hook"),
+        *("list_producers", "list_tools", "load", "producer", "read_text", "search_texts"),
+        *("source_path", "tool", "validate", "warn"),
     ]
 
 

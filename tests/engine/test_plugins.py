@@ -187,7 +187,7 @@ def test_an_installed_package_is_found_and_imported_only_when_used(write, tmp_pa
     assert command.ctxflow("run", other, env=env).stderr == ""
     listed = command.ctxflow("plugins", env=env).stdout
     assert "greet  (greeter)\n  Says hello.\n    name  text; default you" in listed
-    assert "error: producer `broken` failed to import" in listed
+    assert "error: plugin `broken` failed to import" in listed
 
 
 def test_each_flow_gets_the_modules_beside_its_own_plugin_as_they_are_when_it_is_loaded(write):

@@ -75,7 +75,7 @@ ERRORS = [
     (step("prompt: '{{ 1 | ‸uper }}'"), "unknown filter", "`upper`"),
     (step("prompt: \"‸{% include 'x' %}\""), "cannot load another", "`file`"),
     (step("prompt: {file: ‸gone.md}"), "there is no file", "relative"),
-    ("secrets: [T]\n" + step("prompt: '{{ ‸secrets.T }}'"), "only in a slot's `with`", "producer"),
+    ("secrets: [T]\n" + step("prompt: '{{ ‸secrets.T }}'"), "only in the `with` of", "plugin"),
     (
         "slots: {a: {use: file, with: {path: '{{ ‸secrets.T }}'}}}" + OUT,
         "unknown secret",

@@ -1,6 +1,7 @@
 """Runs the `ctxflow` command as a user would."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -23,7 +24,7 @@ def ctxflow(*arguments, stdin=None, env=None, timeout=120):
     done.stdout, done.stderr = (
         each.decode(errors="replace") for each in (done.stdout, done.stderr)
     )
-    assert "Traceback" not in done.stderr, done.stderr
+    assert not re.search(r"^[ +|]*(Exception Group )?Traceback", done.stderr, re.M), done.stderr
     return done
 
 
@@ -43,3 +44,8 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid).strip()], capture_output=True)
+    return state.stdout.strip()[:1] not in (b"", b"Z")

@@ -40,7 +40,7 @@ def error(status, message="scripted fault", headers=None, code=None):
 
 
 def reply(*pieces, finish="stop", usage=(11, 5)):
-    """A piece is text, or an Event to wait for. With `finish=None` the stream breaks off."""
+    """A piece is text, a whole delta, or an Event to wait for. `finish=None` breaks off."""
 
     def respond(handler):
         def send(choices, **more):
@@ -54,6 +54,8 @@ def reply(*pieces, finish="stop", usage=(11, 5)):
         for piece in pieces:
             if isinstance(piece, str):
                 send([{"index": 0, "delta": {"content": piece}}])
+            elif isinstance(piece, dict):
+                send([{"index": 0, "delta": piece}])
             else:
                 piece.wait(60)
         if finish:
@@ -63,6 +65,21 @@ def reply(*pieces, finish="stop", usage=(11, 5)):
             handler.wfile.write(b"data: [DONE]\n\n")
 
     return respond
+
+
+def fragment(index, arguments="", name=None, id=None):
+    function = {"arguments": arguments, **({"name": name} if name else {})}
+    call = {"index": index, "type": "function", "function": function, **({"id": id} if id else {})}
+    return {"tool_calls": [call]}
+
+
+def calling(*calls, saying=()):
+    """Each call is a tool's name and its arguments, which are sent in two pieces."""
+    pieces = list(saying)
+    for index, (name, arguments) in enumerate(calls):
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        pieces += [fragment(index, text[:3], name, f"id{index}"), fragment(index, text[3:])]
+    return reply(*pieces, finish="tool_calls")
 
 
 class ScriptedServer(ThreadingHTTPServer):
@@ -76,6 +93,11 @@ class ScriptedServer(ThreadingHTTPServer):
         self.requests = []
         self.closing = threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def results(self):
+        """What the last request said that tools gave."""
+        messages = self.requests[-1].body["messages"]
+        return [each["content"] for each in messages if each["role"] == "tool"]
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

@@ -34,7 +34,11 @@ class Terminal:
         return "\n".join(" ".join(line.split()) for line in self.screen.display).strip()
 
     def wait_for(self, text):
-        wait_until(lambda: text in self.text())
+        try:
+            wait_until(lambda: text in self.text())
+        except AssertionError:
+            self.process.kill()
+            raise AssertionError(f"{text!r} is not on the screen:\n{self.text()}") from None
 
     def finish(self):
         wait_until(lambda: self.text() is not None and self.process.poll() is not None)

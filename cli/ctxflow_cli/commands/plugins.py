@@ -12,9 +12,9 @@ from ctxflow_cli import streams
 @click.argument("files", nargs=-1, metavar="[PLUGIN.py]...")
 @click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
 def plugins(files: tuple[str, ...], as_json: bool) -> None:
-    """List the producers and their arguments: those installed, and those in the given files."""
+    """List producers and tools, with their arguments: those installed, and those in the files."""
     streams.reserve_stdout()
-    producers = ctxflow.list_producers(files)
+    producers = [*ctxflow.list_producers(files), *ctxflow.list_tools(files)]
     if as_json:
         streams.write_json([asdict(producer) for producer in producers])
     else:
@@ -22,7 +22,9 @@ def plugins(files: tuple[str, ...], as_json: bool) -> None:
 
 
 def _described(producer: "ctxflow.ProducerInfo") -> str:
-    lines = [f"{producer.name}  ({producer.origin})"]
+    needs = f", needs approval to {producer.needs}" if producer.needs else ""
+    kind = f"a tool{needs}; " if producer.kind == "tool" else ""
+    lines = [f"{producer.name}  ({kind}{producer.origin})"]
     if about := (f"error: {producer.error}" if producer.error else producer.summary):
         lines.append(f"  {about}")
     width = max((len(argument.name) for argument in producer.arguments), default=0)

@@ -55,6 +55,8 @@ class _Command:
                 flow = options.load()
                 display, result = self._run(flow, Path(scratch))
             except (ctxflow.CtxflowError, KeyboardInterrupt) as error:
+                if self._result:
+                    self._display.show_changes(self._result.to_dict()["changed_files"])
                 if options.as_json:
                     streams.write_json(
                         self._result.to_dict() if self._result else _unstarted(error)
@@ -69,9 +71,11 @@ class _Command:
         return 0 if result.status == "done" else FAILED
 
     def _run(self, flow: "ctxflow.Flow", scratch: Path) -> tuple["Display", "ctxflow.Result"]:
+        from ctxflow_cli.asking import Asker
+
         options = self._options
         inputs = options.inputs(flow, scratch)
-        display = self._display()
+        display = self._display = self._new_display()
 
         def on_event(event: "Event") -> None:
             if isinstance(event, ctxflow.events.RunFinished):
@@ -88,11 +92,12 @@ class _Command:
                 dry_run=options.dry_run,
                 prepare=False,  # Not before the answer has been printed.
                 on_event=on_event,
+                **display.approvals(Asker(options.allow)),
             )
         finally:
             display.stop()
 
-    def _display(self) -> "Display":
+    def _new_display(self) -> "Display":
         from ctxflow_cli.display import Display
 
         display = Display()
@@ -114,6 +119,7 @@ class _Command:
             streams.write_result(messages_text(report))
         elif result.status == "done" or result.output is not None:
             display.show_output(result.output)
+        display.show_changes(report["changed_files"])
         display.show_usage(report)
 
 

@@ -14,6 +14,7 @@ from ctxflow.language.spec import (
     SlotSpec,
     Step,
     StepSpec,
+    ToolStepSpec,
 )
 from ctxflow.templates.analysis import LOOP_FIELDS, ROOTS, RUN_FIELDS
 from ctxflow.templates.template import Reference, references_in
@@ -34,8 +35,8 @@ def check(dag: Dag, findings: Findings) -> None:
             root, path = reference.root, reference.path
             problem: Problem | None
             if root == "secrets" and reference not in for_producers:
-                message = "secrets can be used only in a slot's `with`"
-                problem = message, "pass it to the producer that needs it"
+                message = "secrets can be used only in the `with` of a producer or tool"
+                problem = message, "pass it to the plugin that needs it"
             elif root in ("item", "loop"):
                 problem = _of_block(reference, dag)
             elif root == "steps" and path and path[0] in steps:
@@ -49,7 +50,10 @@ def check(dag: Dag, findings: Findings) -> None:
 
 def _arguments_of_producers(node: NodeSpec) -> list[Any]:
     if isinstance(node, StepSpec):
-        return [check.arguments for check in node.checks if isinstance(check, PluginCheck)]
+        checks = (check for check in node.checks if isinstance(check, PluginCheck))
+        return [*(check.arguments for check in checks), *(tool.arguments for tool in node.tools)]
+    if isinstance(node, ToolStepSpec):
+        return [node.call.arguments]
     return [node.arguments] if isinstance(node, SlotSpec) else []
 
 

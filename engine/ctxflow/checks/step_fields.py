@@ -39,7 +39,9 @@ def fields_of(step: spec.Step) -> tuple[str, ...]:
         return (*step.body.steps, "rounds", *_OF_ANY)
     if isinstance(step, spec.CallSpec):
         return ("output", *_OF_ANY)
-    return (*_OF_ANY, "data") if step.schema else _OF_ANY
+    if isinstance(step, spec.ToolStepSpec):
+        return ("result", *_OF_ANY)
+    return (*_OF_ANY, *["data"] * bool(step.schema), *["tool_calls"] * bool(step.tools))
 
 
 def _data_problem(schema: Any, path: Sequence[str]) -> Problem | None:

@@ -4,7 +4,7 @@ import networkx as nx
 
 from ctxflow.diagnostics import Findings
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import OUTPUT, BlockSpec, NodeSpec, RepeatSpec, SlotSpec, Step, StepSpec
+from ctxflow.language.spec import OUTPUT, NodeSpec, RepeatSpec, SlotSpec, Step
 
 
 def check(dag: Dag, findings: Findings) -> None:
@@ -21,7 +21,7 @@ def check(dag: Dag, findings: Findings) -> None:
                 f"optional {node.label} cannot arrive in time: its readers do not wait for it",
                 "give it a `wait`, such as `wait: 200ms`, or make it required",
             )
-        is_step = isinstance(node, StepSpec | BlockSpec) and not node.publish
+        is_step = isinstance(node, Step) and not node.publish
         if is_step and node.terms.required and not dag.outer and all(map(dag.is_patient, readers)):
             findings.warning(
                 node.at,
@@ -39,7 +39,7 @@ def _takes_time(node: NodeSpec) -> bool:
     """A cached node may be in place from the start, and a `value` slot needs no waiting."""
     if isinstance(node, SlotSpec):
         return node.producer is not None and node.cache is None
-    return isinstance(node, StepSpec | BlockSpec) and node.cache is None
+    return isinstance(node, Step) and node.cache is None
 
 
 def _gives_no_time(dag: Dag, reader: str, node: NodeSpec) -> bool:

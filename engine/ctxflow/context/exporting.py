@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from ctxflow.store import facts, inputs, jobs, notes, summaries, turns
+from ctxflow.store import facts, inputs, jobs, notes, summaries, tool_uses, turns
 from ctxflow.store.database import Database
 from ctxflow.store.records import Audience, Fact, Note, Reader, Remembered, Turn, memory_id
 
@@ -21,6 +21,8 @@ def export(store: Database, reader: Reader, *, everything: bool) -> Iterator[dic
             if kept.digest:
                 line["base64"] = base64.b64encode(inputs.content(db, reader.user, kept)).decode()
             yield line
+        for use in tool_uses.every(db, reader):
+            yield {"kind": "tool_result", **use.to_dict(), **_terms(use.audience, use.expires)}
         yield from ({"kind": "memory", **_memory(fact)} for fact in facts.every(db, reader))
 
 
@@ -35,6 +37,7 @@ def overview(store: Database, reader: Reader) -> dict[str, Any]:
             ],
             "notes": [_note(note) for note in notes.every(db, reader)],
             "inputs": [_input(kept) for kept in inputs.every(db, reader)],
+            "tool_results": tool_uses.count(db, reader),
             "jobs": jobs.every(db, reader),
         }
         if reader.session is not None:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from ctxflow.context.lines import MemoryLine, Record, refuse
 from ctxflow.search.analysis import Analysis
-from ctxflow.store import entries, facts, inputs, notes, summaries, turns, users
+from ctxflow.store import entries, facts, inputs, notes, summaries, tool_uses, turns, users
 from ctxflow.store.database import Connection, Database
-from ctxflow.store.records import Note, Reader, Turn
+from ctxflow.store.records import Note, Reader, ToolUse, Turn
 
 
 def store(database: Database, user: str, records: Sequence[tuple[str, Record]]) -> dict[str, int]:
@@ -47,6 +47,8 @@ class _Import:
             return notes.put_if_newer(self._db, self._user, record)
         if isinstance(record, MemoryLine):
             return self._memory(record)
+        if isinstance(record, ToolUse):
+            return tool_uses.add(self._db, self._user, record)
         kept, content = record
         known = inputs.every(self._db, Reader(self._user, kept.session))
         if any((each.name, each.audience) == (kept.name, kept.audience) for each in known):

@@ -1,5 +1,6 @@
 """One query's instance of its user's context."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,7 +9,7 @@ from ctxflow.context.memory import Memory
 from ctxflow.errors import StoreError
 from ctxflow.store import users
 from ctxflow.store.database import Database, database
-from ctxflow.store.records import Reader, Snapshot
+from ctxflow.store.records import Reader, Snapshot, ToolUse
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,10 +20,11 @@ class Instance:
     fault: str | None = None
     """Why the store could not be read. That fails only the nodes that need it."""
 
-    def memory(self, now: datetime, *, writes: bool) -> Memory:
+    def memory(self, now: datetime, *, writes: bool, used: Sequence[ToolUse] = ()) -> Memory:
+        """`used` is where the run gathers its tools' results."""
         if self.fault:
             raise StoreError(self.fault)
-        return Memory(self.store, self.reader, self.snapshot, now, writes=writes)
+        return Memory(self.store, self.reader, self.snapshot, now, used, writes=writes)
 
     def is_current(self) -> bool:
         """Whether all that the user had when it was opened is still there."""

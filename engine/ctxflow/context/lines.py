@@ -16,7 +16,7 @@ from ctxflow.diagnostics import closest, suggest
 from ctxflow.errors import InputError
 from ctxflow.plugins.context import warn
 from ctxflow.prompts.exchanges import is_message
-from ctxflow.store.records import Audience, Note, Remembered, Turn, storable
+from ctxflow.store.records import Audience, Note, Remembered, ToolUse, Turn, storable
 from ctxflow.textfiles import read_text
 from ctxflow.values import NotDataError, describe, freeze, thaw
 
@@ -35,7 +35,7 @@ class MemoryLine:
     related: tuple[str, ...]
 
 
-Record = Turn | Note | MemoryLine | tuple[Remembered, bytes | None]
+Record = Turn | Note | ToolUse | MemoryLine | tuple[Remembered, bytes | None]
 
 
 def refuse(problems: list[str]) -> InputError:
@@ -107,6 +107,7 @@ class _Line:
             "note": self._note,
             "input": self._input,
             "memory": self._memory,
+            "tool_result": self._tool_use,
         }
         return readers[self._choice("kind", tuple(readers), "turn")]()
 
@@ -179,6 +180,17 @@ class _Line:
             self._audience(),
             self._name("superseded_by", required=False) or None,
             tuple(map(str, related)),
+        )
+
+    def _tool_use(self) -> ToolUse:
+        arguments, result = self._value("arguments") or {}, self._get("result", required=True)
+        if not isinstance(arguments, dict) or not isinstance(result, str):
+            raise ValueError("`arguments` must be an object, and `result` text")
+        return ToolUse(
+            *(self._name("id"), self._session(), self._name("query"), self._name("step")),
+            *(self._name("tool"), arguments, result, self._time("at")[0]),
+            audience=self._audience(),
+            expires=self._expires(),
         )
 
     def _get(self, key: str, *, required: bool) -> Any:

@@ -1,17 +1,17 @@
 """What a producer sees of the store."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from ctxflow.cache.sharing import turn_to_compute
 from ctxflow.errors import ProducerError
 from ctxflow.prompts.exchanges import exchanges
-from ctxflow.store import notes, summaries, turns, users
+from ctxflow.store import notes, summaries, tool_uses, turns, users
 from ctxflow.store.database import Database
-from ctxflow.store.records import Reader, Snapshot, Turn, key_of
+from ctxflow.store.records import Reader, Snapshot, ToolUse, Turn, key_of
 from ctxflow.threads import holding_exit
 
 if TYPE_CHECKING:
@@ -33,12 +33,20 @@ class Memory:
     only what its agent and client may see. Its methods block for a moment."""
 
     def __init__(
-        self, store: Database, reader: Reader, snapshot: Snapshot, now: datetime, *, writes: bool
+        self,
+        store: Database,
+        reader: Reader,
+        snapshot: Snapshot,
+        now: datetime,
+        used: Sequence[ToolUse],
+        *,
+        writes: bool,
     ) -> None:
         self._store = store
         self._reader = reader
         self._snapshot = snapshot
         self._now = now
+        self._used = used
         self._writes = writes
 
     def history(self, last: int | None = None) -> list[list[dict[str, Any]]]:
@@ -81,6 +89,18 @@ class Memory:
                 found.pop(note.name, None)
                 found[note.name] = note.value
         return found
+
+    def tool_results(
+        self, scope: Literal["query", "session"], last: int = 20, tools: list[str] | None = None
+    ) -> list[dict[str, Any]]:
+        """What tools have given so far in this run, or in the session too, the oldest first."""
+        reader, last = self._reader, min(last, 10**9)
+        own = [u for u in self._used if reader.sees(u.audience) and (not tools or u.tool in tools)]
+        earlier = []
+        if scope == "session" and reader.session is not None:
+            with self._store.reading() as db:
+                earlier = tool_uses.before(db, reader, self._now.timestamp(), last, tools)
+        return [use.to_dict() for use in [*earlier, *own][::-1][:last][::-1]]
 
     def summary(self, recipe: str) -> Summary:
         """The session's rolling summary. `recipe` is any text that names how it is made."""

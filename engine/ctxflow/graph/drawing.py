@@ -29,9 +29,9 @@ class _Arrow:
 
 
 def _is_boxed(dag: Dag) -> bool:
-    """A `for_each` over one model call is drawn as that step."""
+    """A `for_each` over one call is drawn as that step."""
     only = next(iter(dag.flow.steps.values()), None)
-    return not (isinstance(dag.block, spec.ForEachSpec) and isinstance(only, spec.StepSpec))
+    return not (isinstance(dag.block, spec.ForEachSpec) and not isinstance(only, spec.BlockSpec))
 
 
 def _shapes(dag: Dag, prefix: str = "") -> list[_Shape]:
@@ -49,7 +49,11 @@ def _caption(node: spec.NodeSpec, dag: Dag) -> list[str]:
             return [node.name, node.producer.name if node.producer else "value"]
         case spec.StepSpec():
             checked = ["checked"] if node.is_checked else []
-            return [node.name, f"model: {node.model.text}", *checked]
+            names = ", ".join(tool.name.text for tool in node.tools)
+            tools = [f"tools: {names}"] if names else []
+            return [node.name, f"model: {node.model.text}", *tools, *checked]
+        case spec.ToolStepSpec():
+            return [node.name, f"tool: {node.call.name.text}"]
         case spec.RepeatSpec():
             return [node.name, f"repeat, at most {node.most} times"]
         case spec.CallSpec():

@@ -10,15 +10,19 @@ from ctxflow.diagnostics import Findings, Position
 from ctxflow.language import settings, spec
 from ctxflow.language.conversation import parse_publish
 from ctxflow.language.document import Item
-from ctxflow.language.producer_calls import find_producer, parse_arguments, templates_in
+from ctxflow.language.producer_calls import find_plugin, parse_arguments, templates_in
 from ctxflow.language.reply_checks import parse_checks
 from ctxflow.language.reply_schemas import parse_schema
 from ctxflow.language.step_kinds import check_kind
 from ctxflow.language.texts import parse_expression, parse_messages
+from ctxflow.language.tools import ToolParser
+from ctxflow.plugins.producer import Producer
 from ctxflow.plugins.registry import Registry
 
 _ITEMS_AT_ONCE = 8
 _REPAIRS = 2
+_ROUNDS = 10
+_RESULT_TOKENS = 4000
 
 
 class NodeParser:
@@ -36,6 +40,7 @@ class NodeParser:
         self._registry = registry
         self._findings = findings
         self._read_sub_flow = read_sub_flow
+        self._tools = ToolParser(head.servers, registry, findings)
 
     def body(self, item: Item, output: spec.OutputSpec) -> spec.FlowSpec:
         """The flow with the `slots` and `steps` that this item has."""
@@ -61,14 +66,14 @@ class NodeParser:
 
     def _slot(self, name: str, item: Item, at: Position, counted_by: str) -> spec.SlotSpec:
         use, value = item.child("use"), item.child("value")
-        producer = find_producer(use, self._registry, self._findings) if use else None
+        producer = find_plugin(use, Producer, self._registry, self._findings) if use else None
         slot = spec.SlotSpec(
             id=f"slots.{name}",
             at=at,
             producer=producer,
             arguments=parse_arguments(item, producer, self._findings),
             value=value and templates_in(value, self._findings),
-            lazy=item.get("lazy", False),
+            lazy=item.get("lazy", bool(producer and producer.lazy)),
             max_tokens=settings.count(item, "max_tokens"),
             counted_by=counted_by,
             **self._common(item, timeout=300.0, retries=0),
@@ -83,12 +88,19 @@ class NodeParser:
 
     def _step(self, name: str, item: Item, at: Position) -> spec.Step:
         check_kind(item, self._findings)
-        own = {"id": f"steps.{name}", "at": at, "overrides": settings.overrides(item)}
+        own: dict[str, Any] = {
+            "id": f"steps.{name}",
+            "at": at,
+            "overrides": settings.overrides(item),
+        }
         step: spec.Step
         if loop := item.child("repeat"):
             step = self._repeat(loop, own | self._common(item, timeout=math.inf, retries=0))
         elif item.child("flow"):
             step = self._call(item, own | self._common(item, timeout=math.inf, retries=0))
+        elif item.child("tool"):
+            common = self._common(item, timeout=600.0, retries=0)
+            step = spec.ToolStepSpec(call=self._tools.called(item), **own, **common)
         else:
             step = self._model_step(item, own | self._common(item, timeout=600.0, retries=2))
         return self._for_each(step, item) if item.child("for_each") else step
@@ -103,6 +115,10 @@ class NodeParser:
             schema=parse_schema(item.child("schema"), self._folder, self._findings),
             checks=tuple(parse_checks(item, model, self._folder, self._registry, self._findings)),
             repairs=int(item.get("repairs", _REPAIRS)),
+            tools=tuple(self._tools.offered(item)),
+            max_rounds=int(item.get("max_rounds", _ROUNDS)),
+            max_result_tokens=int(item.get("max_result_tokens", _RESULT_TOKENS)),
+            join_late=item.get("join_late", False),
             **common,
         )
 
@@ -152,5 +168,5 @@ def _reading_models(steps: dict[str, spec.Step]) -> Iterator[tuple[str, str]]:
         if isinstance(step, spec.StepSpec):
             read = (each for each in step.body_references() if each.root == "slots" and each.path)
             yield from ((each.path[0], step.model.text) for each in read)
-        elif not isinstance(step, spec.CallSpec):
+        elif isinstance(step, spec.ForEachSpec | spec.RepeatSpec):
             yield from _reading_models(step.body.steps)

@@ -4,6 +4,7 @@ It builds what it can of a faulty document, so that the checks after it still ha
 """
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,9 @@ from ctxflow.language.input_types import resolve_path
 from ctxflow.language.nodes import NodeParser
 from ctxflow.language.producer_calls import templates_in
 from ctxflow.language.shape import check_shape
+from ctxflow.language.tools import parse_servers
 from ctxflow.language.yaml_reader import read_yaml
+from ctxflow.plugins.hook import Hook
 from ctxflow.plugins.registry import PluginError, Registry
 
 
@@ -37,6 +40,7 @@ class Parser:
             return None
         head = self._head(path, document, callers[-1] if callers else None)
         registry = self._registry(document, head.folder)
+        head = replace(head, hooks=tuple(self._hooks(document, registry)))
         read_sub_flow = partial(self._sub_flow, path.parent, (*callers, head))
         output = document.child("output")
         return NodeParser(head, path.parent, registry, self.findings, read_sub_flow).body(
@@ -73,6 +77,7 @@ class Parser:
             },
             models=_inheriting(models, caller) if caller else models,
             limits=settings.run_limits(document.child("limits")),
+            servers=parse_servers(document, file.parent, self.findings),
             slots={},
             steps={},
             output=spec.OutputSpec(
@@ -88,6 +93,14 @@ class Parser:
             except PluginError as error:
                 self.findings.error(item.at, str(error), error.fix)
         return registry
+
+    def _hooks(self, document: Item, registry: Registry) -> Iterator[Hook]:
+        for found in registry.hooks():
+            if isinstance(found, PluginError):
+                at = document.keys.get("plugins", document.at)
+                self.findings.warning(at, f"a hook will not be called: {found}", found.fix)
+            else:
+                yield found
 
     def _input(self, name: str, item: Item, folder: Path) -> spec.InputSpec:
         found = spec.InputSpec(

@@ -1,18 +1,26 @@
-"""A slot's `use` and `with`: finding the producer, and holding the arguments to its signature."""
+"""`use` and `with`: finding the plugin, and holding the arguments to its signature."""
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from ctxflow.diagnostics import Findings, closest, suggest
 from ctxflow.language.document import Item
+from ctxflow.plugins.declared import Plugin
 from ctxflow.plugins.producer import Producer
 from ctxflow.plugins.registry import PluginError, Registry
 from ctxflow.plugins.signature import Parameter
+from ctxflow.plugins.tool import Tool
 from ctxflow.templates.analysis import ROOTS
 from ctxflow.templates.template import Template
 from ctxflow.values import describe
 
+P = TypeVar("P", bound=Plugin)
+
+_OF_OTHER_KIND = {
+    "producer": "that is a tool; call it from a step, with `tool:` or `tools:`",
+    "tool": "that is a producer; fill a slot with it, with `use:`",
+}
 _MEANT_AS_TEMPLATE = re.compile(rf"\{{%|\{{\{{[^{{}}]*?\b({'|'.join(ROOTS)})\b")
 
 
@@ -30,27 +38,32 @@ def templates_in(item: Item, findings: Findings) -> Any:
     return item.value if template.is_constant else template
 
 
-def find_producer(use: Item, registry: Registry, findings: Findings) -> Producer | None:
+def find_plugin(
+    use: Item, kind: type[P], registry: Registry, findings: Findings, others: Iterable[str] = ()
+) -> P | None:
+    """`others` are names that may have been meant."""
     try:
-        producer = registry.find(use.value)
+        plugin = registry.find(use.value, kind)
     except PluginError as error:
         findings.error(use.at, str(error), error.fix)
         return None
-    if producer is None and registry.complete:
-        fix = "mark it with @ctxflow.producer and list its file in `plugins`, or install it"
-        if match := closest(use.value, registry.names()):
+    if plugin is None and registry.complete:
+        fix = f"mark it with @ctxflow.{kind.kind} and list its file in `plugins`, or install it"
+        if use.value in registry.names(Producer if kind is Tool else Tool):
+            fix = _OF_OTHER_KIND[kind.kind]
+        elif match := closest(use.value, [*registry.names(kind), *others]):
             fix = f"did you mean `{match}`?"
-        findings.error(use.at, f"unknown producer `{use.value}`", fix)
-    return producer
+        findings.error(use.at, f"unknown {kind.kind} `{use.value}`", fix)
+    return plugin
 
 
 def parse_arguments(
-    slot: Item, producer: Producer | None, findings: Findings, supplied: Iterable[str] = ()
+    holder: Item, plugin: Plugin | None, findings: Findings, supplied: Iterable[str] = ()
 ) -> dict[str, Any]:
     """`supplied` names arguments that need not be in `with`."""
     arguments = {}
-    for name, item, _at in slot.entries("with"):
-        parameter = producer.signature.parameters.get(name) if producer else None
+    for name, item, _at in holder.entries("with"):
+        parameter = plugin.signature.parameters.get(name) if plugin else None
         if parameter and parameter.verbatim:
             _refuse_template(parameter, item, findings)
             arguments[name] = item.plain()
@@ -58,8 +71,8 @@ def parse_arguments(
             arguments[name] = templates_in(item, findings)
         if parameter and not item.broken and not isinstance(arguments[name], Template):
             _check_literal(parameter, item, findings)
-    if producer and ("with" not in slot.value or slot.child("with")):
-        _check_names(slot, producer, {*supplied}, findings)
+    if plugin and ("with" not in holder.value or holder.child("with")):
+        _check_names(holder, plugin, {*supplied}, findings)
     return arguments
 
 
@@ -77,18 +90,16 @@ def _check_literal(parameter: Parameter, item: Item, findings: Findings) -> None
         findings.error(item.at, message, fix)
 
 
-def _check_names(
-    slot: Item, producer: Producer, given: set[str | None], findings: Findings
-) -> None:
-    parameters = producer.signature.parameters
-    for name, _item, at in slot.entries("with"):
+def _check_names(holder: Item, plugin: Plugin, given: set[str | None], findings: Findings) -> None:
+    parameters, label = plugin.signature.parameters, f"{plugin.kind} `{plugin.name}`"
+    for name, _item, at in holder.entries("with"):
         given.add(name)
-        is_context = name == producer.signature.context_name
-        if is_context or (name not in parameters and not producer.signature.takes_any):
+        is_context = name == plugin.signature.context_name
+        if is_context or (name not in parameters and not plugin.signature.takes_any):
             given.add(closest(name, parameters))
-            message = f"producer `{producer.name}` has no argument `{name}`"
-            findings.error(at, message, suggest(name, parameters, "remove it"))
+            fix = suggest(name, parameters, "remove it")
+            findings.error(at, f"{label} has no argument `{name}`", fix)
     for name, parameter in parameters.items():
         if parameter.required and name not in given:
-            message = f"producer `{producer.name}` needs the argument `{name}`"
-            findings.error(slot.value["use"].at, message, f"add `{name}` under `with`")
+            at = (holder.value.get("use") or holder.value["tool"]).at
+            findings.error(at, f"{label} needs the argument `{name}`", f"add `{name}` under `with`")

@@ -7,9 +7,10 @@ from pathlib import Path
 from ctxflow.diagnostics import Findings
 from ctxflow.language import spec
 from ctxflow.language.document import Item
-from ctxflow.language.producer_calls import find_producer, parse_arguments
+from ctxflow.language.producer_calls import find_plugin, parse_arguments
 from ctxflow.language.settings import name_at
 from ctxflow.language.texts import parse_text
+from ctxflow.plugins.producer import Producer
 from ctxflow.plugins.registry import Registry
 
 
@@ -31,7 +32,7 @@ def parse_checks(
             judge = name_at(item, "model") or model
             yield spec.JudgeCheck(parse_text(rubric, folder, findings), judge)
         elif use := item.child("use"):
-            producer = find_producer(use, registry, findings)
+            producer = find_plugin(use, Producer, registry, findings)
             arguments = parse_arguments(item, producer, findings, supplied=spec.REPLY_FIELDS)
             if producer and producer.signature.parameters.keys().isdisjoint(spec.REPLY_FIELDS):
                 fix = "give it a parameter named `text`, `code`, `blocks` or `data`"

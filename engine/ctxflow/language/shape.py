@@ -21,6 +21,8 @@ _OTHER_NAMES = {
     "foreach": "for_each",
     "if": "when",
     "loop": "repeat",
+    "mcpServers": "mcp",
+    "mcp_servers": "mcp",
     "rubric": "judge",
     "max_tokens": "max_output_tokens",
     "params": "with",
@@ -29,6 +31,7 @@ _OTHER_NAMES = {
     "user": "prompt",
 }
 _OTHER_FIXES = {
+    "allow": "a flow cannot approve its own tools; run it with --allow write or --allow run",
     "optional": "write `required: false`",
     "api_key": "keep keys out of this file: set the provider's environment variable",
 }

@@ -12,7 +12,9 @@ from jsonschema.protocols import Validator
 
 from ctxflow.diagnostics import Position, suggest
 from ctxflow.language.input_types import convert_input
+from ctxflow.plugins.hook import Hook
 from ctxflow.plugins.producer import Producer
+from ctxflow.plugins.tool import Tool
 from ctxflow.templates.template import Reference, Template, references_in
 from ctxflow.values import describe
 
@@ -68,6 +70,13 @@ class ConversationSpec:
     public: bool
     retention: float | None
     memory: ExtractionSpec | None
+
+    def expiry(self, now: float) -> float | None:
+        """Rounded up, so that turns expire in batches: each costs the session its summary."""
+        if self.retention is None:
+            return None
+        grain = min(self.retention / 10, 86400)
+        return math.ceil((now + self.retention) / grain) * grain
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,6 +229,29 @@ class JudgeCheck:
 Check = RegexCheck | SyntaxCheck | PluginCheck | JudgeCheck
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class McpServerSpec:
+    name: str
+    command: tuple[str, ...]
+    url: str | None
+    values: Mapping[str, Any]
+    """The command's environment, or the requests' headers."""
+    folder: Path
+    timeout: float
+
+
+@dataclass(frozen=True, slots=True)
+class ToolRef:
+    """A plugin's tool, one of a server's, or all of a server's."""
+
+    name: Name
+    tool: Tool | None
+    server: McpServerSpec | None
+    name_at_server: str | None
+    arguments: Mapping[str, Any]
+    """Those that the flow gives, and not the model."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StepSpec(WorkerSpec):
     """A step that calls a model."""
@@ -231,17 +263,31 @@ class StepSpec(WorkerSpec):
     schema: Validator | None
     checks: tuple[Check, ...]
     repairs: int
+    tools: tuple[ToolRef, ...]
+    max_rounds: int
+    max_result_tokens: int
+    join_late: bool
 
     @property
     def is_checked(self) -> bool:
         return bool(self.schema or self.checks)
 
     def body_references(self) -> Iterator[Reference]:
-        for part in (*(message.content for message in self.messages), *self.checks):
-            if isinstance(part, TemplateUse | PluginCheck):
+        for part in (*(message.content for message in self.messages), *self.checks, *self.tools):
+            if isinstance(part, TemplateUse | PluginCheck | ToolRef):
                 yield from references_in(part.arguments)
             else:
                 yield from references_in(part.rubric if isinstance(part, JudgeCheck) else part)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolStepSpec(WorkerSpec):
+    """A step that calls a tool, with no model."""
+
+    call: ToolRef
+
+    def body_references(self) -> Iterator[Reference]:
+        return references_in(self.call.arguments)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -286,7 +332,7 @@ class CallSpec(BlockSpec):
         return references_in(self.arguments)
 
 
-Step = StepSpec | ForEachSpec | RepeatSpec | CallSpec
+Step = StepSpec | ToolStepSpec | ForEachSpec | RepeatSpec | CallSpec
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -314,6 +360,12 @@ class FlowSpec:
     steps: dict[str, Step]
     output: OutputSpec
     limits: RunLimits | None
+    servers: Mapping[str, McpServerSpec]
+    hooks: tuple[Hook, ...] = ()
+
+    def expiry(self, now: float) -> float | None:
+        """When what the flow saves now is to be deleted."""
+        return self.conversation.expiry(now) if self.conversation else None
 
     @property
     def folder(self) -> Path:

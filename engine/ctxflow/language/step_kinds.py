@@ -6,11 +6,12 @@ from ctxflow.language.settings import MODEL_PARAMETERS
 
 _MODEL_STEPS = ("prompt", "template", "messages")
 _GOES_WITH = {
-    **dict.fromkeys(("model", "window", "cache", "schema", "checks"), _MODEL_STEPS),
+    **dict.fromkeys(("model", "window", "cache", "schema", "checks", "tools"), _MODEL_STEPS),
+    **dict.fromkeys(("max_rounds", "max_result_tokens", "join_late"), ("tools",)),
     **dict.fromkeys(MODEL_PARAMETERS, _MODEL_STEPS),
     **dict.fromkeys(("system", "history"), ("prompt", "template")),
     **dict.fromkeys(("concurrency", "on_error"), ("for_each",)),
-    "with": ("template", "flow"),
+    "with": ("template", "flow", "tool"),
     "max_length": ("template",),
     "repairs": ("schema", "checks"),
 }
@@ -18,13 +19,16 @@ _GOES_WITH = {
 
 def check_kind(step: Item, findings: Findings) -> None:
     if not isinstance(step.value, dict) or step.value.keys().isdisjoint(
-        (*_MODEL_STEPS, "flow", "repeat")
+        (*_MODEL_STEPS, "flow", "repeat", "tool")
     ):
         return  # That it is of no kind has been reported.
     for key in _GOES_WITH.keys() & step.value.keys():
         partners = _GOES_WITH[key]
         if step.value.keys().isdisjoint(partners):
             wanted = " or ".join(f"`{each}`" for each in partners)
-            is_inner = partners is _MODEL_STEPS
+            is_inner = partners is _MODEL_STEPS and "tool" not in step.value
             fix = "move it to the steps inside" if is_inner else f"add {wanted}, or remove `{key}`"
             findings.error(step.keys[key], f"`{key}` works only together with {wanted}", fix)
+    if step.get("cache") and step.get("tools"):
+        message = "a step with `tools` cannot be cached: its tools would not be run"
+        findings.error(step.keys["cache"], message, "remove `cache`")

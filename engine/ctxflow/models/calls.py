@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Protocol
+from dataclasses import replace
+from typing import Any, Protocol
 
 from ctxflow.durations import format_duration
 from ctxflow.errors import ModelError
@@ -68,13 +69,14 @@ class ModelCall:
             self._held.release()
             self._held = None
 
-    async def complete(self, messages: Sequence[Message]) -> Reply:
+    async def complete(self, messages: Sequence[Message], **parameters: Any) -> Reply:
+        """`parameters` are added to the model's, for this request alone."""
         while True:
             await self.admit()
             assert self._held is not None
             try:
                 async with self._held.giving_way() if self._ways_to_give else nullcontext():
-                    return await self._with_retries(messages)
+                    return await self._with_retries(messages, parameters)
             except Displaced:
                 self._ways_to_give -= 1
             except ModelError as error:
@@ -89,12 +91,13 @@ class ModelCall:
         del self._chain[0]
         self._watcher.setback(f"{error}; falling back to {self.model.name}")
 
-    async def _with_retries(self, messages: Sequence[Message]) -> Reply:
+    async def _with_retries(self, messages: Sequence[Message], more: dict[str, Any]) -> Reply:
         """The place is kept during pauses, which eases the load on a model that is struggling."""
         retry, failures = self._node.retry, 0
+        model = replace(self.model, parameters={**self.model.parameters, **more})
         while True:
             try:
-                return await self._try(messages)
+                return await self._try(model, messages)
             except ModelError as error:
                 failures += 1
                 if not error.transient:
@@ -112,11 +115,11 @@ class ModelCall:
                 self._watcher.setback(f"{brief}; trying again in {format_duration(pause)}")
             await asyncio.sleep(pause)
 
-    async def _try(self, messages: Sequence[Message]) -> Reply:
+    async def _try(self, model: Model, messages: Sequence[Message]) -> Reply:
         try:
-            with self._watcher.trying(self.model, messages) as on_text:
+            with self._watcher.trying(model, messages) as on_text:
                 async with asyncio.timeout(self._node.timeout):
-                    reply = await self._backend.generate(self.model, messages, on_text)
+                    reply = await self._backend.generate(model, messages, on_text)
         except TimeoutError:
             limit = format_duration(self._node.timeout)
             message = f"{self.model.name} timed out after {limit}; raise the step's `timeout`"

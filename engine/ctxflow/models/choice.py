@@ -56,7 +56,7 @@ class Chooser:
         return Chooser(declared, picked, None)
 
     @cached_property
-    def _settings(self) -> Settings:
+    def settings(self) -> Settings:
         return read_settings()
 
     def chain(self, name: str, parameters: Mapping[str, Any]) -> tuple[Model, ...]:
@@ -86,7 +86,7 @@ class Chooser:
         if name != "default":
             default = self._resolve("default")
             return replace(spec, model=default.model, api_base=spec.api_base or default.api_base)
-        chosen = os.environ.get("CTXFLOW_MODEL", "").strip() or self._settings.model
+        chosen = os.environ.get("CTXFLOW_MODEL", "").strip() or self.settings.model
         return replace(spec, model=chosen or EMBEDDED)
 
     def _model(self, spec: ModelSpec, parameters: Mapping[str, Any]) -> Model:
@@ -106,7 +106,7 @@ class Chooser:
             api_base=base,
             parameters={**spec.parameters, **parameters},
             concurrency=int(min(limits, default=spec.concurrency or usual)),
-            endpoint=self._settings.endpoints.get(base) if base else None,
+            endpoint=self.settings.endpoints.get(base) if base else None,
             window=spec.window,
         )
 

@@ -9,7 +9,8 @@ from ctxflow.models.choice import Model
 
 class Echo:
     async def prepare(self, model: Model, reporter: Reporter) -> None:
-        return
+        if "tools" in model.parameters:
+            reporter.notice("the model `echo` cannot call tools; it only repeats the prompt")
 
     async def generate(self, model: Model, messages: Sequence[Message], on_text: OnText) -> Reply:
         text = next((each.content for each in reversed(messages) if each.role == "user"), "")

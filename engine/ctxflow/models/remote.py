@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -12,8 +13,10 @@ from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import OnText, Reporter, load_once
 from ctxflow.models.choice import Model
 from ctxflow.models.credentials import Route, find_route
-from ctxflow.models.remote_errors import may_be_about_format, translate
+from ctxflow.models.remote_errors import may_be_about_format, no_tools_error, translate
+from ctxflow.models.reply_stream import read_reply
 from ctxflow.models.structured import response_formats
+from ctxflow.values import thaw
 
 # litellm's own timeout is for each read. The step's `timeout` bounds the whole call.
 _READ_TIMEOUT = 24 * 3600.0
@@ -39,7 +42,10 @@ class Remote:
         """Which way of asking worked, by model, server and schema."""
 
     async def prepare(self, model: Model, reporter: Reporter) -> None:
-        find_route(await load_once("litellm", import_litellm), model)
+        litellm = await load_once("litellm", import_litellm)
+        route = find_route(litellm, model)
+        if "tools" in model.parameters:
+            _check_takes_tools(litellm, route, model.name)
 
     async def generate(self, model: Model, messages: Sequence[Message], on_text: OnText) -> Reply:
         litellm = await load_once("litellm", import_litellm)
@@ -47,19 +53,23 @@ class Remote:
         try:
             stream = await self._open(litellm, route, _request(model, route, messages))
             try:
-                text, finish_reason, usage = await _read(stream, on_text)
+                reply, usage = await read_reply(model.name, stream, on_text)
             finally:
                 with suppress(Exception):
                     await stream.aclose()
         except Exception as error:
             raise translate(error, model, route) from None
-        if not text and not getattr(stream, "received_finish_reason", True):
+        is_whole = getattr(stream, "received_finish_reason", True)
+        if reply.tool_calls and not is_whole:
+            raise ModelError(f"the reply from {model.name} broke off in a call", transient=True)
+        if not reply.text and not is_whole:
             raise ModelError(
                 f"{model.name} sent no stream of text; check that the address is the API's "
                 "(it often ends in /v1) and that the server can stream"
             )
         sent, written = (usage.prompt_tokens, usage.completion_tokens) if usage else (0, 0)
-        return Reply(model.name, text, finish_reason, sent, written, _cost(litellm, route, usage))
+        cost = _cost(litellm, route, usage)
+        return replace(reply, input_tokens=sent, output_tokens=written, cost_usd=cost)
 
     async def _open(self, litellm: Any, route: Route, request: dict[str, Any]) -> Any:
         """A server that refuses one way of asking for JSON is asked in the next weaker way."""
@@ -86,6 +96,10 @@ def _request(model: Model, route: Route, messages: Sequence[Message]) -> dict[st
     parameters = dict(model.parameters)
     if "max_output_tokens" in parameters:
         parameters["max_tokens"] = parameters.pop("max_output_tokens")
+    if tools := parameters.get("tools"):
+        parameters["tools"] = [{"type": "function", "function": thaw(each)} for each in tools]
+        if parameters.get("tool_choice") != "none":
+            parameters.pop("schema", None)  # A model that is held to a schema calls no tool.
     return {
         "model": model.name,
         "messages": [message.to_dict() for message in messages],
@@ -99,16 +113,12 @@ def _request(model: Model, route: Route, messages: Sequence[Message]) -> dict[st
     }
 
 
-async def _read(stream: Any, on_text: OnText) -> tuple[str, str, Any]:
-    pieces, finish_reason, usage = [], "stop", None
-    async for chunk in stream:
-        usage = getattr(chunk, "usage", None) or usage
-        for choice in chunk.choices[:1]:
-            finish_reason = choice.finish_reason or finish_reason
-            if choice.delta.content:
-                pieces.append(choice.delta.content)
-                on_text(choice.delta.content)
-    return "".join(pieces), finish_reason, usage
+def _check_takes_tools(litellm: Any, route: Route, name: str) -> None:
+    if route.provider == "ollama":  # litellm would paste them into the prompt, and parse the reply.
+        raise ModelError(f"{name} cannot call tools; write it as ollama_chat/{route.bare_name}")
+    listed = (litellm.model_cost.get(each, {}) for each in (name, route.bare_name))
+    if any(each.get("supports_function_calling") is False for each in listed):
+        raise no_tools_error(name)
 
 
 def _cost(litellm: Any, route: Route, usage: Any) -> float | None:

@@ -20,6 +20,11 @@ _NO_CREDIT = re.compile(
 )
 _NO_SUCH_MODEL = re.compile(r"model.{0,80}(not found|not exist)|(invalid|unknown) model", re.I)
 _NO_KEY_GIVEN = re.compile(r"missing credentials|api[_ ]key.{0,40}must be set|no key is set", re.I)
+_NO_TOOLS = re.compile(
+    r"(not|n't) support.{0,40}(tool|function)|(tool|function).{0,60}(not|un) ?(supported|enabled)"
+    r"|tool.{0,30}requires? --|no endpoints.{0,30}tool|不支持.{0,20}(工具|函数|tool|function)",
+    re.IGNORECASE,
+)
 _SHORTEN = (
     "set the model's `window`, so that optional slots are cut to fit; give a slot `max_tokens`; "
     "or choose a model with a larger window"
@@ -30,6 +35,11 @@ def overflow_error(name: str, detail: str) -> ModelError:
     return ModelError(
         f"the prompt is too long for the context window of {name} ({detail}); {_SHORTEN}"
     )
+
+
+def no_tools_error(name: str, detail: str = "") -> ModelError:
+    fix = "choose one that can with --model, such as openai/gpt-4o-mini or ollama_chat/qwen3"
+    return ModelError(f"{name} cannot call tools{f' ({detail})' if detail else ''}; {fix}")
 
 
 def may_be_about_format(error: Exception) -> bool:
@@ -53,6 +63,8 @@ def translate(error: Exception, model: Model, route: Route) -> ModelError:
         )
     if status in (401, 403) or _NO_KEY_GIVEN.search(said):
         return ModelError(f"{name}{where} refused access ({said}); {_key_advice(model, route)}")
+    if "tools" in model.parameters and _NO_TOOLS.search(said):
+        return no_tools_error(name, said.split(". To drop")[0])
     if status == 404 or _NO_SUCH_MODEL.search(said):
         fix = "check the name" + (", and the address, which often ends in /v1" if where else "")
         return ModelError(f"unknown model `{name}`{where} ({said}); {fix}")

@@ -21,6 +21,7 @@ class Settings:
     model: str | None = None
     endpoints: Mapping[str, Endpoint] = field(default_factory=dict)
     embedding_model: str | None = None
+    allow: tuple[str, ...] = ()
 
 
 def settings_path() -> Path:
@@ -38,4 +39,6 @@ def read_settings() -> Settings:
     endpoints = {
         each.pop("api_base").rstrip("/"): Endpoint(**each) for each in data.get("endpoints", [])
     }
-    return Settings(data.get("model"), endpoints, data.get("embedding_model"))
+    return Settings(
+        data.get("model"), endpoints, data.get("embedding_model"), tuple(data.get("allow", ()))
+    )

@@ -1,1 +1,1 @@
-"""Declaring, finding and calling producers."""
+"""Declaring, finding and calling producers, tools and hooks."""

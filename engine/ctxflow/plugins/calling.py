@@ -1,4 +1,4 @@
-"""Calls a producer once, and turns whatever happens into a value or a plain error."""
+"""Calls a plugin once, and turns whatever happens into a value or a plain error."""
 
 import asyncio
 import inspect
@@ -12,9 +12,8 @@ from ctxflow.durations import format_duration
 from ctxflow.errors import CtxflowError, ProducerError
 from ctxflow.plugins.context import Call, RunContext, current_call
 from ctxflow.plugins.crashes import describe_crash
-from ctxflow.plugins.producer import Producer
+from ctxflow.plugins.declared import Plugin
 from ctxflow.threads import DaemonPool
-from ctxflow.values import NotDataError, freeze
 
 BLOCKING_SECONDS = 0.2
 
@@ -23,19 +22,26 @@ _threads = {optional: DaemonPool(limits.PRODUCER_THREADS) for optional in (False
 
 
 async def call_producer(
-    producer: Producer, arguments: Mapping[str, Any], call: Call, context: RunContext
+    producer: Plugin, arguments: Mapping[str, Any], call: Call, context: RunContext
 ) -> Any:
+    return await call_plugin(producer, lambda: producer.signature.bind(arguments), call, context)
+
+
+async def call_plugin(
+    plugin: Plugin, bind: Callable[[], dict[str, Any]], call: Call, context: RunContext
+) -> Any:
+    """`bind` gives its arguments, less the run context."""
     token = current_call.set(call)
     try:
-        bound = producer.signature.bind(arguments)
-        if producer.signature.context_name:
-            bound[producer.signature.context_name] = context
-        if producer.is_async:
-            returned = producer.function(**bound)
+        bound = bind()
+        if plugin.signature.context_name:
+            bound[plugin.signature.context_name] = context
+        if plugin.is_async:
+            returned = plugin.function(**bound)
         else:
-            returned = await _threads[call.optional].run(lambda: _call_sync(producer, bound))
+            returned = await _threads[call.optional].run(lambda: _call_sync(plugin, bound))
         if inspect.isawaitable(returned):
-            returned = _frozen(producer, await _watched(returned, call.warn))
+            returned = plugin.value_of(await _watched(returned, plugin.kind, call.warn))
         return returned
     except (CtxflowError, GeneratorExit):
         raise
@@ -43,30 +49,23 @@ async def call_producer(
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             raise
-        raise ProducerError(describe_crash(error, producer.filename)) from error
+        raise ProducerError(describe_crash(error, plugin.filename)) from error
     finally:
         current_call.reset(token)
 
 
-def _call_sync(producer: Producer, bound: dict[str, Any]) -> Any:
+def _call_sync(plugin: Plugin, bound: dict[str, Any]) -> Any:
     try:
-        returned = producer.function(**bound)
+        returned = plugin.function(**bound)
     except StopIteration as error:  # A future cannot carry this one.
-        raise ProducerError(describe_crash(error, producer.filename)) from error
-    return returned if inspect.isawaitable(returned) else _frozen(producer, returned)
-
-
-def _frozen(producer: Producer, returned: object) -> Any:
-    try:
-        return freeze(returned)
-    except NotDataError as error:
-        raise ProducerError(
-            f"`{producer.name}` must return JSON data or ctxflow.Text, but {error}"
-        ) from None
+        raise ProducerError(describe_crash(error, plugin.filename)) from error
+    return returned if inspect.isawaitable(returned) else plugin.value_of(returned)
 
 
 @types.coroutine
-def _watched(awaitable: Awaitable[Any], warn: Callable[[str], None]) -> Generator[Any, Any, Any]:
+def _watched(
+    awaitable: Awaitable[Any], kind: str, warn: Callable[[str], None]
+) -> Generator[Any, Any, Any]:
     """Await it, timing each stretch for which it keeps the event loop to itself."""
     steps = awaitable.__await__()
     resume: Callable[[Any], Any] = steps.send
@@ -83,7 +82,7 @@ def _watched(awaitable: Awaitable[Any], warn: Callable[[str], None]) -> Generato
             if held >= BLOCKING_SECONDS and not warned:
                 warned = True
                 warn(
-                    f"its async producer blocked the event loop for {format_duration(held)}, "
+                    f"its async {kind} blocked the event loop for {format_duration(held)}, "
                     "holding up the whole run; make it a plain `def`, which gets its own thread, "
                     "or move the slow part to `asyncio.to_thread`"
                 )

@@ -1,14 +1,16 @@
-"""What a producer can ask of the run that called it."""
+"""What a plugin can ask of the run that called it."""
 
 import logging
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ctxflow.errors import ProducerError
+from ctxflow.masking import without_credentials
+from ctxflow.plugins.workspace import confined
 
 if TYPE_CHECKING:
     from ctxflow.cache.store import Owner
@@ -25,12 +27,12 @@ class Question:
 
 
 def _no_run(*_arguments: object) -> NoReturn:
-    raise ProducerError("this run context belongs to no run, so it has no models or memory")
+    raise ProducerError("this run context belongs to no slot or step, so it cannot do that")
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunContext:
-    """Annotate a producer's parameter with this class to be given one."""
+    """Annotate a plugin's parameter with this class to be given one."""
 
     run_id: str = ""
     user: str = "local"
@@ -41,6 +43,8 @@ class RunContext:
     _complete: Callable[[Question], Awaitable[str]] = field(default=_no_run, repr=False)
     _count_tokens: Callable[[str], int] = field(default=_no_run, repr=False)
     _memory: Callable[[], "Memory"] = field(default=_no_run, repr=False)
+    _read_resource: Callable[[str, str], Awaitable[Any]] = field(default=_no_run, repr=False)
+    _hidden: Callable[[], Collection[str]] = field(default=tuple, repr=False)
 
     @property
     def memory(self) -> "Memory":
@@ -62,10 +66,22 @@ class RunContext:
         """As the model of the first step that reads the slot would. The first call can block."""
         return self._count_tokens(text)
 
+    def in_workspace(self, path: str | os.PathLike[str]) -> Path:
+        """The real path of a file in the workspace. Raises ToolError if it leads out."""
+        return confined(self.workspace, path)
+
+    def environment(self) -> dict[str, str]:
+        """For a subprocess: this one's, less keys, tokens, passwords and the flow's secrets."""
+        return without_credentials(os.environ, self._hidden())
+
+    async def read_resource(self, server: str, uri: str) -> Any:
+        """The text of a resource of one of the flow's MCP servers."""
+        return await self._read_resource(server, uri)
+
 
 @dataclass(slots=True)
 class Call:
-    """The producer call in progress."""
+    """The call of a plugin that is in progress."""
 
     folder: Path
     warn: Callable[[str], None]

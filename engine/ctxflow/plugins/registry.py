@@ -1,15 +1,24 @@
-"""Finds producers by name: in the flow's files, then the program, then installed packages."""
+"""Finds plugins by name: in the flow's files, then the program, then installed packages."""
 
-from importlib.metadata import EntryPoint, entry_points
+from collections.abc import Iterator
+from functools import cached_property
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from pathlib import Path
 from types import ModuleType
+from typing import TypeVar
 
 from ctxflow.errors import CtxflowError
 from ctxflow.plugins.crashes import describe_crash
+from ctxflow.plugins.declared import Plugin, importing_plugin, program_plugins
+from ctxflow.plugins.hook import Hook
 from ctxflow.plugins.plugin_files import PluginFolder
-from ctxflow.plugins.producer import Producer, importing_plugin, producer_of, program_producers
+from ctxflow.plugins.producer import Producer
+from ctxflow.plugins.tool import Tool
+
+P = TypeVar("P", bound=Plugin)
 
 GROUP = "ctxflow.plugins"
+HOOKS_GROUP = "ctxflow.hooks"
 
 
 class PluginError(CtxflowError):
@@ -22,10 +31,9 @@ class Registry:
     def __init__(self) -> None:
         self.complete = True
         """False once a plugin file has gone unread: an unknown name may then be in that file."""
-        self._local: dict[str, Producer] = {}
-        self._entries: dict[str, list[EntryPoint]] | None = None
+        self._local: dict[tuple[str, str], Plugin] = {}
         self._folders: dict[Path, PluginFolder] = {}
-        self._loaded: dict[str, Producer] = {}
+        self._loaded: dict[str, list[Plugin]] = {}
 
     def add_file(self, path: Path, *, run_it: bool = True) -> None:
         was_complete, self.complete = self.complete, False
@@ -38,44 +46,91 @@ class Registry:
             self._folders[path.parent] = PluginFolder(path.parent)
         module = _import_file(path, self._folders[path.parent])
         self.complete = was_complete
-        for found in _producers_in(module):
-            known = self._local.get(found.name)
+        for found in _plugins_in(module):
+            known = self._local.get((found.kind, found.key))
             is_own = found.filename == str(path)
             if known and is_own and known.filename != found.filename:
-                message = f"producer `{found.name}` is also defined in {known.filename}"
-                raise PluginError(message, 'rename one, or use @ctxflow.producer(name="...")')
+                message = f"{found.kind} `{found.name}` is also defined in {known.filename}"
+                raise PluginError(message, f'rename one, or use @ctxflow.{found.kind}(name="...")')
             if is_own or not known:
-                self._local[found.name] = found
+                self._local[found.kind, found.key] = found
 
-    def names(self) -> list[str]:
-        return sorted({*self._local, *program_producers, *self._installed()})
+    def names(self, kind: type[Plugin]) -> list[str]:
+        """It imports the installed ones, to see their kind. Broken ones pass for producers."""
+        names = {each.name for each in self._declared() if isinstance(each, kind)}
+        for name in self._installed:
+            try:
+                names.update(name for each in self._load(name) if isinstance(each, kind))
+            except PluginError:
+                names.update([name] if kind is Producer else [])
+        return sorted(names)
 
-    def find(self, name: str) -> Producer | None:
-        found = self._local.get(name) or program_producers.get(name) or self._load(name)
-        try:
-            return found if found and found.signature else None
-        except (TypeError, ValueError) as error:
-            raise PluginError(str(error), f"change the signature of `{name}`") from None
+    def find(self, name: str, kind: type[P]) -> P | None:
+        own = self._own(name, kind)
+        for found in [own] if own else self._load(name):
+            if isinstance(found, kind):
+                _check_signature(found)
+                return found
+        return None
 
-    def origin(self, name: str) -> str:
-        if own := self._local.get(name) or program_producers.get(name):
-            return own.filename
-        return ", ".join(_package(entry) for entry in self._installed()[name])
+    def hooks(self) -> Iterator[Hook | PluginError]:
+        """All that apply. A hook that cannot be used is no reason not to run."""
+        found = list(self._declared())
+        for entry in self._entry_points.select(group=HOOKS_GROUP):
+            try:
+                found += _load_entry(entry)
+            except PluginError as error:
+                yield error
+        for hook in {each.key: each for each in found if isinstance(each, Hook)}.values():
+            try:
+                _check_signature(hook)
+                yield hook
+            except PluginError as error:
+                yield error
 
+    def origin(self, name: str, kind: type[Plugin]) -> str:
+        own = self._own(name, kind)
+        return own.filename if own else ", ".join(map(_package, self._installed[name]))
+
+    def _own(self, name: str, kind: type[Plugin]) -> Plugin | None:
+        return self._local.get((kind.kind, name)) or program_plugins.get((kind.kind, name))
+
+    def _declared(self) -> list[Plugin]:
+        return [*self._local.values(), *program_plugins.copy().values()]
+
+    @cached_property
+    def _entry_points(self) -> EntryPoints:
+        found = entry_points()
+        if isinstance(found, dict):  # as Python 3.11 gives them
+            return EntryPoints(each for group in dict.values(found) for each in group)
+        return found
+
+    @cached_property
     def _installed(self) -> dict[str, list[EntryPoint]]:
-        if self._entries is None:
-            self._entries = {}
-            for entry in entry_points(group=GROUP):
-                self._entries.setdefault(entry.name, []).append(entry)
-        return self._entries
+        by_name: dict[str, list[EntryPoint]] = {}
+        for entry in self._entry_points.select(group=GROUP):
+            by_name.setdefault(entry.name, []).append(entry)
+        return by_name
 
-    def _load(self, name: str) -> Producer | None:
-        if name not in self._loaded and (entries := self._installed().get(name)):
-            if len({entry.value for entry in entries}) > 1:
-                message = f"several packages provide `{name}`: {self.origin(name)}"
+    def _load(self, name: str) -> list[Plugin]:
+        if name not in self._loaded:
+            entries = {entry.value: entry for entry in self._installed.get(name, ())}
+            found = [each for entry in entries.values() for each in _load_entry(entry)]
+            if len({each.kind for each in found}) < len(found):
+                packages = ", ".join(map(_package, entries.values()))
+                message = f"several packages provide `{name}`: {packages}"
                 raise PluginError(message, "uninstall all but one")
-            self._loaded[name] = _load_entry(entries[0])
-        return self._loaded.get(name)
+            self._loaded[name] = found
+        return self._loaded[name]
+
+
+def _check_signature(plugin: Plugin) -> None:
+    try:
+        parameters = plugin.signature.parameters
+        if isinstance(plugin, Hook) and any(p.required for p in [*parameters.values()][1:]):
+            raise TypeError(f"the hook `{plugin.name}` can take only the event and the run context")
+    except (TypeError, ValueError) as error:
+        raise PluginError(str(error), f"change the signature of `{plugin.name}`") from None
 
 
 def _is_file(path: Path) -> bool:
@@ -89,24 +144,35 @@ def _package(entry: EntryPoint) -> str:
     return entry.dist.name if entry.dist else entry.module
 
 
-def _producers_in(module: ModuleType) -> list[Producer]:
-    return [found for value in list(vars(module).values()) if (found := producer_of(value))]
+def _plugins_on(candidate: object) -> list[Plugin]:
+    return [found for kind in (Producer, Tool, Hook) if (found := kind.declared_on(candidate))]
 
 
-def _load_entry(entry: EntryPoint) -> Producer:
+def _plugins_in(module: ModuleType) -> list[Plugin]:
+    return [found for value in list(vars(module).values()) for found in _plugins_on(value)]
+
+
+def _load_entry(entry: EntryPoint) -> list[Plugin]:
     try:
         with importing_plugin():
             target = entry.load()
     except (Exception, SystemExit) as error:
-        message = f"producer `{entry.name}` failed to import: {describe_crash(error, '')}"
+        message = f"plugin `{entry.name}` failed to import: {describe_crash(error, '')}"
         raise PluginError(message, f"repair or reinstall {_package(entry)}") from None
-    if isinstance(target, ModuleType):
-        found = next((each for each in _producers_in(target) if each.name == entry.name), None)
-    else:
-        found = producer_of(target)
-    if found is None:
-        message = f"{_package(entry)} points `{entry.name}` at {entry.value}, which is no producer"
-        raise PluginError(message, "put @ctxflow.producer on the function")
+    for_hooks, is_module = entry.group == HOOKS_GROUP, isinstance(target, ModuleType)
+    found = [
+        each
+        for each in (_plugins_in(target) if is_module else _plugins_on(target))
+        if isinstance(each, Hook) == for_hooks
+        and (for_hooks or not is_module or each.name == entry.name)
+    ]
+    if not found:
+        wanted = ("hook",) if for_hooks else ("producer", "tool")
+        raise PluginError(
+            f"{_package(entry)} points `{entry.name}` at {entry.value}, which is no "
+            + " or ".join(wanted),
+            f"put {' or '.join(f'@ctxflow.{kind}' for kind in wanted)} on the function",
+        )
     return found
 
 

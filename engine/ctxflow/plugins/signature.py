@@ -1,4 +1,4 @@
-"""A producer's signature, read once: it is the contract for a slot's `with`."""
+"""A plugin's signature, read once: it is the contract for its `with`."""
 
 import collections.abc
 import inspect
@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from ctxflow.durations import parse_duration
@@ -121,13 +121,10 @@ class Signature:
 
 def read_signature(function: Callable[..., Any]) -> Signature:
     parameters, context_name, takes_any = {}, None, False
-    namespace = getattr(inspect.unwrap(function), "__globals__", {})
     for name, found in inspect.signature(function).parameters.items():
         if found.kind is found.POSITIONAL_ONLY:
-            raise TypeError(
-                f"a producer's arguments are given by name; `{name}` is positional-only"
-            )
-        annotation = _resolve(found.annotation, namespace)
+            raise TypeError(f"a plugin's arguments are given by name; `{name}` is positional-only")
+        annotation = annotation_of(function, found)
         if found.kind in (found.VAR_KEYWORD, found.VAR_POSITIONAL):
             takes_any |= found.kind is found.VAR_KEYWORD
         elif RunContext in _alternatives(annotation):
@@ -137,15 +134,17 @@ def read_signature(function: Callable[..., Any]) -> Signature:
     return Signature(parameters, context_name, takes_any)
 
 
-def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
+def annotation_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
     """One at a time, so that a name imported only for type checkers spoils only its own."""
+    annotation = parameter.annotation
     if not isinstance(annotation, str):
         return annotation
+    namespace = getattr(inspect.unwrap(function), "__globals__", {})
     holder = types.SimpleNamespace(__annotations__={"it": annotation})
     try:
         return typing.get_type_hints(holder, namespace, include_extras=True)["it"]
     except Exception:
-        return {"RunContext": RunContext, "Path": PurePath}.get(annotation.split(".")[-1], Any)
+        return {"RunContext": RunContext, "Path": Path}.get(annotation.split(".")[-1], Any)
 
 
 def _alternatives(annotation: Any) -> list[Any]:

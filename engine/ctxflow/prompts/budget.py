@@ -35,9 +35,8 @@ class Overflow(CtxflowError):
 
 
 def size_of(messages: Sequence[Message], count: Count) -> int:
-    calls = (
-        json.dumps(each.tool_calls, ensure_ascii=False) for each in messages if each.tool_calls
-    )
+    extras = (extra for each in messages for extra in (each.tool_calls, each.reasoning) if extra)
+    calls = (json.dumps(extra, ensure_ascii=False) for extra in extras)
     texts = (*(each.content for each in messages), *calls)
     return sum(map(count, texts)) + _PER_MESSAGE * len(messages) + _PER_PROMPT
 

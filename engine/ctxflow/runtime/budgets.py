@@ -14,7 +14,7 @@ from ctxflow.prompts.budget import Cut, Fitting, capped, size_of
 from ctxflow.runtime.state import RunState, View
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.scheduler.scheduler import Job
-from ctxflow.templates.printing import printed
+from ctxflow.templates.printing import printed, to_json
 from ctxflow.templates.template import Scope
 from ctxflow.threads import engine_threads
 
@@ -77,7 +77,9 @@ class Draft:
         self._run, self._step, self._view, self._model = run, step, view, model
         self._more = more
         self._messages = self._assemble(view.scope)
-        most = size_of(self._messages, most_tokens)
+        tools = model.parameters.get("tools")
+        self._tools = to_json(tools) if tools else ""
+        most = size_of(self._messages, most_tokens) + most_tokens(self._tools)
         is_small = most <= _FITS_ANY_MODEL and not (step.window or model.window)
         self._window = None if is_small else window_of(model, step.window)
         self.needs_counting = self._window is not None and most > self._window.prompt
@@ -85,6 +87,17 @@ class Draft:
     def _assemble(self, scope: Scope) -> tuple[Message, ...]:
         shelf = self._run.request.shelves.get(self._run.flow.projects)
         return *assemble(self._step, scope, shelf), *self._more
+
+    def crowds_out_slots(self) -> bool:
+        """Whether the messages are too long, with over half of the room gone to the later ones."""
+        if not self.needs_counting:
+            return False
+        count, room = partial(count_tokens, self._model), self._room()
+        return size_of(self._more, count) > room / 2 and size_of(self._messages, count) > room
+
+    def _room(self) -> int:
+        assert self._window is not None
+        return self._window.prompt - (count_tokens(self._model, self._tools) if self._tools else 0)
 
     def fitted(self) -> Prompt:
         """Raises Overflow. It can take a while if `needs_counting`, and may be on any thread."""
@@ -97,13 +110,13 @@ class Draft:
         optional = [
             s for s in last_first if s in reads.keys() - view.scope.absent and not reads[s].required
         ]
-        fitting = Fitting(
-            self._assemble, view.scope, window.prompt, partial(count_tokens, self._model)
-        )
+        room = self._room()
+        fitting = Fitting(self._assemble, view.scope, room, partial(count_tokens, self._model))
+        for_tools = f" and {window.prompt - room:,} for describing the tools" if self._tools else ""
         messages = fitting.fit(
             {slot: reads[slot] for slot in sorted(optional, key=lambda slot: reads[slot].priority)},
             f"the window for {self._model.name} is {window.tokens:,}, "
-            f"less {window.reply:,} for the reply",
+            f"less {window.reply:,} for the reply{for_tools}",
         )
         found = {**view.found, **{cut.slot: "dropped" for cut in fitting.cuts if cut.kept is None}}
         scope = replace(

@@ -1,16 +1,19 @@
-"""The producers that a flow can use, described for people."""
+"""The producers and tools that a flow can use, described for people."""
 
 import inspect
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
 from ctxflow.durations import format_duration
 from ctxflow.errors import InputError
+from ctxflow.plugins.declared import Plugin
+from ctxflow.plugins.producer import Producer
 from ctxflow.plugins.registry import PluginError, Registry
 from ctxflow.plugins.signature import Parameter
+from ctxflow.plugins.tool import Tool
 
 
 @dataclass(frozen=True)
@@ -30,28 +33,44 @@ class ProducerInfo:
     arguments: tuple[ArgumentInfo, ...] = ()
     error: str | None = None
     """Why it cannot be used, if it cannot."""
+    kind: str = "producer"
+    needs: str | None = None
+    """The approval that a tool needs."""
 
 
 def list_producers(files: Iterable[str | os.PathLike[str]] = ()) -> list[ProducerInfo]:
     """Installed producers, and those in the given plugin files. All of them are imported."""
+    return _listed(Producer, files)
+
+
+def list_tools(files: Iterable[str | os.PathLike[str]] = ()) -> list[ProducerInfo]:
+    """As `list_producers`, for tools."""
+    return _listed(Tool, files)
+
+
+def _listed(kind: type[Plugin], files: Iterable[str | os.PathLike[str]]) -> list[ProducerInfo]:
     registry = Registry()
     for file in files:
         try:
             registry.add_file(Path(file).absolute())
         except PluginError as error:
             raise InputError(f"{error}\n  fix: {error.fix}") from None
-    return [_describe(name, registry) for name in registry.names()]
+    return [_describe(name, kind, registry) for name in registry.names(kind)]
 
 
-def _describe(name: str, registry: Registry) -> ProducerInfo:
+def _describe(name: str, kind: type[Plugin], registry: Registry) -> ProducerInfo:
+    about = ProducerInfo(name, registry.origin(name, kind), kind=kind.kind)
     try:
-        producer = registry.find(name)
+        plugin = registry.find(name, kind)
     except PluginError as error:
-        return ProducerInfo(name, registry.origin(name), error=f"{error}; {error.fix}")
-    assert producer is not None
-    summary = " ".join((inspect.getdoc(producer.function) or "").split("\n\n")[0].split())
-    arguments = tuple(map(_argument, producer.signature.parameters.values()))
-    return ProducerInfo(name, registry.origin(name), summary, arguments)
+        return replace(about, error=f"{error}; {error.fix}")
+    assert plugin is not None
+    return replace(
+        about,
+        summary=" ".join((inspect.getdoc(plugin.function) or "").split("\n\n")[0].split()),
+        arguments=tuple(map(_argument, plugin.signature.parameters.values())),
+        needs=plugin.needs if isinstance(plugin, Tool) else None,
+    )
 
 
 def _argument(parameter: Parameter) -> ArgumentInfo:

@@ -1,4 +1,4 @@
-"""The one way from a run to producers, models and the time of day.
+"""The one way from a run to producers, tools, models and the time of day.
 
 Waiting uses the event loop's clock, so a loop with a virtual clock replaces the rest.
 """
@@ -18,6 +18,7 @@ from ctxflow.models.remote import Remote
 from ctxflow.plugins.calling import call_producer
 from ctxflow.plugins.context import Call, RunContext
 from ctxflow.plugins.producer import Producer
+from ctxflow.tools.usable import Usable
 
 
 class Effects:
@@ -28,6 +29,11 @@ class Effects:
         self, producer: Producer, arguments: Mapping[str, Any], call: Call, context: RunContext
     ) -> Any:
         return await call_producer(producer, arguments, call, context)
+
+    async def use_tool(
+        self, tool: Usable, arguments: Mapping[str, Any], call: Call, context: RunContext
+    ) -> Any:
+        return await tool.run(arguments, call, context)
 
     async def prepare(self, model: Model, reporter: Reporter) -> None:
         await _backend(model.name).prepare(model, reporter)

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +28,7 @@ from ctxflow.runtime.shelves import open_shelves
 from ctxflow.runtime.state import Request
 from ctxflow.runtime.stream import Listener
 from ctxflow.store.records import Reader
+from ctxflow.tools.approvals import Approve, check_grants
 
 if TYPE_CHECKING:
     from ctxflow.runtime.worker import Worker
@@ -47,6 +48,7 @@ class Flow:
         self._dag = dag
         self._effects = effects
         self._aliases = {alias for each in dag.walk() for alias in each.flow.models}
+        self._hooks = [*{h.key: h for each in dag.walk() for h in each.flow.hooks}.values()]
         self._uses_library = bool(template_uses(dag))
         self._always_uses_store = any(
             node.publish or (isinstance(node, SlotSpec) and node.takes_context)
@@ -65,6 +67,8 @@ class Flow:
         dry_run: bool = False,
         record: bool = True,
         prepare: bool = True,
+        allow: str | Iterable[str] = (),
+        approve: Approve | None = None,
         on_event: Listener | None = None,
     ) -> Result:
         """Run on the caller's event loop. Bad inputs raise InputError; a failure is a Result."""
@@ -91,6 +95,9 @@ class Flow:
             instance=turn.instance if turn else None,
             shelves=shelves,
             warnings=warnings,
+            allow=check_grants(allow),
+            approve=approve,
+            hooks=() if dry_run else self._hooks,
         )
         save = turn.save if turn and turn.writes else None
         result = await Run(self._dag, self._dag.plan, request, self._effects, save).execute()
@@ -109,6 +116,8 @@ class Flow:
         dry_run: bool = False,
         record: bool = True,
         prepare: bool = True,
+        allow: str | Iterable[str] = (),
+        approve: Approve | None = None,
         on_event: Listener | None = None,
     ) -> Result:
         """`arun` for code that is not async. It may be called from any number of threads."""
@@ -122,6 +131,8 @@ class Flow:
                 dry_run=dry_run,
                 record=record,
                 prepare=prepare,
+                allow=allow,
+                approve=approve,
                 on_event=on_event,
             )
         )
@@ -166,6 +177,12 @@ class Flow:
         from ctxflow.runtime.worker import Worker
 
         return {dag: Worker(dag, self._effects) for dag in talking}
+
+    def models(self, model: str | Mapping[str, str] | None = None) -> dict[str, str]:
+        """The model that each alias stands for, in a run that is given this `model`."""
+        declared = self._dag.flow.models
+        chooser = Chooser(declared, model, self._aliases)
+        return {alias: chooser.chain(alias, {})[0].name for alias in ("default", *declared)}
 
     def read_inputs(self, path: str | os.PathLike[str]) -> dict[str, Any]:
         """Inputs from a JSON or YAML file. Paths in it are relative to that file."""

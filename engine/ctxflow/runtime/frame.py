@@ -18,6 +18,8 @@ from ctxflow.runtime.slots import start_slot
 from ctxflow.runtime.state import RunState
 from ctxflow.runtime.steps import StepRun
 from ctxflow.runtime.sub_flows import SubFlow
+from ctxflow.runtime.tool_loop import ToolLoop
+from ctxflow.runtime.tool_steps import call_tool
 from ctxflow.runtime.tries import with_tries
 from ctxflow.scheduler.plan import Node, Outcome, Plan, State
 from ctxflow.scheduler.scheduler import HALTED, Job, Scheduler
@@ -97,8 +99,12 @@ class Frame:
     def _work_of(self, node: spec.NodeSpec) -> Outcome | Job:
         run = self.run
         match node:
-            case spec.StepSpec():
+            case spec.StepSpec(tools=()):
                 return StepRun(run, node).start()
+            case spec.StepSpec():
+                return ToolLoop(run, node).start()
+            case spec.ToolStepSpec():
+                return partial(call_tool, run, node)
             case spec.SlotSpec():
                 return rehearse_slot(run, node) if run.request.dry_run else start_slot(run, node)
             case spec.ForEachSpec():

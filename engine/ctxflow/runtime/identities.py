@@ -22,6 +22,8 @@ def call_identity(run: RunState, producer: Producer, arguments: Mapping[str, Any
         identity["context"] = [
             *(run.flow.agent, request.user, request.session, request.client),
             *(str(run.flow.workspace), run.instance.snapshot.revision, request.chooser.identity()),
+            [use.id for use in run.tool_uses[-1:]],
+            [[each.command, each.url] for each in run.flow.servers.values()],
         ]
     return identity
 

@@ -15,13 +15,17 @@ from ctxflow.runtime.output import is_answer
 from ctxflow.runtime.state import RunState
 
 
-def model_call(run: RunState, node: WorkerSpec, chain: Sequence[Model]) -> ModelCall:
-    watcher, background = _Watcher(run, node), run.request.background
+def model_call(
+    run: RunState, node: WorkerSpec, chain: Sequence[Model], *, is_aside: bool = False
+) -> ModelCall:
+    """A call `is_aside` if its reply is not the node's own text."""
+    watcher, background = _Watcher(run, node, is_aside), run.request.background
     return ModelCall(chain, node, run.effects, run.stream, watcher, background=background)
 
 
 class _Watcher:
-    def __init__(self, run: RunState, node: WorkerSpec) -> None:
+    def __init__(self, run: RunState, node: WorkerSpec, is_aside: bool) -> None:
+        self._is_aside = is_aside
         self._run = run
         self._stream = run.stream
         self._node = node
@@ -50,7 +54,7 @@ class _Watcher:
 
         stream, node = self._stream, self._node
         # A reply that has yet to be checked may not be the answer.
-        is_step = isinstance(node, StepSpec) and not node.is_checked
+        is_step = isinstance(node, StepSpec) and not (node.is_checked or self._is_aside)
         self._is_answer = is_step and is_answer(self._run, node)
         stream.emit(events.ModelCalled(stream.now(), node.id, model.name))
         try:
@@ -72,7 +76,9 @@ class _Watcher:
             self._stream.emit(event)
 
     def replied(self, reply: Reply) -> None:
-        masked = replace(reply, text=self._run.masker.text(reply.text))
+        mask = self._run.masker.value
+        calls, reasoning = tuple(map(mask, reply.tool_calls)), mask(reply.reasoning)
+        masked = replace(reply, text=mask(reply.text), tool_calls=calls, reasoning=reasoning)
         self._stream.emit(events.ModelReplied(self._stream.now(), self._node.id, masked))
         for meter in self._meters:
             meter.add(reply)

@@ -23,6 +23,7 @@ from ctxflow.templates.printing import printed
 from ctxflow.templates.template import evaluate_all
 from ctxflow.values import pack
 
+Ask = Callable[[tuple[Message, ...]], Awaitable[Reply]]
 Extend = Callable[[Sequence[Message]], Awaitable[tuple[Message, ...]]]
 
 _SHOWN_CHARACTERS = 2000
@@ -50,12 +51,12 @@ class Repairs:
         return check.language
 
     async def passing_reply(
-        self, call: ModelCall, messages: tuple[Message, ...], extend: Extend
+        self, call: ModelCall, messages: tuple[Message, ...], ask: Ask, extend: Extend
     ) -> dict[str, Any]:
         """`extend` gives the step's messages, then some more, cut to fit together."""
         run, step, task = self._run, self._step, messages[-1].content
         for repairs in range(step.repairs + 1):
-            reply = await self._complete(call, messages)
+            reply = await self._complete(ask, messages)
             text = run.masked(step, reply.text)
             fields, findings = await self._examine(replace(reply, text=text), task)
             findings = [run.masker.text(finding) for finding in findings]
@@ -69,10 +70,10 @@ class Repairs:
                 self._announce(call, messages, "repair")
         raise CtxflowError(_given_up(step.repairs, findings, text))
 
-    async def _complete(self, call: ModelCall, messages: tuple[Message, ...]) -> Reply:
+    async def _complete(self, ask: Ask, messages: tuple[Message, ...]) -> Reply:
         if self._run.scheduler.fatal:
             await asyncio.sleep(0.01)  # It is then cancelled, unless another run shares it.
-        return await call.complete(messages)
+        return await ask(messages)
 
     async def _examine(self, reply: Reply, task: str) -> tuple[dict[str, Any], list[str]]:
         """A judge costs a call, so it sees only what has passed every other check."""
@@ -130,7 +131,7 @@ class Repairs:
         messages: tuple[Message, ...] = request
         for _ in range(2):
             self._announce(call, messages, "judge")
-            reply = await self._complete(call, messages)
+            reply = await self._complete(call.complete, messages)
             verdict, faults = read_json(reply.text, wording.VERDICT)
             if not faults:
                 return [] if verdict["pass"] else [verdict["reason"] or f"it misses: {rubric}"]

@@ -14,6 +14,7 @@ from ctxflow.models.choice import Model
 from ctxflow.result import Result
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.frame import Frame
+from ctxflow.runtime.hooks import call_hooks
 from ctxflow.runtime.state import Request, RunState
 from ctxflow.runtime.step_models import step_models
 from ctxflow.runtime.stream import log
@@ -37,27 +38,28 @@ class Run(Frame):
         first_models = self._certain_models()
         run, request = self.run, self.run.request
         inputs, nodes = run.masker.value(request.inputs), tuple(run.dag.nodes)
-        self._stream.emit(
-            events.RunStarted(0.0, run.id, nodes, inputs, request.user, request.session)
-        )
+        started = events.RunStarted(0.0, run.id, nodes, inputs, request.user, request.session)
+        self._stream.emit(started)
         for warning in request.warnings:
             self._stream.notice(warning)
         warming = [asyncio.create_task(self._warm_up(model)) for model in first_models]
         try:
+            await call_hooks(run, "before_run", started)
             self.begin()
             await self.finish()
         except asyncio.CancelledError:
-            self._conclude("interrupted")
+            self.scheduler.close()
+            await self._conclude("interrupted")
             raise
         finally:
             for task in warming:
                 task.cancel()
         if error := self.failure():
             log.error("%s", error)
-            return self._conclude(error)
+            return await self._conclude(error)
         output = self.scheduler.outcomes[OUTPUT].value.value
         if self._save is None:
-            return self._conclude(None, output)
+            return await self._conclude(None, output)
         saving = asyncio.ensure_future(self._save_and_conclude(self._save, output))
         try:
             return await asyncio.shield(saving)
@@ -71,8 +73,8 @@ class Run(Frame):
         except CtxflowError as cause:
             error = f"the answer was not saved: {self.run.describe(cause)}"
             log.error("%s", error)
-            return self._conclude(error, output)
-        return self._conclude(None, output)
+            return await self._conclude(error, output)
+        return await self._conclude(None, output)
 
     def _certain_models(self) -> list[Model]:
         """Those that are sure to be called, and so worth loading while the producers run."""
@@ -85,9 +87,18 @@ class Run(Frame):
         with suppress(Exception):  # The step will meet the same error, and report it.
             await self.run.effects.prepare(model, self._stream)
 
-    def _conclude(self, error: str | None, output: Any = None) -> Result:
-        status = "failed" if error else "done"
-        result = Result(self.run.id, status, thaw(output), error, tuple(self._stream.history))
-        self._stream.emit(events.RunFinished(self._stream.now(), result))
-        self._stream.closed = True
-        return result
+    async def _conclude(self, error: str | None, output: Any = None) -> Result:
+        def finished() -> events.RunFinished:
+            status, history = "failed" if error else "done", tuple(self._stream.history)
+            result = Result(self.run.id, status, thaw(output), error, history)
+            return events.RunFinished(self._stream.now(), result)
+
+        try:
+            await self.run.close_servers()
+            if self.run.request.hooks:
+                await call_hooks(self.run, "after_run", finished())
+        finally:
+            last = finished()
+            self._stream.emit(last)
+            self._stream.closed = True
+        return last.result

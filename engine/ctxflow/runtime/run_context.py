@@ -3,10 +3,11 @@
 import asyncio
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ctxflow import events
 from ctxflow.errors import CtxflowError
-from ctxflow.language.spec import Retry, StepSpec, WorkerSpec
+from ctxflow.language.spec import Retry, SlotSpec, WorkerSpec
 from ctxflow.messages import Message, Segment
 from ctxflow.plugins.context import Question, RunContext
 from ctxflow.runtime.budgets import token_counter
@@ -18,7 +19,8 @@ class NeedsModel(CtxflowError):
     """A producer asked for a model during a dry run."""
 
 
-def run_context(run: RunState, node: WorkerSpec, counted_by: str) -> RunContext:
+def hook_context(run: RunState) -> RunContext:
+    """Without models, whose calls belong to a node."""
     return RunContext(
         run_id=run.id,
         user=run.request.user,
@@ -26,10 +28,22 @@ def run_context(run: RunState, node: WorkerSpec, counted_by: str) -> RunContext:
         agent=run.flow.agent,
         client=run.request.client,
         workspace=run.flow.workspace,
+        _memory=run.memory,
+        _hidden=run.secret_names,
+    )
+
+
+def run_context(run: RunState, node: WorkerSpec, counted_by: str) -> RunContext:
+    return replace(
+        hook_context(run),
         _complete=partial(_complete, run, node),
         _count_tokens=token_counter(run, counted_by),
-        _memory=run.memory,
+        _read_resource=partial(_read_resource, run, node),
     )
+
+
+async def _read_resource(run: RunState, node: WorkerSpec, server: str, uri: str) -> Any:
+    return await run.servers.read(run, run.stream.place(node.id), server, uri)
 
 
 async def _complete(run: RunState, node: WorkerSpec, question: Question) -> str:
@@ -42,8 +56,8 @@ async def _complete(run: RunState, node: WorkerSpec, question: Question) -> str:
     )
     asked = {"max_output_tokens": question.max_output_tokens, "schema": question.schema}
     chain = run.request.chooser.chain(question.model, {k: v for k, v in asked.items() if v})
-    call = model_call(run, replace(node, retry=Retry(2)), chain)
-    purpose = "check" if isinstance(node, StepSpec) else "own"
+    call = model_call(run, replace(node, retry=Retry(2)), chain, is_aside=True)
+    purpose = "own" if isinstance(node, SlotSpec) else "plugin"
     run.stream.emit(
         events.PromptBuilt(run.stream.now(), node.id, call.model.name, messages, purpose)
     )

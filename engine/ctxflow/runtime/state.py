@@ -26,6 +26,7 @@ from ctxflow.language.spec import (
 )
 from ctxflow.masking import MASK, Masker
 from ctxflow.models.choice import Chooser
+from ctxflow.plugins.hook import Hook
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.meter import Meter
 from ctxflow.runtime.stream import EventStream, Listener
@@ -33,6 +34,7 @@ from ctxflow.scheduler.plan import Outcome, State
 from ctxflow.scheduler.scheduler import Scheduler
 from ctxflow.templates.environment import Placeholder
 from ctxflow.templates.template import Scope, references_in
+from ctxflow.tools.approvals import Approvals, Approve
 from ctxflow.values import pack
 
 if TYPE_CHECKING:
@@ -42,6 +44,8 @@ if TYPE_CHECKING:
     from ctxflow.context.memory import Memory
     from ctxflow.library.shelf import Shelf
     from ctxflow.prompts.budget import Cut
+    from ctxflow.runtime.servers import Servers
+    from ctxflow.store.records import ToolUse
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,6 +66,9 @@ class Request:
     """Nobody is waiting for this run."""
     shelves: Mapping[tuple[Path, ...], "Shelf"] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    allow: frozenset[str] = frozenset()
+    approve: Approve | None = None
+    hooks: Sequence[Hook] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +129,12 @@ class RunState:
         }
         self.caller: RunState | None = None
         self.meters: tuple[Meter, ...] = ()
+        self.tool_uses: list[ToolUse] = []
+        self.approvals = Approvals(
+            request.allow, lambda: request.chooser.settings.allow, request.approve
+        )
         self._root = self
+        self._servers: Servers | None = None
         self._start_afresh(self.flow.limits)
 
     def _start_afresh(self, limits: RunLimits | None) -> None:
@@ -261,7 +273,28 @@ class RunState:
         return self.request.instance or open_instance(Reader(self.request.user), None)
 
     def memory(self) -> "Memory":
-        return self.instance.memory(self.now, writes=not self.request.dry_run)
+        return self.instance.memory(self.now, writes=not self.request.dry_run, used=self.tool_uses)
+
+    @property
+    def servers(self) -> "Servers":
+        from ctxflow.runtime.servers import Servers
+
+        self._root._servers = self._root._servers or Servers(self._root)
+        return self._root._servers
+
+    async def close_servers(self) -> None:
+        if self.flow.servers or self._servers:
+            await self.servers.close()
+
+    def secret_names(self) -> list[str]:
+        """The variables that the flow or the user's config says are secret."""
+        keys = (each.api_key_env for each in self.request.chooser.settings.endpoints.values())
+        return [*self.request.secrets, *filter(None, keys)]
+
+    @cached_property
+    def wide_masker(self) -> Masker:
+        """For what tools give, which may be any file or a command's output."""
+        return self.masker.widened(self.secret_names())
 
     def cache_owner(self) -> "Owner | None":
         """None if the store cannot be read: a deletion could then be missed."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import ForEachSpec, StepSpec
+from ctxflow.language.spec import BlockSpec, ForEachSpec, StepSpec
 from ctxflow.models.choice import Chooser, Model
 
 
@@ -13,6 +13,6 @@ def step_models(dag: Dag, chooser: Chooser) -> Iterator[tuple[Model, bool]]:
         is_certain = not (step.when or step.needs or step.cache or isinstance(step, ForEachSpec))
         if isinstance(step, StepSpec):
             yield chooser.chain(step.model.text, {})[0], is_certain
-        else:
+        elif isinstance(step, BlockSpec):
             for model, sure in step_models(dag.inner[step.id], chooser.within(step.body.models)):
                 yield model, sure and is_certain

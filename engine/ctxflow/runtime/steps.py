@@ -9,7 +9,7 @@ from ctxflow import events
 from ctxflow.cache import sharing
 from ctxflow.errors import CtxflowError, RenderError
 from ctxflow.language.spec import StepSpec
-from ctxflow.messages import Message, Segment
+from ctxflow.messages import Message, Reply, Segment
 from ctxflow.models.calls import ModelCall
 from ctxflow.models.choice import Model, provider_of
 from ctxflow.models.credentials import configured_bases
@@ -100,9 +100,9 @@ class StepRun:
         run.commit(self._step, prompt.view)
         for cut in prompt.cuts:
             run.report_cut(self._step, cut)
-        run.stream.emit(
-            events.PromptBuilt(run.stream.now(), self._step.id, self._chain[0].name, messages)
-        )
+        first, now = self._chain[0], run.stream.now()
+        tools = first.parameters.get("tools", ())
+        run.stream.emit(events.PromptBuilt(now, self._step.id, first.name, messages, tools=tools))
         return messages
 
     async def _rehearse(self) -> Outcome:
@@ -167,20 +167,26 @@ class StepRun:
         except Overflow:
             stub = replace(more[0], segments=(Segment("(too long to repeat)"),))
             prompt = await _fitted(draft([stub, *more[1:]]))
+        self._report_cuts(prompt)
+        return prompt.messages
+
+    def _report_cuts(self, prompt: Prompt) -> None:
         for cut in prompt.cuts:
             self._run.report_cut(self._step, cut)
             if cut.kept is None:
                 self._run.went_without(self._step, cut.slot, "dropped")
-        return prompt.messages
+
+    async def _ask(self, call: ModelCall, messages: tuple[Message, ...]) -> Reply:
+        return await call.complete(messages)
 
     async def _reply(self, call: ModelCall, messages: tuple[Message, ...]) -> dict[str, Any]:
         if self._step.is_checked:
             try:
-                extend = partial(self._extended, call)
-                return await self._repairs().passing_reply(call, messages, extend)
+                ask, extend = partial(self._ask, call), partial(self._extended, call)
+                return await self._repairs().passing_reply(call, messages, ask, extend)
             finally:
                 call.release()
-        reply = await call.complete(messages)
+        reply = await self._ask(call, messages)
         text = self._run.masked(self._step, reply.text)
         return {"text": text, "finish_reason": reply.finish_reason}
 
@@ -189,8 +195,10 @@ class StepRun:
             self._run.stream.notice(f"{self._step.label}: {problem}")
         elif not data["text"]:
             self._run.stream.notice(f"{self._step.label}: the reply is empty")
-        more = {"data": data["data"]} if self._step.schema else {}
-        return done(step_value(data["text"], **more), cached=cached)
+        return done(step_value(data["text"], **self._fields(data)), cached=cached)
+
+    def _fields(self, data: dict[str, Any]) -> dict[str, Any]:
+        return {"data": data["data"]} if self._step.schema else {}
 
 
 async def _fitted(draft: Draft) -> Prompt:

@@ -11,8 +11,11 @@ from dataclasses import replace
 from ctxflow import events
 from ctxflow.language.spec import OUTPUT
 from ctxflow.masking import Masker
+from ctxflow.runtime.verbose import line_for
 
 Listener = Callable[[events.Event], None]
+
+_LOGGED = 600
 
 log = logging.getLogger("ctxflow")
 
@@ -61,6 +64,9 @@ class EventStream:
             return
         if not isinstance(event, events.TextStreamed | events.Downloading):
             self.history.append(event)
+        if log.isEnabledFor(logging.DEBUG) and (line := line_for(event)):
+            line = self._masker.error(line)  # Before it is cut, or half a key could get through.
+            log.debug("%s", line if len(line) <= _LOGGED else f"{line[:_LOGGED]} […]")
         if self._listener:
             try:
                 self._listener(event)

@@ -1,6 +1,5 @@
 """A run's dealings with the store: what it starts from, and what it saves if it is done."""
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -74,7 +73,7 @@ class TurnInProgress:
             for note in published:
                 notes.put(db, user, note)
             for kept in self._keepsakes.values():
-                value, expires = run.masker.value(kept.record.value), _expiry(now, run)
+                value, expires = run.masker.value(kept.record.value), run.flow.expiry(now)
                 inputs.put(
                     db, user, replace(kept.record, value=value, expires=expires), kept.content
                 )
@@ -94,7 +93,9 @@ class TurnInProgress:
         # Not before the session's last turn, even if the clock has been set back.
         moment = max(now, turns.latest_moment(db, user, session) or now)
         audience = Audience(run.flow.agent, self._reader.client, conversation.public)
-        blank = Turn("", session, "", "", _time(now), moment, audience, expires=_expiry(now, run))
+        blank = Turn(
+            "", session, "", "", _time(now), moment, audience, expires=run.flow.expiry(now)
+        )
         said = {
             "user": run.request.inputs[conversation.input.text],
             "assistant": output[conversation.output.text] if conversation.output else output,
@@ -133,7 +134,7 @@ class TurnInProgress:
                     for_session_only=spec.for_session_only,
                     audience=Audience(run.flow.agent, self._reader.client, spec.public),
                     at=_time(now),
-                    expires=_expiry(now, run),
+                    expires=run.flow.expiry(now),
                 )
 
 
@@ -147,12 +148,3 @@ def _published(node: WorkerSpec, value: Any) -> Any:
 
 def _time(now: float) -> str:
     return datetime.fromtimestamp(now).astimezone().isoformat()
-
-
-def _expiry(now: float, run: RunState) -> float | None:
-    """Rounded up, so that turns expire in batches: each batch costs the session its summary."""
-    retention = run.flow.conversation.retention if run.flow.conversation else None
-    if retention is None:
-        return None
-    grain = min(retention / 10, 86400)
-    return math.ceil((now + retention) / grain) * grain

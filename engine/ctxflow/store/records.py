@@ -109,6 +109,27 @@ class Remembered:
     expires: float | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class ToolUse:
+    """A call of a tool that gave a result."""
+
+    id: str
+    session: str
+    query: str
+    """The id of the run."""
+    step: str
+    tool: str
+    arguments: dict[str, Any]
+    result: str
+    at: str
+    audience: Audience
+    expires: float | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = ("id", "session", "query", "step", "tool", "arguments", "result", "at")
+        return {key: getattr(self, key) for key in keys}
+
+
 def memory_id(seq: int) -> str:
     return f"memory-{seq}"
 

@@ -5,7 +5,7 @@ from typing import Any
 from ctxflow.store import facts, summaries, users
 from ctxflow.store.database import Connection
 
-_KEPT_FOR_USERS = ("turns", "notes", "inputs")
+_KEPT_FOR_USERS = ("turns", "notes", "inputs", "tool_uses")
 
 
 def delete(db: Connection, user: str, session: str | None) -> int:

@@ -103,4 +103,18 @@ CREATE INDEX jobs_of_user ON jobs (user, flow, agent, kind);
 CREATE INDEX jobs_of_turn ON jobs (turn);
 """
 
-MIGRATIONS: tuple[str, ...] = (_VERSION_1,)
+_VERSION_2 = """
+-- The results of the tools that runs called. `query` is the run's id.
+CREATE TABLE tool_uses (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    user TEXT NOT NULL, session TEXT NOT NULL, id TEXT NOT NULL, query TEXT NOT NULL,
+    agent TEXT NOT NULL, client TEXT NOT NULL, public INTEGER NOT NULL,
+    step TEXT NOT NULL, tool TEXT NOT NULL, at TEXT NOT NULL, moment REAL NOT NULL, expires REAL,
+    arguments TEXT NOT NULL, result TEXT NOT NULL,
+    UNIQUE (user, session, id)
+);
+CREATE INDEX tool_uses_in_order ON tool_uses (user, session, moment);
+CREATE INDEX tool_uses_expiring ON tool_uses (expires) WHERE expires IS NOT NULL;
+"""
+
+MIGRATIONS: tuple[str, ...] = (_VERSION_1, _VERSION_2)

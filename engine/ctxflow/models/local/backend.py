@@ -11,6 +11,7 @@ from ctxflow.errors import ModelError
 from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import OnText, Reporter, load_once
 from ctxflow.models.choice import EMBEDDED, LOCAL_PREFIX, Model
+from ctxflow.models.remote_errors import no_tools_error
 from ctxflow.threads import engine_threads
 
 if TYPE_CHECKING:
@@ -47,6 +48,8 @@ class Local:
         self._has_warned = False
 
     async def prepare(self, model: Model, reporter: Reporter) -> None:
+        if "tools" in model.parameters:
+            raise no_tools_error(model.name)
         if model.name == EMBEDDED and not self._has_warned:
             self._has_warned = True
             reporter.notice(

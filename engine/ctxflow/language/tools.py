@@ -1,0 +1,100 @@
+"""A flow's `mcp` servers, and the tools that its steps name."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from ctxflow.diagnostics import Findings, suggest
+from ctxflow.language import settings, spec
+from ctxflow.language.document import Item
+from ctxflow.language.producer_calls import find_plugin, parse_arguments, templates_in
+from ctxflow.plugins.registry import Registry
+from ctxflow.plugins.tool import Tool
+from ctxflow.templates.template import references_in
+
+Servers = Mapping[str, spec.McpServerSpec]
+
+_CONNECT_SECONDS = 60.0
+
+
+def parse_servers(document: Item, folder: Path, findings: Findings) -> Servers:
+    secrets = [item.value for item in document.elements("secrets")]
+    servers = {}
+    for name, item, _ in document.entries("mcp"):
+        given = item.child("env") or item.child("headers")
+        values = templates_in(given, findings) if given else {}
+        for reference in references_in(values):
+            if reference.root != "secrets" or not reference.path:
+                message = "only secrets can be filled in here"
+                findings.error(reference.at, message, "write plain text, or {{ secrets.NAME }}")
+            elif (secret := reference.path[0]) not in secrets:
+                fix = suggest(secret, secrets, "declare it under `secrets`")
+                findings.error(reference.at, f"unknown secret `{secret}`", fix)
+        command = item.child("command")
+        servers[name] = spec.McpServerSpec(
+            name=name,
+            command=_words(command, findings) if command else (),
+            url=item.get("url"),
+            values=values,
+            folder=folder,
+            timeout=settings.durations(item, "timeout").get("timeout", _CONNECT_SECONDS),
+        )
+    return servers
+
+
+def _words(command: Item, findings: Findings) -> tuple[str, ...]:
+    written = command.plain()
+    try:
+        words = tuple(shlex.split(written) if isinstance(written, str) else map(str, written))
+    except ValueError as error:
+        findings.error(command.at, f"this is no command: {error}", "write it as a list of words")
+        return ()
+    if any("{{" in word for word in words):
+        findings.error(command.at, "a command cannot be a template", "pass secrets in `env`")
+    return words
+
+
+class ToolParser:
+    def __init__(self, servers: Servers, registry: Registry, findings: Findings) -> None:
+        self._servers = servers
+        self._registry = registry
+        self._findings = findings
+
+    def offered(self, step: Item) -> Iterator[spec.ToolRef]:
+        """Those in `tools`, whose other arguments the model will give."""
+        seen = set()
+        for item in step.elements("tools"):
+            name = item if isinstance(item.value, str) else item.child("use")
+            if name is None:
+                continue
+            if name.value in seen:
+                self._findings.error(name.at, f"`{name.value}` is listed twice", "keep one")
+            seen.add(name.value)
+            found = self._named(name, item, for_model=True)
+            try:
+                if found.tool:
+                    found.tool.contract  # noqa: B018  (made now, so that its faults are found)
+            except TypeError as error:
+                fix = "annotate it with a JSON type, a Path, a dataclass or a pydantic model"
+                self._findings.error(name.at, f"in tool `{name.value}`, {error}", fix)
+            yield found
+
+    def called(self, step: Item) -> spec.ToolRef:
+        name = step.value["tool"]
+        if name.value in self._servers:
+            fix = f"name one of its tools, as in `{name.value}.TOOL`"
+            self._findings.error(name.at, f"`{name.value}` is a server", fix)
+        return self._named(name, step, for_model=False)
+
+    def _named(self, name: Item, holder: Item, *, for_model: bool) -> spec.ToolRef:
+        prefix, dot, rest = name.value.partition(".")
+        server, tool = self._servers.get(prefix), None
+        if server is None and dot:
+            fix = suggest(prefix, self._servers, "declare it under `mcp`")
+            self._findings.error(name.at, f"unknown MCP server `{prefix}`", fix)
+        elif server is None:
+            tool = find_plugin(name, Tool, self._registry, self._findings, self._servers)
+        supplied = tool.signature.parameters if tool and for_model else ()
+        has_with = isinstance(holder.value, dict)
+        arguments = parse_arguments(holder, tool, self._findings, supplied) if has_with else {}
+        return spec.ToolRef(spec.Name(name.value, name.at), tool, server, rest or None, arguments)

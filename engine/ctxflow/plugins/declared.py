@@ -1,0 +1,85 @@
+"""What producers, tools and hooks have in common: a function, marked by a decorator."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import copy
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+from ctxflow.errors import ProducerError
+from ctxflow.plugins.code_digest import digest_code
+from ctxflow.plugins.signature import Signature, read_signature
+from ctxflow.values import NotDataError, freeze
+
+_in_plugin_import: ContextVar[bool] = ContextVar("ctxflow_plugin_import", default=False)
+
+program_plugins: dict[tuple[str, str], "Plugin"] = {}
+"""By kind and key, those that the running program declared itself. All its flows may use them."""
+
+
+class Plugin:
+    kind: ClassVar[str]
+
+    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
+        if not callable(function) or not hasattr(function, "__name__"):
+            raise TypeError(f'put @ctxflow.{self.kind} on a function; to rename it, use name="..."')
+        self.function = function
+        self.name: str = name or function.__name__
+
+    @property
+    def key(self) -> str:
+        """No two of a kind share it."""
+        return self.name
+
+    @cached_property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.function)
+
+    @cached_property
+    def signature(self) -> Signature:
+        # Not read at decoration: annotations may name things defined further down the file.
+        return read_signature(self.function)
+
+    @cached_property
+    def code_digest(self) -> str:
+        return digest_code(self.function)
+
+    @property
+    def filename(self) -> str:
+        code = getattr(inspect.unwrap(self.function), "__code__", None)
+        return code.co_filename if code else ""
+
+    def value_of(self, returned: object) -> Any:
+        try:
+            return freeze(returned)
+        except NotDataError as error:
+            raise ProducerError(
+                f"`{self.name}` must return JSON data or ctxflow.Text, but {error}"
+            ) from None
+
+    def declare(self) -> None:
+        setattr(self.function, f"__ctxflow_{self.kind}__", copy(self))
+        if not _in_plugin_import.get():
+            program_plugins[self.kind, self.key] = self
+
+    @classmethod
+    def declared_on(cls, candidate: Any) -> Self | None:
+        found = inspect.getattr_static(candidate, f"__ctxflow_{cls.kind}__", None)
+        if not isinstance(found, cls):
+            return None
+        # A decorator above ours copies the mark to its wrapper, which is what must be called.
+        own = copy(found)
+        own.function = candidate
+        return own
+
+
+@contextmanager
+def importing_plugin() -> Iterator[None]:
+    """Keep what a plugin declares out of other flows' reach."""
+    token = _in_plugin_import.set(True)
+    try:
+        yield
+    finally:
+        _in_plugin_import.reset(token)

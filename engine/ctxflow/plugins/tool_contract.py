@@ -1,0 +1,117 @@
+"""A tool's signature and docstring, as a JSON Schema and as a check of its arguments."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePath
+from typing import Annotated, Any
+
+import docstring_parser
+import pydantic
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from ctxflow.diagnostics import suggest
+from ctxflow.errors import ToolError
+from ctxflow.plugins.signature import Signature, annotation_of
+from ctxflow.plugins.workspace import confined
+from ctxflow.values import thaw
+
+
+class _Plain(GenerateJsonSchema):
+    """Titles cost tokens and say nothing, and some providers refuse a format they do not know."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def generate_inner(self, schema: Any) -> dict[str, Any]:
+        found = super().generate_inner(schema)
+        return {k: v for k, v in found.items() if (k, v) != ("format", "path")}
+
+
+class Contract:
+    def __init__(self, function: Callable[..., Any], signature: Signature) -> None:
+        docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+        about = {each.arg_name: each.description for each in docstring.params}
+        parts = (docstring.short_description, docstring.long_description)
+        gap = "\n\n" if docstring.blank_after_short_description else "\n"
+        self.description = gap.join(filter(None, parts))
+        self._signature = signature
+        declared = inspect.signature(function).parameters
+        # Fields are numbered, since pydantic keeps names such as `json` and `schema` for itself.
+        fields: dict[str, Any] = {
+            f"field_{number}": _field(function, declared[name], about.get(name))
+            for number, name in enumerate(signature.parameters)
+        }
+        config = pydantic.ConfigDict(
+            extra="allow" if signature.takes_any else "forbid", coerce_numbers_to_str=True
+        )
+        try:
+            self._model = pydantic.create_model("arguments", __config__=config, **fields)
+            schema = self._model.model_json_schema(schema_generator=_Plain)
+        except pydantic.PydanticUserError as error:
+            raise TypeError(f"a parameter has no form in JSON: {_first(error.message)}") from None
+        self.schema: dict[str, Any] = {k: v for k, v in schema.items() if k != "title"}
+
+    def bind(self, arguments: Mapping[str, Any], workspace: Path) -> dict[str, Any]:
+        """Keyword arguments. Null leaves a parameter that cannot be none at its default."""
+        parameters = self._signature.parameters
+        given = {
+            name: thaw(value)
+            for name, value in arguments.items()
+            if value is not None
+            or name not in parameters
+            or parameters[name].required
+            or "null" in parameters[name].kinds
+        }
+        try:
+            checked = self._model.model_validate(given)
+        except pydantic.ValidationError as error:
+            faults = "; ".join(map(self._fault, error.errors()[:10]))
+            raise ToolError(f"wrong arguments: {faults}") from None
+        bound = dict(checked.model_extra or {})
+        for number, name in enumerate(parameters):
+            value = getattr(checked, f"field_{number}")
+            is_authors = name not in given and isinstance(value, PurePath) and value.is_absolute()
+            bound[name] = value if is_authors else _within(workspace, value)
+        return bound
+
+    def _fault(self, error: Mapping[str, Any]) -> str:
+        name = ".".join(map(str, error["loc"]))
+        if error["type"] == "missing":
+            return f"`{name}` is missing"
+        if error["type"] == "extra_forbidden":
+            return f"there is no `{name}` ({suggest(name, self._signature.parameters, 'omit it')})"
+        return f"`{name}`: {error['msg']}"
+
+    @staticmethod
+    def as_data(returned: object) -> object:
+        """For dataclasses, pydantic's models, sets and the like."""
+        try:
+            return to_jsonable_python(returned)
+        except (PydanticSerializationError, ValueError):
+            return returned
+
+
+def _field(function: Callable[..., Any], parameter: inspect.Parameter, about: str | None) -> Any:
+    annotation = annotation_of(function, parameter)
+    notes: dict[str, Any] = {"description": " ".join(about.split())} if about else {}
+    own = pydantic.Field(alias=parameter.name, **notes)
+    default = ... if parameter.default is parameter.empty else parameter.default
+    return Annotated[Any if annotation is parameter.empty else annotation, own], default
+
+
+def _within(workspace: Path, value: Any) -> Any:
+    if isinstance(value, PurePath):
+        return confined(workspace, value)
+    if type(value) in (list, tuple, set):
+        return type(value)(_within(workspace, item) for item in value)
+    if isinstance(value, dict):
+        return {key: _within(workspace, item) for key, item in value.items()}
+    for name, item in list(getattr(value, "__dict__", {}).items()):
+        if hasattr(value, "__dataclass_fields__") or isinstance(value, pydantic.BaseModel):
+            vars(value)[name] = _within(workspace, item)
+    return value
+
+
+def _first(message: str) -> str:
+    return message.split("\n")[0].split(". ")[0]

@@ -1,0 +1,177 @@
+"""A model step with `tools`."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ctxflow import events
+from ctxflow.diagnostics import suggest
+from ctxflow.errors import CtxflowError
+from ctxflow.language.spec import StepSpec
+from ctxflow.messages import Message, Reply
+from ctxflow.models.calls import ModelCall
+from ctxflow.models.choice import Model
+from ctxflow.models.sizes import count_tokens
+from ctxflow.prompts.budget import Overflow
+from ctxflow.result import tool_report
+from ctxflow.runtime.budgets import Draft, Prompt
+from ctxflow.runtime.state import RunState, View
+from ctxflow.runtime.steps import StepRun
+from ctxflow.runtime.tool_use import ToolCall
+from ctxflow.runtime.toolbox import Offer, open_toolbox
+from ctxflow.scheduler.plan import Outcome
+from ctxflow.templates.printing import printed
+from ctxflow.templates.template import evaluate_all
+from ctxflow.threads import engine_threads
+from ctxflow.tools.tool_calls import Requested, requested_calls
+from ctxflow.tools.transcript import Transcript
+
+_CALLS_AT_ONCE = 16
+
+
+class ToolLoop(StepRun):
+    def __init__(self, run: RunState, step: StepSpec) -> None:
+        super().__init__(run, step)
+        self._offers: dict[str, Offer] = {}
+        self._transcript = Transcript(step.max_result_tokens)
+        self._finished: list[events.ToolFinished] = []
+        self._ids: set[str] = set()
+        self._rounds = 0
+        self._wants_answer = False
+
+    async def _perform(self) -> Outcome:
+        await self._open_toolbox()
+        return await super()._perform()
+
+    async def _rehearse(self) -> Outcome:
+        await self._open_toolbox()
+        return await super()._rehearse()
+
+    async def _open_toolbox(self) -> None:
+        offers = await open_toolbox(self._run, self._step, self._step.tools)
+        self._offers = {offer.name: offer for offer in offers}
+        if tools := tuple(offer.definition() for offer in offers):
+            self._chain = tuple(
+                replace(model, parameters={**model.parameters, "tools": tools})
+                for model in self._chain
+            )
+
+    async def _ask(self, call: ModelCall, messages: tuple[Message, ...]) -> Reply:
+        """Until the model replies with no call."""
+        run, step = self._run, self._step
+        self._ids |= {each["id"] for message in messages for each in message.tool_calls}
+        while True:
+            is_last = self._wants_answer or self._rounds >= step.max_rounds
+            forbidding = {"tool_choice": "none"} if is_last and self._offers else {}
+            reply = await call.complete(messages, **forbidding)
+            if not reply.tool_calls:
+                return reply
+            if self._rounds >= step.max_rounds:
+                raise CtxflowError(
+                    f"the model still calls tools after {_rounds(step)}; raise `max_rounds`"
+                )
+            self._rounds += 1
+            await self._play_round(reply)
+            if self._rounds == step.max_rounds:
+                run.stream.notice(
+                    f"{step.label} has had its {_rounds(step)} of tools, and must now answer with "
+                    "what it has; a higher `max_rounds` would give it more"
+                )
+            messages = await self._next_messages(call.model)
+            run.stream.emit(
+                events.PromptBuilt(run.stream.now(), step.id, call.model.name, messages, "tools")
+            )
+
+    async def _play_round(self, reply: Reply) -> None:
+        calls, finished = requested_calls(reply, self._ids), []
+        for batch in self._batches(calls):
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(self._answer(call)) for call in batch]
+            finished += [task.result() for task in tasks]
+        self._finished += finished
+        mask = self._run.masker.value
+        shown = (replace(call, arguments=mask(call.arguments)) for call in calls)
+        self._transcript.add_round(reply, list(zip(shown, map(_told, finished), strict=True)))
+
+    def _batches(self, calls: Sequence[Requested]) -> Iterator[list[Requested]]:
+        """A call that writes or runs something may depend on any before it, and any after on it."""
+        batch: list[Requested] = []
+        for call in calls:
+            acts = call.name in self._offers and self._offers[call.name].tool.needs
+            if batch and (acts or len(batch) == _CALLS_AT_ONCE):
+                yield batch
+                batch = []
+            batch.append(call)
+            if acts:
+                yield batch
+                batch = []
+        yield batch
+
+    async def _answer(self, call: Requested) -> events.ToolFinished:
+        use = ToolCall(self._run, self._step, call.id, call.name, call.arguments)
+        offer = self._offers.get(call.name)
+        if offer is None:
+            fix = suggest(call.name, self._offers, f"use one of {', '.join(self._offers)}")
+            return await use.refuse(f"there is no tool `{call.name}`; {fix}")
+        if call.problem:
+            return await use.refuse(call.problem)
+        return await use.perform(offer, self._fixed[offer.name])
+
+    async def build_prompt(self, model: Model | None = None) -> tuple[Message, ...]:
+        messages = await super().build_prompt(model)
+        self._fix_arguments()
+        return messages
+
+    def _fix_arguments(self) -> None:
+        assert self._frozen is not None
+        scope, offers = self._frozen.scope, {} if self._run.request.dry_run else self._offers
+        self._fixed: dict[str, Mapping[str, Any]] = {
+            name: evaluate_all(offer.ref.arguments, scope) for name, offer in offers.items()
+        }
+
+    async def _extended(self, call: ModelCall, more: Sequence[Message]) -> tuple[Message, ...]:
+        """Only a model that may not call tools can be held to a schema."""
+        self._wants_answer = not self._step.checks
+        self._transcript.add(more)
+        return await self._next_messages(call.model)
+
+    async def _next_messages(self, model: Model) -> tuple[Message, ...]:
+        assert self._frozen is not None
+        if self._step.join_late and (view := self._view()).found != self._frozen.found:
+            self._frozen = view
+            self._run.commit(self._step, view)
+            self._fix_arguments()
+        prompt = await engine_threads.run(partial(self._fitted, self._frozen, model))
+        self._report_cuts(prompt)
+        return prompt.messages
+
+    def _fitted(self, view: View, model: Model) -> Prompt:
+        """The transcript may have half of the window before optional slots give way to it."""
+        transcript, count = self._transcript, partial(count_tokens, model)
+        while True:
+            draft = Draft(self._run, self._step, view, model, transcript.messages(count))
+            if not (draft.crowds_out_slots() and transcript.tighten()):
+                try:
+                    return draft.fitted()
+                except Overflow:
+                    if not transcript.tighten():
+                        raise
+            self._run.stream.notice(
+                f"{self._step.label}: its tools' calls and results were cut to fit the window"
+            )
+
+    def _fields(self, data: dict[str, Any]) -> dict[str, Any]:
+        return super()._fields(data) | {"tool_calls": list(map(tool_report, self._finished))}
+
+
+def _told(finished: events.ToolFinished) -> str:
+    """Some providers refuse an empty message."""
+    if finished.error is not None:
+        return f"error: {finished.error}"
+    return printed(finished.result) or "(no output)"
+
+
+def _rounds(step: StepSpec) -> str:
+    return f"{step.max_rounds} round{'s' * (step.max_rounds > 1)}"

@@ -1,0 +1,39 @@
+"""A `tool:` step."""
+
+import asyncio
+
+from ctxflow.durations import format_duration
+from ctxflow.errors import ToolError
+from ctxflow.language.spec import ToolStepSpec
+from ctxflow.prompts.replies import step_value
+from ctxflow.runtime.state import RunState, done
+from ctxflow.runtime.tool_use import ToolCall
+from ctxflow.runtime.toolbox import open_toolbox
+from ctxflow.scheduler.plan import Outcome
+from ctxflow.templates.environment import Placeholder
+from ctxflow.templates.printing import printed
+from ctxflow.templates.template import evaluate_all
+from ctxflow.tools.approvals import REFUSED
+from ctxflow.values import freeze
+
+
+async def call_tool(run: RunState, step: ToolStepSpec) -> Outcome:
+    view = run.view(run.dag.reads[step.id].body)
+    run.commit(step, view)
+    if run.request.dry_run:
+        return done(Placeholder(f"<the result of {step.label}>"))
+    arguments = freeze(evaluate_all(step.call.arguments, view.scope))
+    (offer,) = await open_toolbox(run, step, [step.call])
+    failures = 0
+    while True:
+        call = ToolCall(run, step, f"call_{failures + 1}", step.call.name.text, arguments)
+        finished = await call.perform(offer, {})
+        if finished.error is None:
+            return done(step_value(printed(finished.result), result=finished.result))
+        failures += 1
+        if failures > step.retry.times or finished.error.startswith(REFUSED):
+            raise ToolError(finished.error)
+        pause = step.retry.pause(failures)
+        again = f"trying again in {format_duration(pause)}"
+        run.stream.notice(f"{step.label}: {finished.error}; {again}")
+        await asyncio.sleep(pause)

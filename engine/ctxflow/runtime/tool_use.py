@@ -1,0 +1,145 @@
+"""One call of a tool: checked, approved, run, kept and reported."""
+
+import asyncio
+import uuid
+from collections.abc import Awaitable, Mapping
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from typing import Any, TypeVar
+
+from ctxflow import events
+from ctxflow.durations import format_duration
+from ctxflow.errors import CtxflowError, StoreError, ToolError
+from ctxflow.language.spec import StepSpec, ToolStepSpec
+from ctxflow.plugins.context import Call
+from ctxflow.runtime.hooks import call_hooks
+from ctxflow.runtime.run_context import run_context
+from ctxflow.runtime.state import RunState
+from ctxflow.runtime.toolbox import Offer
+from ctxflow.store import tool_uses, users
+from ctxflow.store.records import Audience, ToolUse
+from ctxflow.templates.printing import printed
+from ctxflow.threads import engine_threads
+from ctxflow.tools.approvals import Approval, NotGranted
+from ctxflow.values import FrozenDict, Text, thaw
+
+T = TypeVar("T")
+
+
+class ToolCall:
+    def __init__(
+        self,
+        run: RunState,
+        step: StepSpec | ToolStepSpec,
+        call_id: str,
+        name: str,
+        arguments: Mapping[str, Any],
+    ) -> None:
+        """`arguments` are those that are reported."""
+        self._run = run
+        self._step = step
+        self._id = call_id
+        self._name = name
+        self._arguments = arguments
+        self._masker = run.wide_masker
+        self._call = Call(run.flow.folder, self._warn, step.id)
+        self._context = run_context(run, step, _model_of(step))
+
+    async def perform(self, offer: Offer, fixed: Mapping[str, Any]) -> events.ToolFinished:
+        """A failure is a result like any other."""
+        run, tool, arguments = self._run, offer.tool, FrozenDict({**self._arguments, **fixed})
+        try:
+            self._go_on()
+            tool.check(arguments, self._context)
+            if tool.needs:
+                await run.approvals.require(tool.needs, partial(self._approval, offer, arguments))
+        except CtxflowError as error:
+            if isinstance(error, NotGranted) and isinstance(self._step, StepSpec):
+                self._warn(str(error))
+            return await self.refuse(run.describe(error))
+        self._go_on()
+        with run.scheduler.shield(self._step.id, ends_job=isinstance(self._step, ToolStepSpec)):
+            run.stream.emit(events.ToolCalled(*self._head()))
+            try:
+                using = run.effects.use_tool(tool, arguments, self._call, self._context)
+                result = self._masker.value(await self._timed(using))
+            except CtxflowError as error:
+                return await self.refuse(run.describe(error))
+            finished = events.ToolFinished(*self._head(), result, None, _changed(result))
+            await self._keep(finished)
+            return await self._report(finished)
+
+    async def refuse(self, error: str) -> events.ToolFinished:
+        return await self._report(events.ToolFinished(*self._head(), None, error))
+
+    def _go_on(self) -> None:
+        if self._run.scheduler.fatal:
+            raise asyncio.CancelledError
+
+    async def _approval(self, offer: Offer, arguments: Mapping[str, Any]) -> Approval:
+        assert offer.tool.needs is not None
+        detail = await self._timed(offer.tool.preview(arguments, self._call, self._context))
+        node = self._run.stream.place(self._step.id)
+        return Approval(offer.tool.needs, node, self._name, self._id, self._masker.text(detail))
+
+    async def _timed(self, work: Awaitable[T]) -> T:
+        try:
+            async with asyncio.timeout(self._step.timeout):
+                return await work
+        except TimeoutError:
+            limit = format_duration(self._step.timeout)
+            raise ToolError(f"timed out after {limit}, which is the step's `timeout`") from None
+
+    def _head(self) -> tuple[float, str, str, str, Mapping[str, Any]]:
+        shown = self._masker.value(self._arguments)
+        return self._run.stream.now(), self._step.id, self._id, self._name, shown
+
+    async def _report(self, finished: events.ToolFinished) -> events.ToolFinished:
+        run = self._run
+        run.stream.emit(finished)
+        placed = replace(finished, node=run.stream.place(finished.node))
+        await call_hooks(run, "after_tool", placed)
+        return finished
+
+    async def _keep(self, finished: events.ToolFinished) -> None:
+        run, now = self._run, self._run.effects.now()
+        is_public = bool(run.flow.conversation and run.flow.conversation.public)
+        use = ToolUse(
+            id=uuid.uuid4().hex,
+            session=run.request.session or "",
+            query=run.id,
+            step=run.stream.place(finished.node).removeprefix("steps."),
+            tool=finished.tool,
+            arguments=thaw(finished.arguments),
+            result=printed(finished.result),
+            at=datetime.fromtimestamp(now).astimezone().isoformat(),
+            audience=Audience(run.flow.agent, run.request.client or "", is_public),
+            expires=run.flow.expiry(now),
+        )
+        run.tool_uses.append(use)
+        if use.session:
+            try:
+                await engine_threads.run(partial(_store, run, use))
+            except StoreError as error:  # The tool has acted, so its result must still be given.
+                self._warn(f"the result of `{use.tool}` was not stored: {error}")
+
+    def _warn(self, message: str) -> None:
+        self._run.stream.notice(f"{self._step.label}: {message}")
+
+
+def _store(run: RunState, use: ToolUse) -> None:
+    instance, user = run.instance, run.request.user
+    with instance.store.writing() as db:
+        if not users.was_deleted(db, user, use.session, instance.snapshot):
+            tool_uses.add(db, user, use)
+            users.advance(db, user)
+
+
+def _changed(result: Any) -> tuple[str, ...]:
+    paths = result.fields.get("changed") if isinstance(result, Text) else None
+    return tuple(map(str, paths)) if isinstance(paths, list) else ()
+
+
+def _model_of(step: StepSpec | ToolStepSpec) -> str:
+    return step.model.text if isinstance(step, StepSpec) else "default"

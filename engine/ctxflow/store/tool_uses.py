@@ -1,0 +1,59 @@
+"""What tools gave in a user's sessions, whole."""
+
+import json
+from datetime import datetime
+from typing import Any
+
+from ctxflow.store.database import Connection
+from ctxflow.store.records import VISIBLE, Audience, Reader, ToolUse, storable
+
+
+def add(db: Connection, user: str, use: ToolUse) -> bool:
+    """False if it is there already."""
+    audience, moment = use.audience, datetime.fromisoformat(use.at).timestamp()
+    row = [
+        *(user, use.session, use.id, use.query, audience.agent, audience.client, audience.public),
+        *(use.step, storable(use.tool), use.at, moment, use.expires),
+        *(json.dumps(use.arguments), storable(use.result)),
+    ]
+    query = f"INSERT OR IGNORE INTO tool_uses VALUES (NULL, {', '.join('?' * len(row))})"
+    return db.execute(query, row).rowcount > 0
+
+
+def before(
+    db: Connection, reader: Reader, moment: float, last: int, tools: list[str] | None
+) -> list[ToolUse]:
+    """The last of the reader's session, the oldest first."""
+    where = f"""session = :session AND moment < :moment AND {VISIBLE.format("tool_uses")}
+        AND (:tools IS NULL OR tool IN (SELECT value FROM json_each(:tools)))
+        ORDER BY moment DESC, seq DESC LIMIT :last"""
+    values = {"moment": moment, "last": last, "tools": json.dumps(tools) if tools else None}
+    return _select(db, where, vars(reader) | values)[::-1]
+
+
+def every(db: Connection, reader: Reader) -> list[ToolUse]:
+    return _select(
+        db, "(:session IS NULL OR session = :session) ORDER BY moment, seq", vars(reader)
+    )
+
+
+def count(db: Connection, reader: Reader) -> int:
+    where = "user = :user AND (:session IS NULL OR session = :session)"
+    return int(
+        db.execute(f"SELECT count(*) FROM tool_uses WHERE {where}", vars(reader)).fetchone()[0]
+    )
+
+
+def _select(db: Connection, where: str, values: dict[str, Any]) -> list[ToolUse]:
+    rows = db.execute(
+        "SELECT id, session, query, step, tool, arguments, result, at, agent, client, public,"
+        f" expires FROM tool_uses WHERE user = :user AND {where}",
+        values,
+    )
+    return [_use(*row) for row in rows]
+
+
+def _use(*row: Any) -> ToolUse:
+    id, session, query, step, tool, arguments, result, at, agent, client, public, expires = row
+    audience, arguments = Audience(agent, client, bool(public)), json.loads(arguments)
+    return ToolUse(id, session, query, step, tool, arguments, result, at, audience, expires)

@@ -1,0 +1,1 @@
+"""Calls of tools: reading them, approving them, MCP servers, and their place in a prompt."""

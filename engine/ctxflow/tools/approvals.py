@@ -1,0 +1,82 @@
+"""Asking the user before a tool writes or runs something."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from ctxflow.diagnostics import suggest
+from ctxflow.errors import InputError, ToolError
+from ctxflow.plugins.tool import GRANTS
+from ctxflow.threads import engine_threads
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """What the user is asked to approve."""
+
+    needs: str
+    """`write` or `run`."""
+    node: str
+    tool: str
+    """Its name, or `mcp:NAME` for the start of a server."""
+    call_id: str | None
+    detail: str
+    """A diff, a command, or the call's arguments."""
+
+
+REFUSED = "refused: "
+
+Approve = Callable[[Approval], bool | Awaitable[bool]]
+
+
+class NotGranted(ToolError):
+    """There is no grant, and nobody to ask."""
+
+
+def check_grants(allow: str | Iterable[str]) -> frozenset[str]:
+    grants = frozenset([allow] if isinstance(allow, str) else allow)
+    for grant in grants.difference(GRANTS):
+        raise InputError(f"`{grant}` cannot be allowed; {suggest(str(grant), GRANTS)}")
+    return grants
+
+
+class Approvals:
+    """One run's. Questions come one at a time."""
+
+    def __init__(
+        self,
+        grants: Collection[str],
+        configured: Callable[[], Collection[str]],
+        ask: Approve | None,
+    ) -> None:
+        self._grants = grants
+        self._configured = configured
+        self._ask = ask
+        self._turn = asyncio.Lock()
+
+    async def require(self, needs: str, about: Callable[[], Awaitable[Approval]]) -> None:
+        """Raises ToolError unless it is approved. If what `about` gives has changed by the time
+        that the user answers, they are asked about that."""
+        if needs in self._grants or needs in self._configured():
+            return
+        async with self._turn:
+            approved, wanted = None, await about()
+            while wanted != approved:
+                await self._put(wanted)
+                approved, wanted = wanted, await about()
+
+    async def _put(self, approval: Approval) -> None:
+        if self._ask is None:
+            raise NotGranted(
+                f"{REFUSED}`{approval.tool}` needs approval, and there is no terminal to ask on; "
+                f"the user can grant it with --allow {approval.needs}"
+            )
+        try:  # On a thread, since a plain function will block. An async one only begins there.
+            answer = await engine_threads.run(partial(self._ask, approval))
+            answer = await answer if inspect.isawaitable(answer) else answer
+        except Exception as error:
+            raise ToolError(f"{REFUSED}asking the user failed ({error!r})") from None
+        if answer is not True:
+            raise ToolError(f"{REFUSED}the user did not approve it")

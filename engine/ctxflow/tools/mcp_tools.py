@@ -1,0 +1,47 @@
+"""A server's tool."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from jsonschema import Draft202012Validator, validators
+from referencing import Registry
+
+from ctxflow.errors import ToolError
+from ctxflow.language.spec import McpServerSpec
+from ctxflow.plugins.context import Call, RunContext
+from ctxflow.templates.printing import to_json
+from ctxflow.tools.usable import Arguments
+
+if TYPE_CHECKING:
+    from ctxflow.tools.mcp_client import Connection
+
+
+class McpTool:
+    def __init__(self, server: McpServerSpec, connection: "Connection", listed: Any) -> None:
+        self._connection = connection
+        self.name: str = listed.name
+        self.description: str = listed.description or ""
+        self.schema: Mapping[str, Any] = listed.input_schema
+        hints = listed.annotations
+        reads_only = hints and hints.read_only_hint
+        changes = hints and (hints.read_only_hint is False or hints.destructive_hint)
+        # A command has been approved, and can do all that it likes. Nobody has approved a URL.
+        self.needs = "write" if not reads_only and (changes or server.url) else None
+
+    def check(self, arguments: Arguments, context: RunContext) -> None:
+        faults = []
+        with suppress(Exception):  # A schema that cannot be used leaves the check to its server.
+            kind = validators.validator_for(self.schema, Draft202012Validator)
+            for error in islice(kind(self.schema, registry=Registry()).iter_errors(arguments), 10):
+                where = ".".join(map(str, error.absolute_path))
+                faults.append(f"`{where}`: {error.message}" if where else error.message)
+        if faults:
+            raise ToolError(f"wrong arguments: {'; '.join(faults)}")
+
+    async def preview(self, arguments: Arguments, call: Call, context: RunContext) -> str:
+        return to_json(arguments, indent=2)
+
+    async def run(self, arguments: Arguments, call: Call, context: RunContext) -> Any:
+        return await self._connection.call(self.name, arguments)

@@ -1,0 +1,55 @@
+"""The calls in a model's reply, read so that each can be answered and sent back."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ctxflow.messages import Reply
+from ctxflow.values import FrozenDict, NotDataError, freeze
+
+_CUT_OFF = "your reply was cut off at its limit, so this was not run; make smaller calls"
+
+
+@dataclass(frozen=True, slots=True)
+class Requested:
+    id: str
+    name: str
+    arguments: Mapping[str, Any]
+    problem: str | None
+    """Why it must not be run."""
+    written: Mapping[str, Any]
+
+    def to_send(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Providers refuse their own call back if its arguments are not a JSON object."""
+        function = {"name": self.name, "arguments": json.dumps(arguments, ensure_ascii=False)}
+        return FrozenDict({**self.written, "id": self.id, "function": FrozenDict(function)})
+
+
+def requested_calls(reply: Reply, taken_ids: set[str]) -> list[Requested]:
+    """Some servers give no ids, or the same ones in each round."""
+    found = []
+    for call in reply.tool_calls:
+        call_id, number = call["id"], len(taken_ids)
+        while not call_id or call_id in taken_ids:
+            number += 1
+            call_id = f"call{number:05}"  # Mistral takes nine letters and digits.
+        taken_ids.add(call_id)
+        arguments, problem = _read(call["function"]["arguments"])
+        if reply.finish_reason == "length" and call is reply.tool_calls[-1]:
+            problem = _CUT_OFF
+        name = call["function"]["name"] or "unnamed"
+        found.append(Requested(call_id, name, arguments, problem, call))
+    return found
+
+
+def _read(text: str | None) -> tuple[Mapping[str, Any], str | None]:
+    try:
+        data = json.loads((text or "").strip() or "null", strict=False)
+        data = json.loads(data, strict=False) if isinstance(data, str) and data else data or {}
+        if isinstance(data, dict):
+            return freeze(data), None
+        reason = "they are JSON of another kind"
+    except (ValueError, RecursionError, NotDataError) as error:
+        reason = str(error)
+    return FrozenDict(), f"the arguments must be one JSON object ({reason}); call it again"

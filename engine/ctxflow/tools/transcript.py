@@ -1,0 +1,105 @@
+"""What follows a step's own messages in a tool loop, and how it is made to take less room."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ctxflow.messages import Message, Reply, Segment
+from ctxflow.models.sizes import most_tokens
+from ctxflow.prompts.budget import Count
+from ctxflow.tools.tool_calls import Requested
+from ctxflow.values import map_leaves
+
+_LEAST_TOKENS = 48
+_MOST_CHARACTERS_A_TOKEN = 16
+
+
+def shortened(text: str, tokens: int, count: Count) -> str:
+    """Its beginning and its end, which is where a command says how it went."""
+    longest = tokens * _MOST_CHARACTERS_A_TOKEN
+    if most_tokens(text) <= tokens or (len(text) <= longest and count(text) <= tokens):
+        return text
+
+    def keeping(length: int) -> str:
+        head, tail = text[: length - length // 3], text[len(text) - length // 3 :]
+        return f"{head}\n[… {len(text) - length:,} characters left out …]\n{tail}"
+
+    low, high = 0, min(len(text), longest)
+    while high - low > 8 + low // 50:
+        middle = (low + high) // 2
+        low, high = (middle, high) if count(keeping(middle)) <= tokens else (low, middle)
+    return keeping(low)
+
+
+@dataclass
+class _Round:
+    reply: Reply
+    answered: Sequence[tuple[Requested, str]]
+    cap: int
+    is_tightened: bool = False
+    made: tuple[Message, ...] | None = None
+
+    def messages(self, count: Count) -> tuple[Message, ...]:
+        def own(value: Any) -> Any:
+            is_cut = self.is_tightened and isinstance(value, str)
+            return shortened(value, self.cap, count) if is_cut else value
+
+        if self.made is None:
+            calls = tuple(c.to_send(map_leaves(c.arguments, own)) for c, _ in self.answered)
+            said = (Segment(own(self.reply.text)),)
+            self.made = (
+                Message("assistant", said, calls, reasoning=self.reply.reasoning),
+                *(self._result(call, text, count) for call, text in self.answered),
+            )
+        return self.made
+
+    def _result(self, call: Requested, text: str, count: Count) -> Message:
+        segment = Segment(shortened(text, self.cap, count), (f"tools.{call.name}",))
+        return Message("tool", (segment,), tool_call_id=call.id)
+
+    def tighten(self, cap: int) -> None:
+        self.cap, self.is_tightened, self.made = max(cap, _LEAST_TOKENS), True, None
+
+
+@dataclass
+class Transcript:
+    cap: int
+    """The most tokens of one result."""
+    _entries: list[_Round | tuple[Message, ...]] = field(default_factory=list)
+
+    def add_round(self, reply: Reply, answered: Sequence[tuple[Requested, str]]) -> None:
+        self._entries.append(_Round(reply, answered, self.cap))
+
+    def add(self, messages: Sequence[Message]) -> None:
+        self._entries.append(tuple(messages))
+
+    def messages(self, count: Count) -> tuple[Message, ...]:
+        groups = (e.messages(count) if isinstance(e, _Round) else e for e in self._entries)
+        return tuple(message for group in groups for message in group)
+
+    def tighten_earlier(self) -> bool:
+        """Cut the oldest round that is still whole down to stubs. False if there is none."""
+        for entry in self._entries[:-1]:
+            if isinstance(entry, _Round) and not (
+                entry.is_tightened and entry.cap == _LEAST_TOKENS
+            ):
+                entry.tighten(_LEAST_TOKENS)
+                return True
+        return False
+
+    def tighten(self) -> bool:
+        """Then the oldest rounds go, if there are many, and then the last one shrinks."""
+        if self.tighten_earlier():
+            return True
+        last = self._entries[-1] if self._entries else None
+        can_shrink = isinstance(last, _Round) and (
+            last.cap > _LEAST_TOKENS or not last.is_tightened
+        )
+        if len(self._entries) > (4 if can_shrink else 1):
+            del self._entries[0]
+        elif can_shrink:
+            assert isinstance(last, _Round)
+            last.tighten(last.cap * 2 // 3)
+        else:
+            return False
+        return True

@@ -1,0 +1,66 @@
+"""A tool as a run uses it, whether it is a plugin's or a server's."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from ctxflow.errors import ToolError
+from ctxflow.plugins.calling import call_plugin
+from ctxflow.plugins.context import Call, RunContext
+from ctxflow.plugins.tool import Tool
+from ctxflow.templates.printing import printed, to_json
+
+Arguments = Mapping[str, Any]
+
+
+class Usable(Protocol):
+    name: str
+    needs: str | None
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def schema(self) -> Mapping[str, Any]: ...
+
+    def check(self, arguments: Arguments, context: RunContext) -> None:
+        """Raises ToolError."""
+
+    async def preview(self, arguments: Arguments, call: Call, context: RunContext) -> str: ...
+
+    async def run(self, arguments: Arguments, call: Call, context: RunContext) -> Any: ...
+
+
+class PluginTool:
+    def __init__(self, tool: Tool) -> None:
+        self._tool = tool
+        self.name = tool.name
+        self.needs: str | None = tool.needs
+
+    @property
+    def description(self) -> str:
+        return self._tool.contract.description
+
+    @property
+    def schema(self) -> Mapping[str, Any]:
+        return self._tool.contract.schema
+
+    def check(self, arguments: Arguments, context: RunContext) -> None:
+        self._bind(arguments, context)
+
+    def _bind(self, arguments: Arguments, context: RunContext) -> dict[str, Any]:
+        try:
+            return self._tool.contract.bind(arguments, context.workspace)
+        except TypeError as error:
+            raise ToolError(f"`{self.name}` cannot be called: {error}") from None
+
+    async def preview(self, arguments: Arguments, call: Call, context: RunContext) -> str:
+        if self._tool.preview is None:
+            return to_json(arguments, indent=2)
+        shown, bound = Tool(self._tool.preview, self.name), self._bind(arguments, context)
+        wanted = shown.signature
+        named = {k: v for k, v in bound.items() if wanted.takes_any or k in wanted.parameters}
+        return printed(await call_plugin(shown, lambda: named, call, context))
+
+    async def run(self, arguments: Arguments, call: Call, context: RunContext) -> Any:
+        # Bound anew, since a link may have been made while the user was being asked.
+        return await call_plugin(self._tool, lambda: self._bind(arguments, context), call, context)

@@ -1,0 +1,1 @@
+"""The built-in tools, which work on the files of the workspace."""

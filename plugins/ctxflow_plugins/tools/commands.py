@@ -1,0 +1,66 @@
+"""The `run_command` tool."""
+
+import asyncio
+from contextlib import suppress
+from itertools import islice
+from typing import Annotated
+
+from annotated_types import Gt
+
+import ctxflow
+from ctxflow_plugins.tools.processes import MOST_BYTES, run_in_group
+from ctxflow_plugins.tools.walking import walk
+
+_MOST_WATCHED = 20_000
+_NO_TERMINAL = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+
+
+def _preview(command: str) -> str:
+    return command
+
+
+@ctxflow.tool(needs="run", preview=_preview)
+async def run_command(
+    context: ctxflow.RunContext, command: str, timeout: Annotated[float, Gt(0)] = 120
+) -> ctxflow.Text:
+    """Run a shell command in the workspace, and give its output and exit code.
+
+    It gets no input, and whatever it leaves running is ended with it.
+
+    Args:
+        command: The command line.
+        timeout: After how many seconds to stop it.
+    """
+    before = await asyncio.to_thread(_states, context)
+    try:
+        environment = context.environment() | _NO_TERMINAL
+        ended = await run_in_group(command, context.workspace, environment, timeout)
+    except (OSError, ValueError) as error:
+        raise ctxflow.ToolError(f"cannot start the command: {error}") from None
+    output = ended.output.rstrip("\n")
+    if ended.exit_code is None:
+        over = f"its output passed {MOST_BYTES:,} bytes"
+        why = over if ended.is_flood else f"it timed out after {timeout:g}s"
+        raise ctxflow.ToolError(f"the command was stopped: {why}\n{output[-4000:]}".rstrip())
+    after = await asyncio.to_thread(_states, context)
+    changed = (
+        {name for name, _ in before ^ after} if before is not None and after is not None else ()
+    )
+    return ctxflow.Text(
+        f"{output}\n[exit code {ended.exit_code}]".lstrip("\n"),
+        exit_code=ended.exit_code,
+        output=ended.output,
+        changed=sorted(changed),
+    )
+
+
+def _states(context: ctxflow.RunContext) -> set[tuple[str, tuple[int, ...]]] | None:
+    root, found = context.workspace.resolve(), set[tuple[str, tuple[int, ...]]]()
+    for name in islice(walk(context, root), _MOST_WATCHED):
+        with suppress(OSError):
+            info = (root / name).lstat()
+            found.add((name, (info.st_size, info.st_mtime_ns, info.st_ino)))
+    if len(found) < _MOST_WATCHED:
+        return found
+    ctxflow.warn(f"with over {_MOST_WATCHED:,} files, what commands change is not listed")
+    return None

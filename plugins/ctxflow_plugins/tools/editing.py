@@ -1,0 +1,113 @@
+"""The `edit_file` and `replace_all` tools."""
+
+import re
+from pathlib import Path
+
+import ctxflow
+from ctxflow_plugins.tools.changes import Change, apply, change, diff, reported
+from ctxflow_plugins.tools.sources import LINE_END, Source, name_in, read_source
+from ctxflow_plugins.tools.walking import texts
+
+
+def _pattern(search: str, replace: str) -> str:
+    """Exact, except that any line end matches any other."""
+    if not search:
+        raise ctxflow.ToolError("`search` is empty; give the text to replace")
+    if search == replace:
+        raise ctxflow.ToolError("`search` and `replace` are the same, so nothing would change")
+    return r"(?:\r\n|\r(?!\n)|(?<!\r)\n)".join(map(re.escape, LINE_END.split(search)))
+
+
+def _replaced(source: Source, pattern: str, replace: str) -> tuple[str, int]:
+    usual = source.with_own_ends(replace)
+
+    def replacement(found: re.Match[str]) -> str:
+        return source.with_own_ends(replace, found[0]) if LINE_END.search(found[0]) else usual
+
+    return re.subn(pattern, replacement, source.text)
+
+
+def _editing(context: ctxflow.RunContext, path: Path, search: str, replace: str) -> Change:
+    source, pattern = read_source(path, name_in(context, path)), _pattern(search, replace)
+    starts = [found.start() for found in re.finditer(f"(?={pattern})", source.text)]
+    if not starts:
+        is_near = "".join(search.split()) in "".join(source.text.split())
+        fix = "it differs only in white space" if is_near else "read the file again"
+        raise ctxflow.ToolError(f"`search` was not found in {source.name}; {fix}, and copy exactly")
+    if len(starts) > 1:
+        lines = (len(LINE_END.findall(source.text, 0, at)) + 1 for at in starts[:10])
+        raise ctxflow.ToolError(
+            f"`search` matches {len(starts):,} times in {source.name} (lines "
+            f"{', '.join(map(str, lines))}), and must match once; add some of the lines around it"
+        )
+    return change(source, _replaced(source, pattern, replace)[0])
+
+
+def _preview(context: ctxflow.RunContext, path: Path, search: str, replace: str) -> str:
+    return diff([_editing(context, path, search, replace)])
+
+
+@ctxflow.tool(needs="write", preview=_preview)
+def edit_file(context: ctxflow.RunContext, path: Path, search: str, replace: str) -> ctxflow.Text:
+    """Replace one exact piece of a file's text.
+
+    Args:
+        path: Relative to the workspace.
+        search: Text that is in the file exactly once, with its indentation.
+        replace: The text to put in its place.
+    """
+    changes = apply(lambda: [_editing(context, path, search, replace)])
+    return reported(f"edited {changes[0].source.name}", changes)
+
+
+class _Replacing:
+    def __init__(self) -> None:
+        self.counts: list[int] = []
+        self.passed_over = 0
+
+    def plan(
+        self, context: ctxflow.RunContext, search: str, replace: str, path: Path, glob: str | None
+    ) -> list[Change]:
+        pattern, changes = _pattern(search, replace), []
+        for source in texts(context, path, glob):
+            if isinstance(source, str):
+                self.passed_over += 1
+            elif re.search(pattern, source.text):
+                text, count = _replaced(source, pattern, replace)
+                changes.append(change(source, text))
+                self.counts.append(count)
+        if not changes:
+            raise ctxflow.ToolError("`search` was not found in any file; it must match exactly")
+        return changes
+
+
+def _preview_all(
+    context: ctxflow.RunContext, search: str, replace: str, path: Path, glob: str | None
+) -> str:
+    return diff(_Replacing().plan(context, search, replace, path, glob))
+
+
+@ctxflow.tool(needs="write", preview=_preview_all)
+def replace_all(
+    context: ctxflow.RunContext,
+    search: str,
+    replace: str,
+    path: Path = Path(),
+    glob: str | None = None,
+) -> ctxflow.Text:
+    """Replace every occurrence of an exact text, across files.
+
+    Args:
+        search: Plain text, not a regular expression.
+        replace: The text to put in its place.
+        path: The file or folder to work in.
+        glob: Only the files that match this, such as *.py.
+    """
+    job = _Replacing()
+    changes = apply(lambda: job.plan(context, search, replace, path, glob))
+    lines = [
+        f"{one.source.name}: {n:,} replaced" for one, n in zip(changes, job.counts, strict=True)
+    ]
+    if job.passed_over:
+        lines.append(f"[files passed over, as not text or too large: {job.passed_over:,}]")
+    return reported("\n".join(lines), changes, replacements=sum(job.counts))

@@ -1,0 +1,25 @@
+"""The `generate_code` tool."""
+
+import re
+
+import ctxflow
+
+_FENCED = re.compile(r"^(`{3,})[^`\n]*\n(.*?)^\1`*[ \t]*$", re.MULTILINE | re.DOTALL)
+
+
+@ctxflow.tool
+async def generate_code(
+    context: ctxflow.RunContext, language: str, description: str
+) -> ctxflow.Text:
+    """Have a model write code from a description alone. It gives the code, and saves nothing.
+
+    Args:
+        language: The programming language.
+        description: All that the code must do. The writer sees nothing else.
+    """
+    reply = await context.complete(
+        f"Language: {language}\n\n{description}",
+        system="You write complete, working code. Reply with one fenced block of code alone.",
+    )
+    block = _FENCED.search(reply.rpartition("</think>")[2].replace("\r\n", "\n"))
+    return ctxflow.Text(block[2] if block else reply, language=language)

@@ -1,0 +1,100 @@
+"""Runs a shell command so that nothing that it starts outlives it, or ctxflow."""
+
+import asyncio
+import os
+import shutil
+import signal
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import ctxflow
+
+KEPT_BYTES = 1024 * 1024
+MOST_BYTES = 32 * 1024 * 1024
+
+# A watcher in the command's group reads a pipe from ctxflow, and ends the group when that closes.
+# So it ends even if ctxflow is killed outright.
+_WRAPPER = (
+    "exec 3<&0 </dev/null; ({ read -r _ <&3; kill -s KILL 0; } >/dev/null 2>&1 &); "
+    'exec "$0" -c "$1" 3<&-'
+)
+
+
+@dataclass(frozen=True)
+class Ended:
+    output: str
+    exit_code: int | None
+    """None if it was stopped."""
+    is_flood: bool
+
+
+class _Output:
+    """It keeps the beginning and the end."""
+
+    def __init__(self, pipe: int) -> None:
+        self.size = 0
+        self.flooded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._pipe = pipe
+        self._kept = bytearray()
+        os.set_blocking(pipe, False)
+
+    def read(self) -> bool:
+        """False if there is nothing more for now."""
+        try:
+            data = os.read(self._pipe, 65536)
+        except BlockingIOError:
+            return False
+        self.size += len(data)
+        self._kept += data
+        del self._kept[KEPT_BYTES // 2 : -KEPT_BYTES // 2]
+        if not data:
+            asyncio.get_running_loop().remove_reader(self._pipe)
+        elif self.size > MOST_BYTES and not self.flooded.done():
+            self.flooded.set_result(None)
+        return bool(data) and not self.flooded.done()
+
+    def text(self) -> str:
+        data, half = bytes(self._kept), KEPT_BYTES // 2
+        if self.size > KEPT_BYTES:
+            gap = f"\n[… {self.size - KEPT_BYTES:,} bytes left out …]\n"
+            return gap.join(part.decode(errors="replace") for part in (data[:half], data[half:]))
+        with suppress(ctxflow.InputError):
+            return ctxflow.decode_text(data, name="the command's output")
+        return data.decode(errors="replace").replace("\0", "")
+
+
+async def run_in_group(
+    command: str, folder: Path, environment: Mapping[str, str], seconds: float
+) -> Ended:
+    shell, loop = shutil.which("bash") or shutil.which("sh"), asyncio.get_running_loop()
+    if shell is None or not hasattr(os, "killpg"):
+        raise ctxflow.ToolError("commands need a POSIX shell; on Windows, run ctxflow in WSL")
+    with ExitStack() as ours, ExitStack() as theirs:
+        (watched, lifeline), (pipe, sink) = os.pipe(), os.pipe()
+        for stack, end in ((theirs, watched), (ours, lifeline), (ours, pipe), (theirs, sink)):
+            stack.callback(os.close, end)
+        process = await asyncio.create_subprocess_exec(
+            *("/bin/sh", "-c", _WRAPPER, shell, command),
+            stdin=watched,
+            stdout=sink,
+            stderr=sink,
+            cwd=folder,
+            env=environment,
+            start_new_session=True,
+        )
+        theirs.close()
+        output, exited = _Output(pipe), asyncio.ensure_future(process.wait())
+        loop.add_reader(pipe, output.read)
+        ours.callback(loop.remove_reader, pipe)
+        try:
+            either: list[asyncio.Future[object]] = [exited, output.flooded]  # type: ignore[list-item]
+            await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            exit_code = process.returncode
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        while output.read():
+            pass
+        return Ended(output.text(), exit_code, output.flooded.done())
