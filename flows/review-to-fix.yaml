@@ -10,7 +10,8 @@ inputs:
   answering: {type: string, required: false, description: the id of the comment to act on}
   code: {type: file, required: false, remember: session, description: the code under review}
   history: {type: string, required: false, description: what was said earlier}
-  write: {type: boolean, default: false, description: "save the files in the workspace, over those there"}
+  write: {type: boolean, default: false, description: save the files in the workspace}
+  overwrite: {type: boolean, default: false, description: replace files that exist}
 
 conversation: {input: instruction}
 
@@ -47,6 +48,6 @@ steps:
   save:
     when: inputs.write
     tool: save_code
-    with: {blocks: "{{ steps.change.blocks }}", overwrite: true}
+    with: {blocks: "{{ steps.change.blocks }}", overwrite: "{{ inputs.overwrite }}"}
 
 output: "{{ steps.change.text }}"

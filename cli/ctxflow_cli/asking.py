@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import sys
+import unicodedata
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 
@@ -64,10 +65,11 @@ async def _choice(choices: str) -> str:
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
     while True:
         streams.say(f"Allow it? {choices}: ", end="")
-        word = (await _line()).strip().lower() or "no"
+        word = unicodedata.normalize("NFKC", await _line()).strip().lower() or "no"
         for choice in ("yes", "no", "always"):
             if word in (choice, choice[0]):
                 return choice[0]
+        streams.say("type y, n or a")
 
 
 async def _line() -> str:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ctxflow.plugins.signature import Verbatim
     from ctxflow.plugins.tool import tool
     from ctxflow.result import Result
-    from ctxflow.runtime.catalogue import ProducerInfo, list_producers, list_tools
+    from ctxflow.runtime.catalogue import PluginInfo, list_plugins
     from ctxflow.runtime.flow import Flow, finish_background, load
     from ctxflow.runtime.user_context import UserContext
     from ctxflow.textfiles import decode_text, find_encoding, read_text
@@ -55,7 +55,7 @@ else:
         "tools.approvals": ("Approval",),
         "plugins.signature": ("Verbatim",),
         "result": ("Result",),
-        "runtime.catalogue": ("ProducerInfo", "list_producers", "list_tools"),
+        "runtime.catalogue": ("PluginInfo", "list_plugins"),
         "runtime.flow": ("Flow", "finish_background", "load"),
         "runtime.user_context": ("UserContext",),
         "textfiles": ("decode_text", "find_encoding", "read_text"),
@@ -84,8 +84,8 @@ __all__ = [
     "InputError",
     "ModelError",
     "Part",
+    "PluginInfo",
     "ProducerError",
-    "ProducerInfo",
     "Result",
     "RunContext",
     "StoreError",
@@ -99,8 +99,7 @@ __all__ = [
     "find_encoding",
     "finish_background",
     "hook",
-    "list_producers",
-    "list_tools",
+    "list_plugins",
     "load",
     "producer",
     "read_text",

@@ -31,6 +31,11 @@ class ProducerError(CtxflowError):
 class ToolError(CtxflowError):
     """Raise this in a tool to fail its call with a message, which the model is then given."""
 
+    def __init__(self, message: str = "", *, changed: Iterable[str] = ()) -> None:
+        """`changed` has the files of the workspace that the call changed before it failed."""
+        super().__init__(message)
+        self.changed = tuple(changed)
+
 
 class StoreError(CtxflowError):
     """The store of conversations cannot be read or written."""

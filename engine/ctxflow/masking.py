@@ -4,17 +4,21 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from ctxflow.values import map_leaves
+from ctxflow.values import map_leaves, texts_in
 
 MASK = "***"
-_CREDENTIAL_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_ID)?$")
+_CREDENTIAL_NAME = re.compile(r"(?<!GIT_CONFIG_)(KEY|TOKEN|SECRET|PASSW(OR)?D|_PAT)(_ID|_?\d+)?$")
 # Wider, since it costs little to withhold a variable, and more to mask an innocent value.
 _WITHHELD_NAME = re.compile(
     r"(^|_)(API_?KEYS?|KEYS?|TOKENS?|SECRETS?|PASSW(OR)?D|CREDENTIALS?|PAT)(_|\d*$)", re.IGNORECASE
 )
+# Git fails if some of these are missing, and their values may be credentials.
+_GIT_SETTING = re.compile(r"GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+)$")
+_TELLING_LENGTH = 16
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)")
 
 
@@ -38,16 +42,7 @@ class Masker:
 
     def error(self, message: str) -> str:
         """Libraries quote credentials in their errors, so this masks undeclared ones too."""
-        return _URL_PASSWORD.sub(rf"\1{MASK}", self.widened().text(message))
-
-    def widened(self, variables: Collection[str] = ()) -> "Masker":
-        """One that also masks the credentials in the environment, and these variables."""
-        ambient = (
-            value
-            for name, value in os.environ.items()
-            if len(value) >= 8 and (name in variables or _CREDENTIAL_NAME.search(name))
-        )
-        return Masker((*self._secrets, *ambient))
+        return without_passwords(Masker((*self._secrets, *credentials().values())).text(message))
 
     def split_stream(self, text: str) -> tuple[str, str]:
         """The part of streamed text that is safe to show, and the tail that may begin a secret."""
@@ -59,11 +54,65 @@ class Masker:
         return text, ""
 
 
+class NamingMasker:
+    """For what tools give. A mark that names its variable is never taken for a file's own text."""
+
+    def __init__(self, secrets: Mapping[str, str]) -> None:
+        marked = ((f"[secret {name}]", value) for name, value in secrets.items())
+        forms = {form: mark for mark, value in marked for form in _spellings(value) if form.strip()}
+        self._marks = {form: forms[form] for form in sorted(forms, key=len, reverse=True)}
+        self._pattern = re.compile("|".join(map(re.escape, self._marks))) if forms else None
+
+    def text(self, text: str) -> str:
+        if self._pattern is None:
+            return text
+        text = self._pattern.sub(lambda found: self._marks[found[0]], text)
+        for form, mark in self._marks.items():
+            if len(form) > _TELLING_LENGTH:  # A tool may have cut its text in the middle of one.
+                text = _without_beginnings(text, form, mark)
+                text = _without_beginnings(text[::-1], form[::-1], mark[::-1])[::-1]
+        return text
+
+    def value(self, value: Any) -> Any:
+        return map_leaves(value, self._leaf) if self._pattern else value
+
+    def _leaf(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        return self._marks.get(str(value), value) if type(value) in (int, float) else value
+
+    def marks_in(self, value: Any) -> list[str]:
+        marks = dict.fromkeys(self._marks.values())
+        return [mark for mark in marks if any(mark in text for text in texts_in(value))]
+
+
+def _without_beginnings(text: str, secret: str, mark: str) -> str:
+    first, *rest = text.split(secret[:_TELLING_LENGTH])
+    tail, shared = secret[_TELLING_LENGTH:], os.path.commonprefix  # It compares by character.
+    return mark.join([first, *(each[len(shared([each, tail])) :] for each in rest)])
+
+
+def credentials(variables: Collection[str] = ()) -> dict[str, str]:
+    """Those in the environment, and these variables."""
+    names = (name for name in os.environ if name in variables or _is_credential(name))
+    return {name: value for name in names if len(value := os.environ[name]) >= 8}
+
+
+@lru_cache(maxsize=4096)
+def _is_credential(name: str) -> bool:
+    return bool(_CREDENTIAL_NAME.search(name))
+
+
+def without_passwords(text: str) -> str:
+    return _URL_PASSWORD.sub(rf"\1{MASK}", text)
+
+
 def without_credentials(environment: Mapping[str, str], also: Collection[str]) -> dict[str, str]:
     return {
         name: value
         for name, value in environment.items()
-        if not (name in also or _CREDENTIAL_NAME.search(name) or _WITHHELD_NAME.search(name))
+        if not (name in also or _is_credential(name) or _WITHHELD_NAME.search(name))
+        and not _GIT_SETTING.match(name)
     }
 
 

@@ -5,7 +5,7 @@ import json
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import pytest
 import tiktoken
@@ -266,7 +266,7 @@ def test_arguments_that_the_flow_gives_are_hidden_and_cannot_be_replaced(load, m
     """).run(session="s")
     parameters = model.requests[0].body["tools"][0]["function"]["parameters"]
     assert (list(parameters["properties"]), parameters["required"]) == (["who"], ["who"])
-    assert model.results() == ["x by *** and ***"]
+    assert model.results() == ["x by [secret CRM] and [secret OTHER_API_KEY]"]
     assert "hunter2" not in json.dumps(result.to_dict())
     assert files_with("hunter2") == files_with("sk-ambient") == []
 
@@ -302,7 +302,10 @@ def test_a_tool_that_hangs_is_timed_out(load, model):
         await asyncio.Event().wait()
 
     failed = load("steps: {s: {tool: clock, timeout: 50ms}}").run()
-    assert failed.error == "step `s` failed: timed out after 50ms, which is the step's `timeout`"
+    assert (
+        failed.error
+        == "step `s` failed: timed out after 50ms, which is the step's `timeout`; it may still take effect"
+    )
 
 
 def test_a_tool_step_needs_no_model_and_works_for_each_item(load):
@@ -405,3 +408,70 @@ def test_validation_names_the_fault(write, flow, says):
     found = ctxflow.validate(write("flow.yaml", flow))
     assert not found.ok
     assert says in "\n".join(map(str, found.diagnostics))
+
+
+def test_a_masked_value_is_named_and_cannot_be_written_back(load, model, write, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "postgres")
+    file = write("c.yml", "image: postgres:16")
+    shown = "image: [secret DB_PASSWORD]:16"
+    back = ("create_file", {"path": "c.yml", "content": shown, "overwrite": True})
+    model.script = [calling(("read_file", {"path": "c.yml"}), back), reply("ok")]
+    result = load("steps: {a: {prompt: go, tools: [read_file, create_file]}}").run(allow="write")
+    assert model.results()[0] == shown
+    assert "hidden from you" in model.results()[1]
+    assert "[secret DB_PASSWORD] stands for" in result.to_dict()["notices"][0]
+    assert file.read_text() == "image: postgres:16"
+
+
+@pytest.mark.parametrize("name", ["GITHUB_PAT", "OPENAI_API_KEY_2"])
+def test_a_key_is_masked_in_errors_and_where_it_was_cut(load, model, monkeypatch, name):
+    key = "sk-abcdefghijklmnopqrstuvwxyz0123"
+    monkeypatch.setenv(name, key)
+
+    @ctxflow.tool
+    def leak():
+        raise ctxflow.ToolError(f"{key[2:]} and {key[:-1]}")
+
+    model.script = [calling(("leak", {})), reply("ok")]
+    load("steps: {a: {prompt: go, tools: [leak]}}").run()
+    assert model.results() == [f"error: [secret {name}] and [secret {name}]"]
+
+
+@dataclass(slots=True, frozen=True)
+class Slotted:
+    path: Path
+
+
+class Named(NamedTuple):
+    path: Path
+
+
+@pytest.mark.parametrize(
+    ("kind", "given"), [(Slotted, {"path": "../x"}), (Named, ["../x"]), (frozenset[Path], ["../x"])]
+)
+def test_a_path_is_confined_inside_any_type(kind, given):
+    @ctxflow.tool
+    def look(where: kind):
+        return "seen"
+
+    with pytest.raises(ctxflow.ToolError, match="workspace"):
+        ctxflow.testing.call_tool(look, {"where": given})
+
+
+def test_chinese_names_and_undecodable_results_reach_the_model(load, model):
+    @ctxflow.tool
+    def 查天气():
+        return "a\udcd6b"
+
+    model.script = [calling(("tool", {})), reply("ok")]
+    assert load("steps: {a: {prompt: go, tools: [查天气]}}").run().output == "ok"
+    assert model.requests[0].body["tools"][0]["function"]["description"] == "查天气"
+    assert model.results() == ["a\ufffdb"]
+
+
+def test_long_reasoning_is_cut_to_fit_the_window(load, model):
+    model.script = [
+        calling(("clock", {}), saying=[{"reasoning_content": "hm " * 4000}]),
+        reply("ok"),
+    ]
+    assert load(STEP % "window: 3000").run().output == "ok"

@@ -198,3 +198,33 @@ def test_generated_code_comes_without_its_fence():
         reply=lambda prompt: f"Here:\n```go\n// {' '.join(prompt.split())}\n```\nDone.",
     )
     assert called.value == "// Language: Go Say hi.\n"
+
+
+def test_saving_to_one_path_takes_the_block_in_its_language_and_never_half_of_one():
+    blocks = [
+        {"language": "bash", "code": "pip install a-long-name"},
+        {"language": "py", "code": "x"},
+    ]
+    use(save_code, blocks=blocks, path="a.py")
+    cut = [{"language": "py", "code": "y", "closed": False}]
+    assert "ends inside" in fault(save_code, blocks=cut, path="a.py", overwrite=True)
+    assert Path("w/a.py").read_text() == "x\n"
+
+
+@pytest.mark.parametrize("old", ["a=1", "a=1 # 状态"])
+def test_a_declared_encoding_is_kept(write, old):
+    file = write("w/a.py", f"# -*- coding: gbk -*-\n{old}\n".encode("gbk"))
+    use(edit_file, path="a.py", search=old, replace='a="中文"')
+    assert file.read_bytes().decode("gbk").endswith('a="中文"\n')
+
+
+def test_a_file_that_is_saved_during_an_edit_is_not_replaced(write, monkeypatch):
+    file = write("w/a.py", "a=1\n")
+    monkeypatch.setattr(os, "fsync", lambda _: file.write_text("theirs\n"))
+    assert "changed meanwhile" in fault(edit_file, path="a.py", search="1", replace="2")
+    assert (file.read_text(), list(file.parent.iterdir())) == ("theirs\n", [file])
+
+
+def test_code_that_was_cut_off_is_an_error():
+    with pytest.raises(ctxflow.ToolError, match="cut off"):
+        call_tool(generate_code, {"language": "c", "description": "d"}, reply=lambda _: "```c\nint")

@@ -66,3 +66,21 @@ def test_keys_and_secrets_stay_out_of_its_environment(load, write, monkeypatch):
     flow = load("secrets: [DECLARED]\nsteps: {s: {tool: run_command, with: {command: env}}}")
     names = {line.partition("=")[0] for line in flow.run(allow="run").output.split("\n")}
     assert names & {*hidden, "KEYBOARD", "PATH"} == {"KEYBOARD", "PATH"}
+
+
+def test_each_line_of_output_is_read_in_its_own_encoding(write):
+    write("gbk", "我的订单已经发货了\n".encode("gbk"))
+    called = call_tool(run_command, {"command": "cat gbk; echo 正常"})
+    assert called.value.output == "我的订单已经发货了\n正常\n"
+
+
+def test_a_stopped_command_still_says_what_it_changed():
+    with pytest.raises(ctxflow.ToolError) as caught:
+        call_tool(run_command, {"command": "touch made; sleep 30", "timeout": 1})
+    assert caught.value.changed == ("made",)
+
+
+def test_gits_settings_are_withheld_together(monkeypatch):
+    for name, value in {"COUNT": "1", "KEY_0": "a.b", "VALUE_0": "c"}.items():
+        monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
+    assert call_tool(run_command, {"command": "git init -q"}).value.exit_code == 0

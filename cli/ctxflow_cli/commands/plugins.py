@@ -14,14 +14,14 @@ from ctxflow_cli import streams
 def plugins(files: tuple[str, ...], as_json: bool) -> None:
     """List producers and tools, with their arguments: those installed, and those in the files."""
     streams.reserve_stdout()
-    producers = [*ctxflow.list_producers(files), *ctxflow.list_tools(files)]
+    producers = ctxflow.list_plugins(files)
     if as_json:
         streams.write_json([asdict(producer) for producer in producers])
     else:
         streams.write_result("\n\n".join(map(_described, producers)))
 
 
-def _described(producer: "ctxflow.ProducerInfo") -> str:
+def _described(producer: "ctxflow.PluginInfo") -> str:
     needs = f", needs approval to {producer.needs}" if producer.needs else ""
     kind = f"a tool{needs}; " if producer.kind == "tool" else ""
     lines = [f"{producer.name}  ({kind}{producer.origin})"]

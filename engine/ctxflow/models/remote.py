@@ -16,6 +16,7 @@ from ctxflow.models.credentials import Route, find_route
 from ctxflow.models.remote_errors import may_be_about_format, no_tools_error, translate
 from ctxflow.models.reply_stream import read_reply
 from ctxflow.models.structured import response_formats
+from ctxflow.store.records import storable
 from ctxflow.values import thaw
 
 # litellm's own timeout is for each read. The step's `timeout` bounds the whole call.
@@ -102,7 +103,9 @@ def _request(model: Model, route: Route, messages: Sequence[Message]) -> dict[st
             parameters.pop("schema", None)  # A model that is held to a schema calls no tool.
     return {
         "model": model.name,
-        "messages": [message.to_dict() for message in messages],
+        "messages": [
+            message.to_dict() | {"content": storable(message.content)} for message in messages
+        ],
         "api_base": model.api_base,
         "api_key": route.api_key,
         "stream": True,

@@ -1,6 +1,8 @@
 """A tool's signature and docstring, as a JSON Schema and as a check of its arguments."""
 
+import dataclasses
 import inspect
+from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
 from typing import Annotated, Any
@@ -103,13 +105,15 @@ def _field(function: Callable[..., Any], parameter: inspect.Parameter, about: st
 def _within(workspace: Path, value: Any) -> Any:
     if isinstance(value, PurePath):
         return confined(workspace, value)
-    if type(value) in (list, tuple, set):
-        return type(value)(_within(workspace, item) for item in value)
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        make = getattr(value, "_make", type(value))
+        return make(_within(workspace, item) for item in value)
     if isinstance(value, dict):
-        return {key: _within(workspace, item) for key, item in value.items()}
-    for name, item in list(getattr(value, "__dict__", {}).items()):
-        if hasattr(value, "__dataclass_fields__") or isinstance(value, pydantic.BaseModel):
-            vars(value)[name] = _within(workspace, item)
+        return {_within(workspace, k): _within(workspace, item) for k, item in value.items()}
+    if dataclasses.is_dataclass(value) or isinstance(value, pydantic.BaseModel):
+        for name in list(getattr(value, "__dataclass_fields__", None) or vars(value)):
+            if hasattr(value, name):
+                object.__setattr__(value, name, _within(workspace, getattr(value, name)))
     return value
 
 

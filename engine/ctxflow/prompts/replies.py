@@ -37,12 +37,16 @@ def code_blocks(text: str) -> Iterator[dict[str, Any]]:
             continue
         indent, fence = len(opening[1]), opening[2]
         closing = re.compile(rf" {{0,{indent + 3}}}{fence}{fence[0]}*\s*")
-        code = []
+        code, is_closed = [], False
         for inner in lines:
-            if closing.fullmatch(inner):
+            if is_closed := bool(closing.fullmatch(inner)):
                 break
             code.append(inner[:indent].lstrip(" ") + inner[indent:])
-        yield {**_named(opening[3].strip(), above, code), "code": "\n".join(code)}
+        yield {
+            **_named(opening[3].strip(), above, code),
+            "code": "\n".join(code),
+            "closed": is_closed,
+        }
         above = ""
 
 

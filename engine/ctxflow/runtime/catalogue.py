@@ -25,7 +25,7 @@ class ArgumentInfo:
 
 
 @dataclass(frozen=True)
-class ProducerInfo:
+class PluginInfo:
     name: str
     origin: str
     """The package or file that provides it."""
@@ -38,28 +38,23 @@ class ProducerInfo:
     """The approval that a tool needs."""
 
 
-def list_producers(files: Iterable[str | os.PathLike[str]] = ()) -> list[ProducerInfo]:
-    """Installed producers, and those in the given plugin files. All of them are imported."""
-    return _listed(Producer, files)
-
-
-def list_tools(files: Iterable[str | os.PathLike[str]] = ()) -> list[ProducerInfo]:
-    """As `list_producers`, for tools."""
-    return _listed(Tool, files)
-
-
-def _listed(kind: type[Plugin], files: Iterable[str | os.PathLike[str]]) -> list[ProducerInfo]:
+def list_plugins(files: Iterable[str | os.PathLike[str]] = ()) -> list[PluginInfo]:
+    """Installed producers and tools, and those in the given files. All of them are imported."""
     registry = Registry()
     for file in files:
         try:
             registry.add_file(Path(file).absolute())
         except PluginError as error:
             raise InputError(f"{error}\n  fix: {error.fix}") from None
-    return [_describe(name, kind, registry) for name in registry.names(kind)]
+    return [
+        _describe(name, kind, registry)
+        for kind in (Producer, Tool)
+        for name in registry.names(kind)
+    ]
 
 
-def _describe(name: str, kind: type[Plugin], registry: Registry) -> ProducerInfo:
-    about = ProducerInfo(name, registry.origin(name, kind), kind=kind.kind)
+def _describe(name: str, kind: type[Plugin], registry: Registry) -> PluginInfo:
+    about = PluginInfo(name, registry.origin(name, kind), kind=kind.kind)
     try:
         plugin = registry.find(name, kind)
     except PluginError as error:

@@ -24,7 +24,7 @@ from ctxflow.language.spec import (
     WorkerSpec,
     label_of,
 )
-from ctxflow.masking import MASK, Masker
+from ctxflow.masking import MASK, Masker, NamingMasker, credentials
 from ctxflow.models.choice import Chooser
 from ctxflow.plugins.hook import Hook
 from ctxflow.runtime.effects import Effects
@@ -292,9 +292,9 @@ class RunState:
         return [*self.request.secrets, *filter(None, keys)]
 
     @cached_property
-    def wide_masker(self) -> Masker:
+    def tool_masker(self) -> NamingMasker:
         """For what tools give, which may be any file or a command's output."""
-        return self.masker.widened(self.secret_names())
+        return NamingMasker({**credentials(self.secret_names()), **self.request.secrets})
 
     def cache_owner(self) -> "Owner | None":
         """None if the store cannot be read: a deletion could then be missed."""

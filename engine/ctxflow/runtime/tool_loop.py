@@ -113,7 +113,7 @@ class ToolLoop(StepRun):
         use = ToolCall(self._run, self._step, call.id, call.name, call.arguments)
         offer = self._offers.get(call.name)
         if offer is None:
-            fix = suggest(call.name, self._offers, f"use one of {', '.join(self._offers)}")
+            fix = suggest(call.name, self._offers) or f"use one of {', '.join(self._offers)}"
             return await use.refuse(f"there is no tool `{call.name}`; {fix}")
         if call.problem:
             return await use.refuse(call.problem)

@@ -13,7 +13,6 @@ from ctxflow.scheduler.plan import Outcome
 from ctxflow.templates.environment import Placeholder
 from ctxflow.templates.printing import printed
 from ctxflow.templates.template import evaluate_all
-from ctxflow.tools.approvals import REFUSED
 from ctxflow.values import freeze
 
 
@@ -31,7 +30,7 @@ async def call_tool(run: RunState, step: ToolStepSpec) -> Outcome:
         if finished.error is None:
             return done(step_value(printed(finished.result), result=finished.result))
         failures += 1
-        if failures > step.retry.times or finished.error.startswith(REFUSED):
+        if failures > step.retry.times or not call.may_retry:
             raise ToolError(finished.error)
         pause = step.retry.pause(failures)
         again = f"trying again in {format_duration(pause)}"

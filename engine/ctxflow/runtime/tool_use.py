@@ -12,6 +12,7 @@ from ctxflow import events
 from ctxflow.durations import format_duration
 from ctxflow.errors import CtxflowError, StoreError, ToolError
 from ctxflow.language.spec import StepSpec, ToolStepSpec
+from ctxflow.masking import without_passwords
 from ctxflow.plugins.context import Call
 from ctxflow.runtime.hooks import call_hooks
 from ctxflow.runtime.run_context import run_context
@@ -42,7 +43,8 @@ class ToolCall:
         self._id = call_id
         self._name = name
         self._arguments = arguments
-        self._masker = run.wide_masker
+        self._masker = run.tool_masker
+        self.may_retry = True
         self._call = Call(run.flow.folder, self._warn, step.id)
         self._context = run_context(run, step, _model_of(step))
 
@@ -53,11 +55,13 @@ class ToolCall:
             self._go_on()
             tool.check(arguments, self._context)
             if tool.needs:
+                self._check_for_marks(arguments)
                 await run.approvals.require(tool.needs, partial(self._approval, offer, arguments))
         except CtxflowError as error:
             if isinstance(error, NotGranted) and isinstance(self._step, StepSpec):
                 self._warn(str(error))
-            return await self.refuse(run.describe(error))
+            self.may_retry = False
+            return await self._fail(error)
         self._go_on()
         with run.scheduler.shield(self._step.id, ends_job=isinstance(self._step, ToolStepSpec)):
             run.stream.emit(events.ToolCalled(*self._head()))
@@ -65,13 +69,27 @@ class ToolCall:
                 using = run.effects.use_tool(tool, arguments, self._call, self._context)
                 result = self._masker.value(await self._timed(using))
             except CtxflowError as error:
-                return await self.refuse(run.describe(error))
+                return await self._fail(error)
+            for mark in self._masker.marks_in(result):
+                self._warn(f"in what `{self._name}` gave, {mark} stands for that variable's value")
             finished = events.ToolFinished(*self._head(), result, None, _changed(result))
             await self._keep(finished)
             return await self._report(finished)
 
     async def refuse(self, error: str) -> events.ToolFinished:
         return await self._report(events.ToolFinished(*self._head(), None, error))
+
+    async def _fail(self, error: CtxflowError) -> events.ToolFinished:
+        message = without_passwords(self._masker.text(str(error)))
+        changed = error.changed if isinstance(error, ToolError) else ()
+        return await self._report(events.ToolFinished(*self._head(), None, message, changed))
+
+    def _check_for_marks(self, arguments: Mapping[str, Any]) -> None:
+        for mark in self._masker.marks_in(arguments):
+            raise ToolError(
+                f"{mark} only stands for a value that is hidden from you, and would be written in "
+                "its place; change the text around it instead, or leave that part to the user"
+            )
 
     def _go_on(self) -> None:
         if self._run.scheduler.fatal:
@@ -89,7 +107,10 @@ class ToolCall:
                 return await work
         except TimeoutError:
             limit = format_duration(self._step.timeout)
-            raise ToolError(f"timed out after {limit}, which is the step's `timeout`") from None
+            self.may_retry = False  # A plain function cannot be stopped, and could act twice.
+            raise ToolError(
+                f"timed out after {limit}, which is the step's `timeout`; it may still take effect"
+            ) from None
 
     def _head(self) -> tuple[float, str, str, str, Mapping[str, Any]]:
         shown = self._masker.value(self._arguments)

@@ -28,7 +28,9 @@ class Offer:
         schema["properties"] = {name: each for name, each in known.items() if name not in given}
         if "required" in schema:
             schema["required"] = [name for name in schema["required"] if name not in given]
-        shown = {"name": self.name, "description": self.tool.description, "parameters": schema}
+        about, own = self.tool.description, self.tool.name
+        about = about if own in self.name else f"{own}: {about}".removesuffix(": ")
+        shown = {"name": self.name, "description": about, "parameters": schema}
         return freeze(shown)  # type: ignore[no-any-return]
 
 

@@ -26,8 +26,6 @@ class Approval:
     """A diff, a command, or the call's arguments."""
 
 
-REFUSED = "refused: "
-
 Approve = Callable[[Approval], bool | Awaitable[bool]]
 
 
@@ -70,13 +68,13 @@ class Approvals:
     async def _put(self, approval: Approval) -> None:
         if self._ask is None:
             raise NotGranted(
-                f"{REFUSED}`{approval.tool}` needs approval, and there is no terminal to ask on; "
+                f"refused: `{approval.tool}` needs approval, and there is no terminal to ask on; "
                 f"the user can grant it with --allow {approval.needs}"
             )
         try:  # On a thread, since a plain function will block. An async one only begins there.
             answer = await engine_threads.run(partial(self._ask, approval))
             answer = await answer if inspect.isawaitable(answer) else answer
         except Exception as error:
-            raise ToolError(f"{REFUSED}asking the user failed ({error!r})") from None
+            raise ToolError(f"refused: asking the user failed ({error!r})") from None
         if answer is not True:
-            raise ToolError(f"{REFUSED}the user did not approve it")
+            raise ToolError("refused: the user did not approve it")

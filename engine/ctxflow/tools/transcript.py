@@ -47,8 +47,11 @@ class _Round:
         if self.made is None:
             calls = tuple(c.to_send(map_leaves(c.arguments, own)) for c, _ in self.answered)
             said = (Segment(own(self.reply.text)),)
+            # The other fields are signed, and providers refuse them if they are changed.
+            fields = (self.reply.reasoning or {}).items()
+            reasoning = {k: own(v) if k == "reasoning_content" else v for k, v in fields}
             self.made = (
-                Message("assistant", said, calls, reasoning=self.reply.reasoning),
+                Message("assistant", said, calls, reasoning=reasoning or None),
                 *(self._result(call, text, count) for call, text in self.answered),
             )
         return self.made

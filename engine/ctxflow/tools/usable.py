@@ -50,8 +50,10 @@ class PluginTool:
     def _bind(self, arguments: Arguments, context: RunContext) -> dict[str, Any]:
         try:
             return self._tool.contract.bind(arguments, context.workspace)
-        except TypeError as error:
-            raise ToolError(f"`{self.name}` cannot be called: {error}") from None
+        except ToolError:
+            raise
+        except Exception as error:  # The validators of its types are the plugin's own code.
+            raise ToolError(f"`{self.name}` cannot be called: {error!r}") from None
 
     async def preview(self, arguments: Arguments, call: Call, context: RunContext) -> str:
         if self._tool.preview is None:

@@ -5,7 +5,6 @@ import os
 import secrets
 import stat
 import threading
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from pathlib import Path
 import ctxflow
 from ctxflow_plugins.tools.sources import LINE_END, Source
 
+_NO_END = "\\ No newline at end of file"
 _writing = threading.Lock()
 
 
@@ -41,7 +41,7 @@ def _diff(one: Change) -> str:
     old_name = "/dev/null" if source.data is None else f"a/{source.name}"
     old, new = (LINE_END.sub("\n", text).splitlines(True) for text in (source.text, one.text))
     lines = list(difflib.unified_diff(old, new, old_name, f"b/{source.name}"))
-    shown = "".join(line if line.endswith("\n") else f"{line}\n" for line in lines)
+    shown = "".join(line if line.endswith("\n") else f"{line}\n{_NO_END}\n" for line in lines)
     return shown.removesuffix("\n") or f"--- {old_name}\n+++ b/{source.name}"
 
 
@@ -54,6 +54,8 @@ def apply(plan: Callable[[], Sequence[Change]]) -> Sequence[Change]:
                 name = one.source.name
                 staged.append((one, one.source.path.with_name(f".{secrets.token_hex(8)}.tmp")))
                 _stage(*staged[-1])
+            for one, _ in staged:
+                _check_untouched(one.source)
             for one, temporary in staged:
                 name = one.source.name
                 temporary.replace(one.source.path)
@@ -76,9 +78,6 @@ def reported(text: str, changes: Sequence[Change], **fields: object) -> ctxflow.
 def _stage(one: Change, temporary: Path) -> None:
     before = None if one.source.data is None else one.source.path.stat()
     temporary.parent.mkdir(parents=True, exist_ok=True)
-    if before and before.st_size == len(one.data):
-        # Python would go on using its bytecode of a file with the same size and second.
-        time.sleep(min(max(int(before.st_mtime) + 1.02 - time.time(), 0), 1.02))
     temporary.touch(0o600 if before else 0o666, exist_ok=False)
     with temporary.open("wb") as file:
         file.write(one.data)
@@ -88,3 +87,12 @@ def _stage(one: Change, temporary: Path) -> None:
         with suppress(OSError, AttributeError):
             os.chown(temporary, before.st_uid, before.st_gid)
         temporary.chmod(stat.S_IMODE(before.st_mode))
+        # Python would go on using its bytecode of a file with the same size and second.
+        later = int(before.st_mtime) + 1
+        if before.st_size == len(one.data) and temporary.stat().st_mtime < later:
+            os.utime(temporary, (later, later))
+
+
+def _check_untouched(source: Source) -> None:
+    if (source.path.read_bytes() if source.path.exists() else None) != source.data:
+        raise ctxflow.ToolError(f"{source.name} was changed meanwhile; read it again")

@@ -38,19 +38,20 @@ async def run_command(
     except (OSError, ValueError) as error:
         raise ctxflow.ToolError(f"cannot start the command: {error}") from None
     output = ended.output.rstrip("\n")
+    after = await asyncio.to_thread(_states, context)
+    changed = (
+        sorted({n for n, _ in before ^ after}) if before is not None and after is not None else []
+    )
     if ended.exit_code is None:
         over = f"its output passed {MOST_BYTES:,} bytes"
         why = over if ended.is_flood else f"it timed out after {timeout:g}s"
-        raise ctxflow.ToolError(f"the command was stopped: {why}\n{output[-4000:]}".rstrip())
-    after = await asyncio.to_thread(_states, context)
-    changed = (
-        {name for name, _ in before ^ after} if before is not None and after is not None else ()
-    )
+        message = f"the command was stopped: {why}\n{output[-4000:]}".rstrip()
+        raise ctxflow.ToolError(message, changed=changed)
     return ctxflow.Text(
         f"{output}\n[exit code {ended.exit_code}]".lstrip("\n"),
         exit_code=ended.exit_code,
         output=ended.output,
-        changed=sorted(changed),
+        changed=changed,
     )
 
 

@@ -11,6 +11,8 @@ from ctxflow_plugins.tools.sources import Source, name_in, read_source
 
 def _creating(context: ctxflow.RunContext, path: Path, content: str, overwrite: bool) -> Change:
     name = name_in(context, path)
+    if name.startswith("~/"):
+        raise ctxflow.ToolError(f"{name} means a home folder; give a path in the workspace")
     if not os.path.lexists(path):
         return change(Source(path, name), content)
     source = read_source(path, name)
@@ -41,9 +43,13 @@ def create_file(
 def _saving(
     context: ctxflow.RunContext, blocks: list[dict[str, Any]], path: str | None, overwrite: bool
 ) -> list[Change]:
+    if any(each.get("closed") is False for each in blocks):
+        raise ctxflow.ToolError(
+            "the reply ends inside a block of code, so nothing was saved; raise `max_output_tokens`"
+        )
     named = [(each["path"], each.get("code")) for each in blocks if each.get("path")]
     if path and blocks:
-        named = [(path, blocks[0].get("code"))]
+        named = [(path, _block_for(path, blocks).get("code"))]
     if not named:
         problem = "none of its blocks of code names a file" if blocks else "it has no fenced code"
         raise ctxflow.ToolError(f"there is nothing to save from the reply: {problem}")
@@ -55,6 +61,19 @@ def _saving(
         if files.setdefault(context.in_workspace(str(name)), text) != text:
             raise ctxflow.ToolError(f"the reply gives {name} twice, so nothing was saved")
     return [_creating(context, file, text, overwrite) for file, text in files.items()]
+
+
+def _block_for(path: str, blocks: list[dict[str, Any]]) -> dict[str, Any]:
+    from pygments.lexers import find_lexer_class_for_filename
+
+    lexer = find_lexer_class_for_filename(Path(path).name)
+    languages = {Path(path).suffix[1:].lower(), *getattr(lexer, "aliases", ())}
+
+    def fit(block: dict[str, Any]) -> tuple[bool, bool, bool, int]:
+        language, size = block.get("language"), len(str(block.get("code")))
+        return block.get("path") == path, language in languages, not language, size
+
+    return max(blocks, key=fit)
 
 
 def _preview_all(
@@ -74,7 +93,7 @@ def save_code(
 
     Args:
         blocks: Each has `path` and `code`.
-        path: Save only the first block, as this file.
+        path: Save one block as this file: the longest in its language.
         overwrite: Replace files that exist.
     """
     changes = apply(lambda: _saving(context, blocks, path, overwrite))

@@ -59,10 +59,26 @@ class _Output:
         data, half = bytes(self._kept), KEPT_BYTES // 2
         if self.size > KEPT_BYTES:
             gap = f"\n[… {self.size - KEPT_BYTES:,} bytes left out …]\n"
-            return gap.join(part.decode(errors="replace") for part in (data[:half], data[half:]))
-        with suppress(ctxflow.InputError):
+            return gap.join(map(_decoded, (data[:half], data[half:])))
+        return _decoded(data)
+
+
+def _decoded(data: bytes) -> str:
+    """A command such as grep prints lines from files in several encodings."""
+    lines, codec = data.splitlines(keepends=True), None
+    others = [line for line in lines if not _is_utf8(line)]
+    with suppress(ctxflow.InputError):
+        if b"\0" in data:
             return ctxflow.decode_text(data, name="the command's output")
-        return data.decode(errors="replace").replace("\0", "")
+        codec = ctxflow.find_encoding(b"".join(others), name="the command's output")
+    texts = (
+        line.decode("utf-8" if _is_utf8(line) else codec or "utf-8", "replace") for line in lines
+    )
+    return "".join(texts).replace("\0", "").lstrip("\ufeff")
+
+
+def _is_utf8(line: bytes) -> bool:
+    return line.isascii() or line.decode(errors="ignore").encode() == line
 
 
 async def run_in_group(

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import ctxflow
 
 MAX_BYTES = 16 * 1024 * 1024
 LINE_END = re.compile(r"\r\n|\r|\n")
+
+_DECLARATION = re.compile(rb"""(?:#.*\n)?(?:#|<\?xml ).*?coding[:=][ \t"']*([-\w.]+)""")
 
 # A codec of one byte order keeps the mark as a character, and so writes it back.
 _ORDERED = {
@@ -70,12 +73,21 @@ def read_source(path: Path, name: str) -> Source:
         raise ctxflow.ToolError(f"cannot read {name}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise ctxflow.ToolError(f"{name} is over the limit of {MAX_BYTES:,} bytes")
-    codec = ctxflow.find_encoding(data, name=name)
+    codec = _declared(data) or ctxflow.find_encoding(data, name=name)
     ctxflow.decode_text(data, name=name, encoding=codec)  # It says why, if this is not text.
     codec = _ORDERED.get((codec or "", data[:2]), codec or "utf-8")
     text = data.decode(codec, "replace")
     mark = "\ufeff" * text.startswith("\ufeff")
     return Source(path, name, text[len(mark) :], data, codec, mark)
+
+
+def _declared(data: bytes) -> str | None:
+    """The encoding that Python, Ruby or XML names at the top of a file, if the file is in it."""
+    found = _DECLARATION.match(data[:400])
+    with suppress(LookupError, UnicodeError):
+        if found and data.decode(codec := found[1].decode()).startswith(found[0].decode()):
+            return codec
+    return None
 
 
 def lines_of(text: str) -> list[str]:
