@@ -1,4 +1,4 @@
-"""The values of `-i` and `--model`."""
+"""The values of `-i`, `--model` and the rate limits."""
 
 import sys
 from collections.abc import Collection, Iterable
@@ -61,3 +61,11 @@ def _stdin() -> bytes:
 def read_models(options: Iterable[str]) -> dict[str, str]:
     pairs = (option.split("=", 1) if "=" in option else ("default", option) for option in options)
     return {repaired(alias): name for alias, name in pairs}
+
+
+def read_rates(options: Iterable[str]) -> dict[str, float]:
+    pairs = (option.rpartition("=") for option in options)
+    try:
+        return {repaired(model) or "*": float(number) for model, _, number in pairs}
+    except ValueError:
+        raise ctxflow.InputError("write a rate limit as a number, or as MODEL=NUMBER") from None

@@ -17,16 +17,8 @@ from ctxflow import events
 from ctxflow_cli import streams
 from ctxflow_cli.display import Display, download_bar
 from ctxflow_cli.highlighting import Highlighter
-
-_STYLES = {
-    "running": "cyan",
-    "writing": "cyan",
-    "filled": "green",
-    "done": "green",
-    "stale": "yellow",
-    "late": "yellow",
-    "failed": "red",
-}
+from ctxflow_cli.reports.terminal import STATUS_STYLES
+from ctxflow_cli.reports.wording import duration
 
 
 @dataclass
@@ -139,10 +131,11 @@ class LiveDisplay(Display):
             case events.TextStreamed():
                 row.status = "answers below"  # The table stays as it is from here on.
             case events.ModelReplied():
-                row.detail = event.reply.model
+                row.detail = "reused" if event.reused else event.reply.model
             case events.NodeFinished():
                 row.status, row.end_ms = event.status, event.at_ms
                 row.detail = "from the cache" if event.cached else row.detail
+                row.detail = "reused" if event.reused else row.detail
 
     def _stream(self, event: events.TextStreamed) -> None:
         if self._is_paused:
@@ -176,9 +169,9 @@ class LiveDisplay(Display):
         for node, row in rows[:room]:
             kind, _, name = node.partition(".")
             end_ms = now_ms if row.end_ms is None else row.end_ms
-            took = "" if row.start_ms is None else _duration(max(end_ms - row.start_ms, 0))
+            took = "" if row.start_ms is None else duration(max(end_ms - row.start_ms, 0))
             detail = Text(streams.harmless(" ".join(row.detail.split())), "dim")
-            status = Text(row.status, _STYLES.get(row.status, "dim"))
+            status = Text(row.status, STATUS_STYLES.get(row.status, "dim"))
             table.add_row(Text(kind[:-1], "dim"), Text(name), status, Text(took, "dim"), detail)
         more = f"and {len(rows) - room:,} more" if len(rows) > room else ""
         return Group(table, *(Text(line, "dim") for line in (more, self._download) if line))
@@ -201,7 +194,7 @@ class LiveDisplay(Display):
         usage = report["usage"]
         if usage["input_tokens"] or usage["output_tokens"]:
             cost = _cost(usage)
-            took = _duration((time.monotonic() - self._began) * 1000)
+            took = duration((time.monotonic() - self._began) * 1000)
             tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
             self._console.print(Text(f"\n{took}, {tokens}, {cost}", "dim"))
 
@@ -232,7 +225,3 @@ def _cost(usage: dict[str, Any]) -> str:
         if usage["unfinished_calls"]
         else f"${usage['cost_usd']:.4f}"
     )
-
-
-def _duration(milliseconds: float) -> str:
-    return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"

@@ -12,19 +12,39 @@ import click
 
 import ctxflow
 from ctxflow_cli import streams
+from ctxflow_cli.commands.batch import batch
 from ctxflow_cli.commands.chat import chat
 from ctxflow_cli.commands.context import context
 from ctxflow_cli.commands.graph import graph
 from ctxflow_cli.commands.init import init
 from ctxflow_cli.commands.plugins import plugins
+from ctxflow_cli.commands.resume import replay, resume
 from ctxflow_cli.commands.run import run
+from ctxflow_cli.commands.runs import runs
 from ctxflow_cli.commands.templates import templates
+from ctxflow_cli.commands.test import test
 from ctxflow_cli.commands.validate import validate
 from ctxflow_cli.exit_codes import FAILED, INTERRUPTED, INVALID
 
+_IDLE_THREADS = {"MainThread", "ctxflow-loop", "ctxflow-journal"}
+
 
 @click.group(
-    commands=[run, chat, context, validate, init, graph, plugins, templates],
+    commands=[
+        run,
+        chat,
+        batch,
+        resume,
+        replay,
+        runs,
+        test,
+        context,
+        validate,
+        init,
+        graph,
+        plugins,
+        templates,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="ctxflow", message="ctxflow %(version)s")
@@ -65,8 +85,10 @@ def _exit_code() -> int:
 def _leave(code: int) -> NoReturn:
     """Python's own exit would wait for threads that abandoned work has started, and can crash
     while one of them is inside a compiled library."""
-    busy = {thread.name for thread in threading.enumerate()} - {"MainThread", "ctxflow-loop"}
+    busy = {thread.name for thread in threading.enumerate()} - _IDLE_THREADS
     if busy or code == INTERRUPTED:
+        if tracing := sys.modules.get("opentelemetry.trace"):
+            getattr(tracing.get_tracer_provider(), "force_flush", bool)()
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError, AttributeError):
                 stream.flush()

@@ -9,7 +9,7 @@ import click
 
 import ctxflow
 from ctxflow_cli import streams
-from ctxflow_cli.arguments import read_inputs, read_models
+from ctxflow_cli.arguments import read_inputs, read_models, read_rates
 
 Option = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -54,6 +54,46 @@ verbose_option: Option = click.option(
 )
 
 
+input_option: Option = click.option(
+    *("-i", "--input", "pairs"),
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="An input. NAME=@FILE reads it from a file, @- from standard input; @@ is a literal @.",
+)
+whole_run_option: Option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the whole run as JSON."
+)
+cache_option: Option = click.option(
+    "--cache", is_flag=True, help="Reuse the replies to identical requests."
+)
+no_record_option: Option = click.option("--no-record", is_flag=True, help="Keep no record.")
+
+
+def rate_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for flag, unit in (("--tpm", "Tokens"), ("--rpm", "Requests")):
+        command = click.option(
+            flag,
+            multiple=True,
+            metavar="[MODEL=]N",
+            callback=lambda _context, _parameter, given: read_rates(given),
+            help=f"{unit} a minute, for each model or for one.",
+        )(command)
+    return command
+
+
+def new_batch(flow: "ctxflow.Flow", given: dict[str, Any]) -> "ctxflow.Batch":
+    return ctxflow.Batch(
+        flow,
+        model=given["models"],
+        user=given["user"],
+        allow=given["allow"],
+        cache=given["cache"],
+        record=not given["no_record"],
+        requests_per_minute=given["rpm"],
+        tokens_per_minute=given["tpm"],
+    )
+
+
 def _log_everything() -> None:
     import logging
 
@@ -64,15 +104,7 @@ def flow_options(*, session_help: str) -> Option:
     """Those of `FlowOptions`."""
     options = [
         click.argument("flow"),
-        click.option(
-            "-i",
-            "--input",
-            "pairs",
-            multiple=True,
-            metavar="NAME=VALUE",
-            help="An input. NAME=@FILE reads it from a file, @- from standard input; "
-            "@@ is a literal @.",
-        ),
+        input_option,
         click.option(
             "--inputs", "inputs_file", metavar="FILE", help="Inputs from a JSON or YAML file."
         ),

@@ -8,6 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ctxflow import events as events
+    from ctxflow import testing as testing
     from ctxflow.compiler import Validation, validate
     from ctxflow.context.texts import search_texts
     from ctxflow.diagnostics import Diagnostic
@@ -27,8 +29,10 @@ if TYPE_CHECKING:
     from ctxflow.plugins.signature import Verbatim
     from ctxflow.plugins.tool import tool
     from ctxflow.result import Result
+    from ctxflow.runtime.batch import Batch
     from ctxflow.runtime.catalogue import PluginInfo, list_plugins
     from ctxflow.runtime.flow import Flow, finish_background, load
+    from ctxflow.runtime.runs import Runs
     from ctxflow.runtime.user_context import UserContext
     from ctxflow.textfiles import decode_text, find_encoding, read_text
     from ctxflow.tools.approvals import Approval
@@ -55,6 +59,8 @@ else:
         "tools.approvals": ("Approval",),
         "plugins.signature": ("Verbatim",),
         "result": ("Result",),
+        "runtime.batch": ("Batch",),
+        "runtime.runs": ("Runs",),
         "runtime.catalogue": ("PluginInfo", "list_plugins"),
         "runtime.flow": ("Flow", "finish_background", "load"),
         "runtime.user_context": ("UserContext",),
@@ -77,6 +83,7 @@ else:
 
 __all__ = [
     "Approval",
+    "Batch",
     "CtxflowError",
     "Diagnostic",
     "Flow",
@@ -88,6 +95,7 @@ __all__ = [
     "ProducerError",
     "Result",
     "RunContext",
+    "Runs",
     "StoreError",
     "TemplateLibrary",
     "Text",

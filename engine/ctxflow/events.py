@@ -5,7 +5,7 @@ as `loop[2]/write`. Later releases add kinds and fields, so ignore what you do n
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ctxflow.messages import Message, Reply
@@ -90,6 +90,8 @@ class ModelCalled(Event):
 
     node: str
     model: str
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """Such as `temperature`; not the tools or the schema."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +106,8 @@ class TextStreamed(Event):
 class ModelReplied(Event):
     node: str
     reply: Reply
+    reused: bool = False
+    """No model was called: the reply is from a record, a test's script or the cache."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +149,8 @@ class ToolFinished(Event):
     error: str | None
     changed: tuple[str, ...] = ()
     """The files of the workspace that the tool says it changed."""
+    reused: bool = False
+    """The tool did not run: the result is from a record or a test's script."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,6 +160,8 @@ class NodeFinished(Event):
     value: Any = None
     error: str | None = None
     cached: bool = False
+    reused: bool = False
+    """The value is from a record or a test's script."""
 
 
 @dataclass(frozen=True, slots=True)

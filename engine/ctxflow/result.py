@@ -17,6 +17,7 @@ class Result:
     output: Any
     error: str | None
     _events: Sequence[events.Event] = field(repr=False, compare=False)
+    recorded: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         """The whole run as JSON data: what `ctxflow run --json` prints."""
@@ -87,6 +88,7 @@ class _Report:
                 self.nodes[event.node].setdefault("checked", []).append(checked)
             case events.ModelCalled():
                 self.unfinished_calls += 1
+                self.nodes[event.node]["reused"] = False
             case events.ModelFailed(may_be_billed=False):
                 self.unfinished_calls -= 1
             case events.ModelReplied():
@@ -94,6 +96,11 @@ class _Report:
             case events.ToolFinished():
                 self.nodes[event.node].setdefault("tool_calls", []).append(tool_report(event))
                 self.changed |= dict.fromkeys(event.changed)
+                self._note_reuse(event.node, event.reused)
+
+    def _note_reuse(self, node: str, is_reused: bool) -> None:
+        """A node is reused if it made no call of its own."""
+        self.nodes[node]["reused"] = is_reused and self.nodes[node].get("reused", True)
 
     def _prompt_built(self, event: events.PromptBuilt) -> None:
         node, messages = self.nodes[event.node], event.messages
@@ -112,7 +119,8 @@ class _Report:
     def _replied(self, event: events.ModelReplied) -> None:
         reply = event.reply
         self.replies.append(reply)
-        self.unfinished_calls -= 1
+        self.unfinished_calls -= not event.reused
+        self._note_reuse(event.node, event.reused)
         if event.node.startswith("steps."):
             node, own = self.nodes[event.node], self._replies_of.setdefault(event.node, [])
             own.append(reply)
@@ -125,6 +133,7 @@ class _Report:
     def _finished(self, event: events.NodeFinished) -> None:
         node = self.nodes[event.node]
         node.update(status=event.status, error=event.error, cached=event.cached)
+        node["reused"] = event.reused or node.get("reused", False)
         if event.status not in ("late", "cancelled"):
             node["end_ms"] = round(event.at_ms, 3)
         if event.status == "done" and "text" in node:

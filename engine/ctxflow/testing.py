@@ -1,4 +1,4 @@
-"""For the tests of a plugin."""
+"""For the tests of a plugin or a flow."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ctxflow.cases.running import CaseResult, run_cases
+from ctxflow.cases.saving import save_case
 from ctxflow.context.instance import open_instance
 from ctxflow.context.memory import Memory
 from ctxflow.diagnostics import suggest
@@ -24,7 +26,7 @@ from ctxflow.store.records import Reader
 from ctxflow.tools.usable import PluginTool
 from ctxflow.values import freeze
 
-__all__ = ["Called", "call_producer", "call_tool"]
+__all__ = ["Called", "CaseResult", "call_producer", "call_tool", "run_cases", "save_case"]
 
 
 @dataclass(frozen=True)

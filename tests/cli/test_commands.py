@@ -50,7 +50,9 @@ def test_graph_dashes_optional_edges(write):
     assert '"slots.end" -> "steps.s" [style=dashed, label="wait 200ms"];' in dot
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "flows").glob("*.yaml")))
+@pytest.mark.parametrize(
+    "name", sorted(path.stem for path in (ROOT / "flows").glob("*.yaml") if "." not in path.stem)
+)
 def test_init_gives_a_flow_that_runs_and_never_overwrites(tmp_path, name):
     next_step = ctxflow("init", name, "new").stderr.split()[2:]
     if name in ("code-agent", "code-review", "issue-to-code", "router"):  # Too much for an echo.

@@ -22,9 +22,17 @@ INPUTS = """
 
 def test_the_public_names_are_these():
     assert [name for name in ctxflow.__all__ if getattr(ctxflow, name)] == [
-        *("Approval", "CtxflowError", "Diagnostic", "Flow", "FlowError", "InputError"),
+        *("Approval", "Batch", "CtxflowError", "Diagnostic", "Flow", "FlowError", "InputError"),
         *("ModelError", "Part", "PluginInfo", "ProducerError", "Result", "RunContext"),
-        *("StoreError", "TemplateLibrary", "Text", "ToolError", "UserContext", "Validation"),
+        *(
+            "Runs",
+            "StoreError",
+            "TemplateLibrary",
+            "Text",
+            "ToolError",
+            "UserContext",
+            "Validation",
+        ),
         *("Verbatim", "decode_text", "find_encoding", "finish_background", "hook"),
         *("list_plugins", "load", "producer", "read_text", "search_texts"),
         *("source_path", "tool", "validate", "warn"),

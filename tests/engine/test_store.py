@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -47,7 +48,7 @@ def talker(name, count):
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
 
-@pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
+@pytest.mark.parametrize("version", range(1, len(schema.CONTEXT.migrations) + 1))
 def test_a_store_of_each_format_opens_whole(path, version):
     execute(path, (FORMATS / f"store-{version}.sql").read_text("utf-8"))
     expected = json.loads((FORMATS / f"store-{version}.json").read_bytes())
@@ -59,12 +60,14 @@ def test_a_store_of_each_format_opens_whole(path, version):
 
 def test_a_migration_keeps_the_data_and_is_all_or_nothing(path, monkeypatch):
     store("kept")
-    step, first = "ALTER TABLE turns ADD COLUMN mood TEXT", schema.MIGRATIONS
+    step, first = "ALTER TABLE turns ADD COLUMN mood TEXT", schema.CONTEXT.migrations
     database._at.cache_clear()
-    monkeypatch.setattr(schema, "MIGRATIONS", (*first, f"{step};\nnonsense"))
+    monkeypatch.setattr(
+        schema, "CONTEXT", replace(schema.CONTEXT, migrations=(*first, f"{step};\nnonsense"))
+    )
     with pytest.raises(ctxflow.StoreError):
         said()
-    monkeypatch.setattr(schema, "MIGRATIONS", (*first, step))
+    monkeypatch.setattr(schema, "CONTEXT", replace(schema.CONTEXT, migrations=(*first, step)))
     assert said() == ["kept"]
     with closing(sqlite3.connect(path)) as db:
         assert db.execute("PRAGMA user_version").fetchone() == (len(first) + 1,)
@@ -73,7 +76,10 @@ def test_a_migration_keeps_the_data_and_is_all_or_nothing(path, monkeypatch):
 @pytest.mark.parametrize(
     ("spoil", "says"),
     [
-        (f"PRAGMA user_version = 99; PRAGMA application_id = {schema.APPLICATION_ID}", "upgrade"),
+        (
+            f"PRAGMA user_version = 99; PRAGMA application_id = {schema.CONTEXT.application_id}",
+            "upgrade",
+        ),
         ("CREATE TABLE theirs (x)", "another program's database"),
         (None, "restore it from a backup"),
     ],

@@ -303,8 +303,8 @@ def test_a_tool_that_hangs_is_timed_out(load, model):
 
     failed = load("steps: {s: {tool: clock, timeout: 50ms}}").run()
     assert (
-        failed.error
-        == "step `s` failed: timed out after 50ms, which is the step's `timeout`; it may still take effect"
+        failed.error == "step `s` failed: timed out after 50ms, which is the step's `timeout`; "
+        "it may still take effect"
     )
 
 

@@ -246,7 +246,11 @@ def test_an_editor_can_check_the_shipped_flows_against_the_schema():
     schema = json.loads((ROOT / "schemas/flow.schema.json").read_text())
     jsonschema.Draft202012Validator.check_schema(schema)
     validator = jsonschema.Draft202012Validator(schema)
-    flows = [yaml.safe_load(path.read_text("utf-8")) for path in (ROOT / "flows").glob("*.yaml")]
+    flows = [
+        yaml.safe_load(path.read_text("utf-8"))
+        for path in (ROOT / "flows").glob("*.yaml")
+        if "." not in path.stem
+    ]
     assert flows
     assert all(
         validator.is_valid(flow) and not validator.is_valid(flow | {"x": 1}) for flow in flows

@@ -113,7 +113,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Request(self.path, headers, json.loads(body or "null"), time.monotonic())
+        is_binary = "protobuf" in headers.get("content-type", "")
+        request = Request(
+            self.path, headers, body if is_binary else json.loads(body or "null"), time.monotonic()
+        )
         self.server.requests.append(request)
         script = self.server.script
         with suppress(ConnectionError):

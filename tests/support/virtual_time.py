@@ -1,7 +1,9 @@
 """An event loop whose clock jumps to the next timer, and scripted models to run on it."""
 
 import asyncio
+import os
 import selectors
+from unittest.mock import patch
 
 import ctxflow
 from ctxflow.messages import Reply
@@ -28,7 +30,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
 
 def virtually(coroutine):
-    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+    """With no record, since this loop cannot wait for the thread that would write it."""
+    unrecorded = patch.dict(os.environ, CTXFLOW_KEEP_RUNS="0")
+    with unrecorded, asyncio.Runner(loop_factory=VirtualLoop) as runner:
         return runner.run(coroutine)
 
 

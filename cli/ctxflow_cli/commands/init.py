@@ -18,9 +18,9 @@ _STARTER = "hello"
 @click.argument("folder", default=".")
 @click.option("--list", "list_only", is_flag=True, help="List the shipped flows.")
 def init(name: str, folder: str, list_only: bool) -> None:
-    """Copy a shipped flow (by default `hello`) and its sample data into a folder."""
+    """Copy a shipped flow (by default `hello`) with its cases and sample data into a folder."""
     shipped = _shipped_folder()
-    flows = {path.stem: path for path in sorted(shipped.glob("*.yaml"))}
+    flows = {path.stem: path for path in sorted(shipped.glob("*.yaml")) if "." not in path.stem}
     if list_only:
         streams.write_result(
             "\n".join(f"{each:<14} {_summary(path)}" for each, path in flows.items())
@@ -31,7 +31,8 @@ def init(name: str, folder: str, list_only: bool) -> None:
             f"there is no shipped flow `{name}`; choose from {', '.join(flows)}, "
             f"as in `ctxflow init {_STARTER} FOLDER`"
         )
-    sources = [flows[name], *sorted(file for file in (shipped / name).rglob("*") if file.is_file())]
+    data = sorted(file for file in (shipped / name).rglob("*") if file.is_file())
+    sources = [flows[name], shipped / f"{name}.test.yaml", *data]
     copies = {source: Path(folder, source.relative_to(shipped)) for source in sources}
     if taken := [str(copy) for copy in copies.values() if copy.exists() or copy.is_symlink()]:
         raise ctxflow.InputError(f"{taken[0]} exists, so nothing was written; name another folder")

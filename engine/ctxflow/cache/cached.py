@@ -64,6 +64,9 @@ class Cached:
         """Start computing the value, or join whoever is. Await it through `sharing.wait_for`."""
         return sharing.flight(self._flight, lambda: self._compute(compute))
 
+    def keep(self, value: object) -> None:
+        self._store.put(self._key, Entry(value, self._clock()), self._policy.ttl)
+
     def refresh(self, compute: Compute, on_failure: Callable[[BaseException], None]) -> None:
         def report(task: asyncio.Task[Entry]) -> None:
             if not task.cancelled() and (error := task.exception()):

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from ctxflow.errors import StoreError
-from ctxflow.store import inputs, removal
-from ctxflow.store.database import Database
+from ctxflow.store import inputs, removal, runs
+from ctxflow.store.database import Database, run_records
 from ctxflow.store.records import key_of
 
 
@@ -13,19 +13,33 @@ def delete(store: Database, user: str, session: str | None) -> int:
     """The number of turns that there were."""
     with store.writing() as db:
         count = removal.delete(db, user, session)
-    _remove_traces(store, [user], session, thoroughly=True)
+    try:
+        _delete_runs([(user, session)], thoroughly=True)
+    finally:
+        _remove_traces(store, [user], session, thoroughly=True)
     return count
+
+
+def _delete_runs(sessions: Iterable[tuple[str, str | None]], *, thoroughly: bool) -> None:
+    if (records := run_records()).exists:
+        with records.writing() as db:
+            for user, session in sessions:
+                runs.delete(db, runs.of_user(db, user, session))
+        records.scrub(thoroughly=thoroughly)
 
 
 def expire(store: Database, now: float) -> None:
     """Delete whatever is past its retention period, whoever's it is."""
     with store.reading() as db:
-        if not removal.users_with_expired(db, now):
+        if not removal.with_expired(db, now):
             return
     with store.writing() as db:
-        users = removal.users_with_expired(db, now)
+        sessions = removal.with_expired(db, now)
+        users = {user for user, _ in sessions}
         for user in users:
             removal.delete_expired(db, user, now)
+    with suppress(StoreError):
+        _delete_runs(sessions, thoroughly=False)
     with suppress(StoreError):  # Nothing can read it now, and a run must not fail for this.
         _remove_traces(store, users, None, thoroughly=False)
 

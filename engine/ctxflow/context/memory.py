@@ -1,6 +1,6 @@
 """What a producer sees of the store."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -41,7 +41,10 @@ class Memory:
         used: Sequence[ToolUse],
         *,
         writes: bool,
+        on_crossing: Callable[[], None] = lambda: None,
     ) -> None:
+        """`on_crossing` is called when something is read from beyond the session."""
+        self._on_crossing = on_crossing
         self._store = store
         self._reader = reader
         self._snapshot = snapshot
@@ -64,6 +67,7 @@ class Memory:
         """Turns and memories from all the user's sessions, the best first."""
         if k < 1 or not self._snapshot.revision:
             return []
+        self._on_crossing()
         return self._recall().search(query, k, self._now, embeddings=embeddings, rerank=rerank)
 
     def prepare_search(self, *, embeddings: bool = True) -> None:
@@ -81,6 +85,8 @@ class Memory:
         """The latest value of each note, the oldest first. A public one hides no private one."""
         with self._store.reading() as db:
             readable = notes.readable(db, self._reader)
+        if any(note.session != self._reader.session for note in readable):
+            self._on_crossing()
         private = {note.name for note in readable if not note.audience.public}
         found: dict[str, Any] = {}
         for note in readable:

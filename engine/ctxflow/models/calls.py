@@ -19,6 +19,8 @@ _TIMES_TO_GIVE_WAY = 3
 
 
 class Watcher(Protocol):
+    async def before_try(self, model: Model, messages: Sequence[Message]) -> None: ...
+
     def trying(self, model: Model, messages: Sequence[Message]) -> AbstractContextManager[OnText]:
         """Wraps one try, and takes the text that it streams."""
 
@@ -116,6 +118,7 @@ class ModelCall:
             await asyncio.sleep(pause)
 
     async def _try(self, model: Model, messages: Sequence[Message]) -> Reply:
+        await self._watcher.before_try(model, messages)
         try:
             with self._watcher.trying(model, messages) as on_text:
                 async with asyncio.timeout(self._node.timeout):

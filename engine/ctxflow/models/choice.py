@@ -33,8 +33,14 @@ class Chooser:
         declared: Mapping[str, ModelSpec],
         picked: str | Mapping[str, str] | None,
         elsewhere: Collection[str] | None = (),
+        *,
+        usual: str | None = None,
     ) -> None:
-        """`picked` may also name the aliases that are `elsewhere`; if that is None, any."""
+        """`picked` may also name the aliases that are `elsewhere`; if that is None, any.
+        `usual` stands in for the user's environment and config."""
+        self._usual = usual
+        self.sizing: Chooser | None = None
+        """The choice for whose windows prompts are cut, if it is not this one."""
         if not isinstance(picked, Mapping):
             picked = {} if picked is None else {"default": picked}
         self._declared = {"default": ModelSpec(), **declared}
@@ -53,11 +59,27 @@ class Chooser:
             alias: name if name in declared else named.get(name, name)
             for alias, name in self.picked.items()
         }
-        return Chooser(declared, picked, None)
+        inner = Chooser(declared, picked, None, usual=self._usual)
+        inner.sizing = self.sizing and self.sizing.within(declared)
+        return inner
 
     @cached_property
     def settings(self) -> Settings:
         return read_settings()
+
+    @property
+    def preferred(self) -> str | None:
+        return os.environ.get("CTXFLOW_MODEL", "").strip() or self.settings.model
+
+    @property
+    def usual(self) -> str:
+        """The default model of a flow that names none."""
+        return self._usual or self.preferred or EMBEDDED
+
+    def named(self, name: str) -> str | None:
+        """The model that the flow itself gives for a name, whatever has been picked."""
+        spec = self._declared.get(name)
+        return (spec.model or self._declared["default"].model) if spec else name
 
     def chain(self, name: str, parameters: Mapping[str, Any]) -> tuple[Model, ...]:
         """The model, then its fallbacks. A step's own `parameters` apply to them all."""
@@ -86,8 +108,7 @@ class Chooser:
         if name != "default":
             default = self._resolve("default")
             return replace(spec, model=default.model, api_base=spec.api_base or default.api_base)
-        chosen = os.environ.get("CTXFLOW_MODEL", "").strip() or self.settings.model
-        return replace(spec, model=chosen or EMBEDDED)
+        return replace(spec, model=self.usual)
 
     def _model(self, spec: ModelSpec, parameters: Mapping[str, Any]) -> Model:
         assert spec.model is not None

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ctxflow.durations import parse_duration
 from ctxflow.home import home
 from ctxflow.language.data_files import read_data
 
@@ -22,6 +23,7 @@ class Settings:
     endpoints: Mapping[str, Endpoint] = field(default_factory=dict)
     embedding_model: str | None = None
     allow: tuple[str, ...] = ()
+    keep_runs: float = 14 * 86400.0
 
 
 def settings_path() -> Path:
@@ -40,5 +42,9 @@ def read_settings() -> Settings:
         each.pop("api_base").rstrip("/"): Endpoint(**each) for each in data.get("endpoints", [])
     }
     return Settings(
-        data.get("model"), endpoints, data.get("embedding_model"), tuple(data.get("allow", ()))
+        model=data.get("model"),
+        endpoints=endpoints,
+        embedding_model=data.get("embedding_model"),
+        allow=tuple(data.get("allow", ())),
+        keep_runs=parse_duration(data.get("keep_runs", Settings().keep_runs)),
     )

@@ -37,6 +37,24 @@ def digest_code(function: Callable[..., Any]) -> str:
     return digest.hexdigest()
 
 
+def digest_function(function: Callable[..., Any]) -> str:
+    """Covers only the function, and the functions and CONSTANTS of its module that it names. So
+    the repair of one plugin leaves a run with what the others in its file have given."""
+    digest, functions = hashlib.sha256(), [inspect.unwrap(function)]
+    for each in filter(inspect.isfunction, functions):
+        codes, plain = [each.__code__], [*(each.__defaults__ or ())]
+        for code in codes:
+            digest.update(code.co_code + repr(code.co_names).encode())
+            codes += filter(inspect.iscode, code.co_consts)
+            plain += code.co_consts
+            for name, value in ((name, each.__globals__.get(name)) for name in code.co_names):
+                plain += [value] if name.isupper() else []
+                is_own = inspect.isfunction(value) and value.__globals__ is each.__globals__
+                functions += [value] if is_own and value not in functions else []
+        digest.update(ascii([v for v in plain if isinstance(v, str | int | float)]).encode())
+    return digest.hexdigest()
+
+
 def _imported_files(source: bytes, path: Path, roots: set[Path]) -> Iterator[Path]:
     try:
         tree = ast.parse(source)

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from ctxflow.errors import ProducerError
-from ctxflow.plugins.code_digest import digest_code
+from ctxflow.plugins.code_digest import digest_code, digest_function
 from ctxflow.plugins.signature import Signature, read_signature
 from ctxflow.values import NotDataError, freeze
 
@@ -45,6 +45,10 @@ class Plugin:
     @cached_property
     def code_digest(self) -> str:
         return digest_code(self.function)
+
+    @cached_property
+    def own_digest(self) -> str:
+        return digest_function(self.function)
 
     @property
     def filename(self) -> str:

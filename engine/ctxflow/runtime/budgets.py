@@ -25,7 +25,8 @@ _FITS_ANY_MODEL = 1024
 def token_counter(run: RunState, model: str) -> Callable[[str], int]:
     def count(text: str) -> int:
         if not chosen:
-            chosen.append(run.request.chooser.chain(model, {})[0])
+            chooser = run.request.chooser
+            chosen.append((chooser.sizing or chooser).chain(model, {})[0])
         return count_tokens(chosen[0], text)
 
     chosen: list[Model] = []
@@ -34,31 +35,43 @@ def token_counter(run: RunState, model: str) -> Callable[[str], int]:
 
 def within_cap(run: RunState, slot: SlotSpec, begun: Outcome | Job) -> Outcome | Job:
     """Holds what a slot is filled with to its `max_tokens`."""
-    cap = slot.max_tokens
-    if cap is None:
+    if slot.max_tokens is None:
         return begun
-
-    def may_be_over(outcome: Outcome) -> bool:
-        return most_tokens(printed(outcome.value.value)) > cap
-
-    def cut_down(outcome: Outcome) -> tuple[object, Cut | None]:
-        return capped(slot.id, outcome.value.value, cap, token_counter(run, slot.counted_by))
-
-    def reported(outcome: Outcome, value: object, cut: Cut | None) -> Outcome:
-        if cut:
-            run.report_cut(slot, cut)
-        return replace(outcome, value=replace(outcome.value, value=value))
 
     async def fill(job: Job) -> Outcome:
         outcome = await job()
-        if not may_be_over(outcome):
+        if not _may_be_over(slot, outcome):
             return outcome
-        return reported(outcome, *await engine_threads.run(partial(cut_down, outcome)))
+        cutting = partial(_cut_down, run, slot, outcome)
+        return _reported(run, slot, outcome, *await engine_threads.run(cutting))
 
-    if not isinstance(begun, Outcome):
-        return partial(fill, begun)
-    # Without waiting, since a cached value must be in place before any reader looks.
-    return reported(begun, *cut_down(begun)) if may_be_over(begun) else begun
+    return capped_now(run, slot, begun) if isinstance(begun, Outcome) else partial(fill, begun)
+
+
+def capped_now(run: RunState, slot: SlotSpec, outcome: Outcome) -> Outcome:
+    """Without waiting, since a cached value must be in place before any reader looks."""
+    if not _may_be_over(slot, outcome):
+        return outcome
+    return _reported(run, slot, outcome, *_cut_down(run, slot, outcome))
+
+
+def _may_be_over(slot: SlotSpec, outcome: Outcome) -> bool:
+    cap = slot.max_tokens
+    return cap is not None and most_tokens(printed(outcome.value.value)) > cap
+
+
+def _cut_down(run: RunState, slot: SlotSpec, outcome: Outcome) -> tuple[object, Cut | None]:
+    assert slot.max_tokens is not None
+    count = token_counter(run, slot.counted_by)
+    return capped(slot.id, outcome.value.value, slot.max_tokens, count)
+
+
+def _reported(
+    run: RunState, slot: SlotSpec, outcome: Outcome, value: object, cut: Cut | None
+) -> Outcome:
+    if cut:
+        run.report_cut(slot, cut)
+    return replace(outcome, value=replace(outcome.value, value=value))
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +87,8 @@ class Draft:
     def __init__(
         self, run: RunState, step: StepSpec, view: View, model: Model, more: Sequence[Message] = ()
     ) -> None:
+        if sizing := run.request.chooser.sizing:
+            model = replace(sizing.chain(step.model.text, {})[0], parameters=model.parameters)
         self._run, self._step, self._view, self._model = run, step, view, model
         self._more = more
         self._messages = self._assemble(view.scope)

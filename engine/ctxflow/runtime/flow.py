@@ -1,37 +1,49 @@
 """A loaded flow: the Python API."""
 
-import inspect
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from ctxflow.cache.sharing import finish_refreshes
-from ctxflow.checks.templates import template_uses
 from ctxflow.compiler import compile_flow
-from ctxflow.context.names import DEFAULT_USER, check_names
 from ctxflow.diagnostics import Diagnostic, Findings
 from ctxflow.errors import FlowError, InputError
 from ctxflow.graph import drawing
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import InputSpec, SlotSpec
-from ctxflow.models.choice import Chooser
+from ctxflow.language.spec import InputSpec
 from ctxflow.result import Result
 from ctxflow.runtime.background import finish_detached, run_blocking
 from ctxflow.runtime.effects import Effects
-from ctxflow.runtime.inputs import check_inputs, given_inputs, read_inputs_file, read_secrets
+from ctxflow.runtime.inputs import read_inputs_file
+from ctxflow.runtime.launch import Compiled, Launch, Picked, make_request
+from ctxflow.runtime.recording import observe
 from ctxflow.runtime.run import Run
-from ctxflow.runtime.shelves import open_shelves
-from ctxflow.runtime.state import Request
 from ctxflow.runtime.stream import Listener
-from ctxflow.store.records import Reader
-from ctxflow.tools.approvals import Approve, check_grants
+from ctxflow.tools.approvals import Approve
 
 if TYPE_CHECKING:
     from ctxflow.runtime.worker import Worker
+
+
+class RunOptions(TypedDict, total=False):
+    model: Picked
+    user: str | None
+    session: str | None
+    client: str | None
+    dry_run: bool
+    record: bool
+    prepare: bool
+    cache: bool
+    allow: str | Iterable[str]
+    approve: Approve | None
+    on_event: Listener | None
+    resume: str | None
+    cut_off: Literal["repeat", "skip"] | None
+    replay: str | None
 
 
 class Flow:
@@ -44,98 +56,48 @@ class Flow:
         talk = flow.conversation
         self.conversation_input = talk.input.text if talk else None
         self.conversation_output = talk.output.text if talk and talk.output else None
+        named = flow.output.value
+        self.outputs: tuple[str, ...] = tuple(named) if isinstance(named, dict) else ()
         self.warnings = warnings
         self._dag = dag
         self._effects = effects
-        self._aliases = {alias for each in dag.walk() for alias in each.flow.models}
-        self._hooks = [*{h.key: h for each in dag.walk() for h in each.flow.hooks}.values()]
-        self._uses_library = bool(template_uses(dag))
-        self._always_uses_store = any(
-            node.publish or (isinstance(node, SlotSpec) and node.takes_context)
-            for each in dag.walk()
-            for node in (*each.flow.slots.values(), *each.flow.steps.values())
-        )
+        self._compiled = Compiled(dag)
+        self.hash: str = self._compiled.hash
 
     async def arun(
-        self,
-        inputs: Mapping[str, Any] | None = None,
-        *,
-        model: str | Mapping[str, str] | None = None,
-        user: str | None = None,
-        session: str | None = None,
-        client: str | None = None,
-        dry_run: bool = False,
-        record: bool = True,
-        prepare: bool = True,
-        allow: str | Iterable[str] = (),
-        approve: Approve | None = None,
-        on_event: Listener | None = None,
+        self, inputs: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
     ) -> Result:
         """Run on the caller's event loop. Bad inputs raise InputError; a failure is a Result."""
-        flow, reader = self._dag.flow, self._reader(user, session, client)
-        if inspect.iscoroutinefunction(on_event):
-            raise InputError("`on_event` must be a plain function; it can put events on a queue")
-        given, turn = given_inputs(inputs, flow), None
-        secrets = read_secrets(self._dag.secrets, require=not dry_run)
-        chooser = Chooser(flow.models, model, self._aliases)
-        shelves, warnings = await open_shelves(self._dag) if self._uses_library else ({}, [])
-        if session or self._always_uses_store:
-            from ctxflow.runtime.turn import begin_turn
+        for name in options.keys() - RunOptions.__annotations__.keys():
+            raise TypeError(f"a run has no option `{name}`")
+        given: dict[str, Any] = dict(options)
+        resume, replay, cut_off = (given.pop(key, None) for key in ("resume", "replay", "cut_off"))
+        prepare = given.pop("prepare", True)
+        launch = Launch(inputs=inputs, **given)
+        if resume is not None and replay is not None:
+            raise InputError("a run can resume another or replay it, but not both")
+        if resume is not None or replay is not None:
+            from ctxflow.runtime.returning import fetch, replayed, resumed
 
-            turn = await begin_turn(self._dag, reader, given, self._effects, dry_run=dry_run)
-        request = Request(
-            inputs=turn.inputs if turn else check_inputs(flow, given),
-            secrets=secrets,
-            chooser=chooser,
-            user=reader.user,
-            session=session,
-            client=client,
-            dry_run=dry_run,
-            listener=on_event,
-            instance=turn.instance if turn else None,
-            shelves=shelves,
-            warnings=warnings,
-            allow=check_grants(allow),
-            approve=approve,
-            hooks=() if dry_run else self._hooks,
-        )
-        save = turn.save if turn and turn.writes else None
-        result = await Run(self._dag, self._dag.plan, request, self._effects, save).execute()
-        for dag in turn.with_jobs if prepare and turn else ():
-            self._workers[dag].start(reader.user)
-        return result
+            if resume is not None:
+                launch = resumed(self._compiled, launch, await fetch(resume), cut_off)
+            else:
+                launch = replayed(self._compiled, launch, await fetch(replay))
+        return await self._execute(launch, prepare=prepare)
 
-    def run(
-        self,
-        inputs: Mapping[str, Any] | None = None,
-        *,
-        model: str | Mapping[str, str] | None = None,
-        user: str | None = None,
-        session: str | None = None,
-        client: str | None = None,
-        dry_run: bool = False,
-        record: bool = True,
-        prepare: bool = True,
-        allow: str | Iterable[str] = (),
-        approve: Approve | None = None,
-        on_event: Listener | None = None,
-    ) -> Result:
+    def run(self, inputs: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]) -> Result:
         """`arun` for code that is not async. It may be called from any number of threads."""
-        return run_blocking(
-            self.arun(
-                inputs,
-                model=model,
-                user=user,
-                session=session,
-                client=client,
-                dry_run=dry_run,
-                record=record,
-                prepare=prepare,
-                allow=allow,
-                approve=approve,
-                on_event=on_event,
-            )
-        )
+        return run_blocking(self.arun(inputs, **options))
+
+    async def _execute(self, launch: Launch, *, prepare: bool = True) -> Result:
+        request, turn = await make_request(self._compiled, launch, self._effects)
+        save = turn.save if turn and turn.writes else None
+        run = Run(self._dag, self._dag.plan, request, self._effects, save)
+        await observe(run.run, self._compiled, launch)
+        result = await run.execute()
+        for dag in turn.with_jobs if prepare and turn else ():
+            self._workers[dag].start(request.user)
+        return result
 
     async def aprepare(
         self,
@@ -147,8 +109,8 @@ class Flow:
     ) -> None:
         """Finish the work that the user's turns have left for this flow. With a session, also
         prepare what its next question will need, on `model`."""
-        reader = self._reader(user, session, client)
-        chooser = Chooser(self._dag.flow.models, model, self._aliases)
+        reader = self._compiled.reader(user, session, client)
+        chooser = self._compiled.chooser(model)
         for dag, worker in self._workers.items():
             own = replace(reader, agent=dag.flow.agent)
             await worker.finish(own, chooser.within(dag.flow.models))
@@ -164,10 +126,6 @@ class Flow:
         """`aprepare` for code that is not async."""
         run_blocking(self.aprepare(model=model, user=user, session=session, client=client))
 
-    def _reader(self, user: str | None, session: str | None, client: str | None) -> Reader:
-        check_names(user=user, session=session, client=client)
-        return Reader(user or DEFAULT_USER, session, self._dag.flow.agent, client or "")
-
     @cached_property
     def _workers(self) -> dict[Dag, "Worker"]:
         """For this flow and each sub-flow that has a conversation."""
@@ -181,7 +139,7 @@ class Flow:
     def models(self, model: str | Mapping[str, str] | None = None) -> dict[str, str]:
         """The model that each alias stands for, in a run that is given this `model`."""
         declared = self._dag.flow.models
-        chooser = Chooser(declared, model, self._aliases)
+        chooser = self._compiled.chooser(model)
         return {alias: chooser.chain(alias, {})[0].name for alias in ("default", *declared)}
 
     def read_inputs(self, path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -13,9 +13,10 @@ from ctxflow.language import spec
 from ctxflow.language.spec import OUTPUT, label_of
 from ctxflow.runtime.loops import for_each, repeat
 from ctxflow.runtime.output import make_output
+from ctxflow.runtime.pins import pinned_plan
 from ctxflow.runtime.rehearsal import rehearse_slot
 from ctxflow.runtime.slots import start_slot
-from ctxflow.runtime.state import RunState
+from ctxflow.runtime.state import WHEN, Produced, RunState
 from ctxflow.runtime.steps import StepRun
 from ctxflow.runtime.sub_flows import SubFlow
 from ctxflow.runtime.tool_loop import ToolLoop
@@ -33,7 +34,9 @@ class Frame:
         self.run = run
         self.is_reached = True
         """False for a sub-flow whose slots have started, and whose step has not."""
-        run.scheduler = self.scheduler = Scheduler(plan or run.dag.plan, self, within)
+        plan = plan or run.dag.plan
+        plan = pinned_plan(run, plan) if run.past else plan
+        run.scheduler = self.scheduler = Scheduler(plan, self, within)
         self._sub_flows: dict[str, SubFlow] = {}
 
     def begin(self) -> None:
@@ -80,7 +83,9 @@ class Frame:
     def admits(self, node: Node) -> bool:
         run, own = self.run, self.run.dag.nodes[node.id]
         assert own.when is not None
-        view = run.view(run.dag.reads[node.id].condition)
+        if self._is_cut_short(node):
+            return True
+        view = run.view(own, WHEN)
         run.commit(own, view)
         if view.lacks(own.when):
             run.stream.notice(
@@ -93,8 +98,14 @@ class Frame:
         run = self.run
         if node.id not in run.dag.nodes:
             return _borrowed(run.owner(node.id), node.id)
+        if self._is_cut_short(node):
+            return Outcome(State.CANCELLED)
         run.stream.emit(events.NodeStarted(run.stream.now(), node.id))
         return self._work_of(run.dag.nodes[node.id])
+
+    def _is_cut_short(self, node: Node) -> bool:
+        past, path = self.run.past, self.run.stream.place(node.id)
+        return bool(past and node.id != OUTPUT and past.is_cut_short(path))
 
     def _work_of(self, node: spec.NodeSpec) -> Outcome | Job:
         run = self.run
@@ -129,13 +140,15 @@ class Frame:
         run, now = self.run, self.run.stream.now()
         if outcome.state is State.FAILED and outcome.cause:
             run.stream.emit(events.ContextRead(now, node_id, {outcome.cause: "failed"}))
-        status, produced = run.status(node_id), outcome.value
+        status, produced = run.status(node_id), outcome.value or Produced(None)
         if status == "cancelled" and not self.is_reached:
             status = "skipped"
-        value, cached = (produced.value, produced.cached) if produced else (None, False)
-        error = run.error_of(node_id)
+        value, error = run.masker.value(produced.value), run.error_of(node_id)
         run.stream.emit(
-            events.NodeFinished(now, node_id, status, run.masker.value(value), error, cached)
+            events.NodeFinished(
+                now, node_id, status, value, error, produced.cached, produced.reused
+            ),
+            run.keys.pop(node_id, ""),
         )
 
     def failure(self) -> str | None:

@@ -13,6 +13,10 @@ from ctxflow.language.spec import FlowSpec, InputSpec
 from ctxflow.values import FrozenDict
 
 
+class PastPath(str):
+    """A file input from a record. Only a slot that must read it again needs it to exist."""
+
+
 def given_inputs(given: Mapping[str, Any] | None, flow: FlowSpec) -> dict[str, Any]:
     """Giving none for an input is the same as leaving it out."""
     if not isinstance(given, Mapping | None):
@@ -47,7 +51,8 @@ def _value(name: str, spec: InputSpec, given: object) -> Any:
         raise ValueError(f"is missing{about}; give it (on the command line: -i {name}={example})")
     value = spec.default if given is None else spec.convert(given, Path.cwd())
     # A default that is missing fails only the slots that read it.
-    if spec.type == "file" and given is not None and not os.path.exists(value):  # noqa: PTH110
+    is_new = given is not None and not isinstance(given, PastPath)
+    if spec.type == "file" and is_new and not os.path.exists(value):  # noqa: PTH110
         raise ValueError(f"names {value}, which does not exist; check the path")
     return value
 

@@ -52,7 +52,7 @@ async def for_each(run: RunState, step: ForEachSpec, make_frame: type["Frame"]) 
 
 
 def _items(run: RunState, step: ForEachSpec) -> list[Any]:
-    view = run.view(run.dag.reads[step.id].body)
+    view = run.view(step)
     run.commit(step, view)
     if view.lacks(step.items):
         return [Placeholder(f"<an item of {step.label}>")]

@@ -9,28 +9,28 @@ from ctxflow.errors import ModelError
 from ctxflow.language.spec import StepSpec, WorkerSpec
 from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import OnText
-from ctxflow.models.calls import ModelCall
 from ctxflow.models.choice import Model
+from ctxflow.models.pacing import Ticket
 from ctxflow.runtime.output import is_answer
 from ctxflow.runtime.state import RunState
 
 
-def model_call(
-    run: RunState, node: WorkerSpec, chain: Sequence[Model], *, is_aside: bool = False
-) -> ModelCall:
-    """A call `is_aside` if its reply is not the node's own text."""
-    watcher, background = _Watcher(run, node, is_aside), run.request.background
-    return ModelCall(chain, node, run.effects, run.stream, watcher, background=background)
-
-
-class _Watcher:
+class Watcher:
     def __init__(self, run: RunState, node: WorkerSpec, is_aside: bool) -> None:
+        self.key = ""
+        """That of the request which is being made."""
+        self._ticket: Ticket | None = None
         self._is_aside = is_aside
         self._run = run
         self._stream = run.stream
         self._node = node
         self._is_answer = False
         self._meters = run.meters
+
+    async def before_try(self, model: Model, messages: Sequence[Message]) -> None:
+        await self._stream.recorded()
+        if pacing := self._run.request.pacing:
+            self._ticket = await pacing.take(model, messages)
 
     @contextmanager
     def trying(self, model: Model, messages: Sequence[Message]) -> Iterator[OnText]:
@@ -56,7 +56,8 @@ class _Watcher:
         # A reply that has yet to be checked may not be the answer.
         is_step = isinstance(node, StepSpec) and not (node.is_checked or self._is_aside)
         self._is_answer = is_step and is_answer(self._run, node)
-        stream.emit(events.ModelCalled(stream.now(), node.id, model.name))
+        settings = {k: v for k, v in model.parameters.items() if k not in ("tools", "schema")}
+        stream.emit(events.ModelCalled(stream.now(), node.id, model.name, settings))
         try:
             with self._run.scheduler.shield(node.id, ends_job=is_step):
                 yield on_text
@@ -75,11 +76,15 @@ class _Watcher:
             event = events.TextStreamed(self._stream.now(), self._node.id, text, self._is_answer)
             self._stream.emit(event)
 
-    def replied(self, reply: Reply) -> None:
+    def replied(self, reply: Reply, *, reused: bool = False) -> None:
         mask = self._run.masker.value
         calls, reasoning = tuple(map(mask, reply.tool_calls)), mask(reply.reasoning)
         masked = replace(reply, text=mask(reply.text), tool_calls=calls, reasoning=reasoning)
-        self._stream.emit(events.ModelReplied(self._stream.now(), self._node.id, masked))
+        self._stream.emit(
+            events.ModelReplied(self._stream.now(), self._node.id, masked, reused), self.key
+        )
+        if self._ticket and not reused:
+            self._ticket.settle(reply)
         for meter in self._meters:
             meter.add(reply)
 

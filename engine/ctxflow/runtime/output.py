@@ -1,7 +1,7 @@
 """A run's output."""
 
 from ctxflow.errors import CtxflowError
-from ctxflow.language.spec import OUTPUT, CallSpec, WorkerSpec
+from ctxflow.language.spec import CallSpec, WorkerSpec
 from ctxflow.runtime.state import RunState, done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.templates.template import Template, evaluate_all
@@ -11,15 +11,18 @@ def make_output(run: RunState) -> Outcome:
     if run.request.dry_run:
         return done(None)
     output = run.flow.output
+    for step in run.flow.steps.values() if run.past else ():
+        if run.past and step.terms.required and run.status(step.id) == "cancelled":
+            raise CtxflowError(run.past.error)
+    view = run.view(output)
     if output.value is not None:
-        view = run.view(run.dag.reads[OUTPUT].body)
         run.commit(output, view)
         return done(run.masked(output, evaluate_all(output.value, view.scope)))
+    run.note_view(output, view)
     for step in reversed(run.flow.steps.values()):
-        status = run.status(step.id)
-        if status == "done":
-            return done(str(run.scheduler.outcomes[step.id].value.value))
-        run.went_without(output, step.id, status)
+        if view.found[step.id] == "done":
+            return done(str(view.scope.names["steps"][step.name]))
+        run.went_without(output, step.id, view.found[step.id])
     fix = "check each step's `when`" if run.flow.steps else "add a step"
     raise CtxflowError(f"no step ran, so there is nothing to give; {fix}, or add an `output`")
 

@@ -15,8 +15,9 @@ from ctxflow.messages import Message, Reply
 from ctxflow.models.calls import ModelCall
 from ctxflow.plugins.context import Call
 from ctxflow.prompts.replies import step_value, without_thinking
+from ctxflow.records.notes import CheckRan
 from ctxflow.runtime.identities import call_identity
-from ctxflow.runtime.model_watcher import model_call
+from ctxflow.runtime.model_calls import NodeCall
 from ctxflow.runtime.run_context import run_context
 from ctxflow.runtime.state import RunState, View
 from ctxflow.templates.printing import printed
@@ -92,11 +93,22 @@ class Repairs:
             elif isinstance(check, spec.SyntaxCheck):
                 findings += syntax_findings(check.language, reply.text)
             elif isinstance(check, spec.PluginCheck) and has_data:
-                findings += await self._ask_plugin(check, settings, reply.text, fields)
+                findings += await self._check_with_plugin(check, settings, reply.text, fields)
         for check, rubric in self._checks:
             if isinstance(check, spec.JudgeCheck) and not findings:
                 findings += await self._ask_judge(check, rubric, task, reply.text)
         return fields, findings
+
+    async def _check_with_plugin(
+        self, check: spec.PluginCheck, given: Any, text: str, fields: dict[str, Any]
+    ) -> Sequence[str]:
+        run, producer, path = self._run, check.producer, self._run.stream.place(self._step.id)
+        key = run.has_keys and run.redactor.digest(producer.name, producer.own_digest, given, text)
+        findings = run.past.findings(path, key) if run.past and key else None
+        if findings is None:
+            findings = tuple(await self._ask_plugin(check, given, text, fields))
+        run.stream.note(CheckRan(run.stream.now(), path, findings), key or "")
+        return findings
 
     async def _ask_plugin(
         self, check: spec.PluginCheck, given: Any, text: str, fields: dict[str, Any]
@@ -124,7 +136,7 @@ class Repairs:
     ) -> list[str]:
         run = self._run
         chain = run.request.chooser.chain(check.model.text, {"schema": wording.VERDICT.schema})
-        call = model_call(run, self._step, chain)
+        call = NodeCall(run, self._step, check.model.text, chain)
         request = wording.judge_request(
             run.masker.text(printed(rubric)), task, without_thinking(text)
         )

@@ -11,6 +11,7 @@ from ctxflow.errors import CtxflowError
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import OUTPUT
 from ctxflow.models.choice import Model
+from ctxflow.records.notes import Ended
 from ctxflow.result import Result
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.frame import Frame
@@ -21,6 +22,8 @@ from ctxflow.runtime.stream import log
 from ctxflow.scheduler.plan import Plan
 from ctxflow.threads import engine_threads
 from ctxflow.values import thaw
+
+_INTERRUPTED = "interrupted"
 
 Save = Callable[[RunState, Any], None]
 
@@ -49,7 +52,7 @@ class Run(Frame):
             await self.finish()
         except asyncio.CancelledError:
             self.scheduler.close()
-            await self._conclude("interrupted")
+            await self._conclude(_INTERRUPTED)
             raise
         finally:
             for task in warming:
@@ -81,7 +84,7 @@ class Run(Frame):
         request = self.run.request
         # Resolved for every step, so that a faulty configuration is found before any spending.
         found = {m.name: m for m, certain in step_models(self.run.dag, request.chooser) if certain}
-        return [] if request.dry_run else list(found.values())
+        return [] if request.dry_run or request.past else list(found.values())
 
     async def _warm_up(self, model: Model) -> None:
         with suppress(Exception):  # The step will meet the same error, and report it.
@@ -90,10 +93,15 @@ class Run(Frame):
     async def _conclude(self, error: str | None, output: Any = None) -> Result:
         def finished() -> events.RunFinished:
             status, history = "failed" if error else "done", tuple(self._stream.history)
-            result = Result(self.run.id, status, thaw(output), error, history)
+            journal = self._stream.journal
+            is_recorded = bool(journal and not journal.fault)
+            result = Result(self.run.id, status, thaw(output), error, history, is_recorded)
             return events.RunFinished(self._stream.now(), result)
 
+        status = "done" if error is None else error if error == _INTERRUPTED else "failed"
+        self._stream.note(Ended(self._stream.now(), status, output, error))
         try:
+            await self._stream.recorded()
             await self.run.close_servers()
             if self.run.request.hooks:
                 await call_hooks(self.run, "after_run", finished())

@@ -11,7 +11,7 @@ from ctxflow.language.spec import Retry, SlotSpec, WorkerSpec
 from ctxflow.messages import Message, Segment
 from ctxflow.plugins.context import Question, RunContext
 from ctxflow.runtime.budgets import token_counter
-from ctxflow.runtime.model_watcher import model_call
+from ctxflow.runtime.model_calls import NodeCall
 from ctxflow.runtime.state import RunState
 
 
@@ -56,7 +56,7 @@ async def _complete(run: RunState, node: WorkerSpec, question: Question) -> str:
     )
     asked = {"max_output_tokens": question.max_output_tokens, "schema": question.schema}
     chain = run.request.chooser.chain(question.model, {k: v for k, v in asked.items() if v})
-    call = model_call(run, replace(node, retry=Retry(2)), chain, is_aside=True)
+    call = NodeCall(run, replace(node, retry=Retry(2)), question.model, chain, is_aside=True)
     purpose = "own" if isinstance(node, SlotSpec) else "plugin"
     run.stream.emit(
         events.PromptBuilt(run.stream.now(), node.id, call.model.name, messages, purpose)

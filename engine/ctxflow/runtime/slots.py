@@ -12,8 +12,9 @@ from ctxflow.durations import format_duration
 from ctxflow.errors import CtxflowError, ProducerError
 from ctxflow.language.spec import SlotSpec
 from ctxflow.plugins.context import Call
-from ctxflow.runtime.budgets import within_cap
+from ctxflow.runtime.budgets import capped_now, within_cap
 from ctxflow.runtime.identities import call_identity, given_files
+from ctxflow.runtime.pins import as_outcome, past_for
 from ctxflow.runtime.run_context import NeedsModel, run_context
 from ctxflow.runtime.state import RunState, done
 from ctxflow.scheduler.plan import Outcome
@@ -26,16 +27,15 @@ if TYPE_CHECKING:
 
 
 def start_slot(run: RunState, slot: SlotSpec) -> Outcome | Job:
-    view = run.view(run.dag.reads[slot.id].body)
+    view = run.view(slot)
     run.commit(slot, view)
     if view.lacks([slot.arguments, slot.value]):
         return done(Placeholder(f"<{slot.label}, which depends on what a dry run lacks>"))
     if slot.producer is None:
         return within_cap(run, slot, done(evaluate_all(slot.value, view.scope)))
     _check_secrets(run, slot)
-    return within_cap(
-        run, slot, _Filling(run, slot, evaluate_all(slot.arguments, view.scope)).start()
-    )
+    filling = _Filling(run, slot, evaluate_all(slot.arguments, view.scope))
+    return filling.from_past() or within_cap(run, slot, filling.start())
 
 
 def _check_secrets(run: RunState, slot: SlotSpec) -> None:
@@ -55,11 +55,26 @@ class _Filling:
         self._arguments = arguments
         self._warnings: list[str] = []
 
+    def from_past(self) -> Outcome | None:
+        run, slot, producer = self._run, self._slot, self._producer
+        if not run.has_keys:
+            return None
+        asked = producer.name, producer.own_digest, self._arguments, slot.max_tokens
+        key = run.keys[slot.id] = run.redactor.digest(*asked)
+        if past := past_for(run, slot.id):
+            files = given_files(run, producer, self._arguments)
+            if kept := past.slot(run.stream.place(slot.id), key, files):
+                outcome = as_outcome(kept)
+                return capped_now(run, slot, outcome) if outcome.value else outcome
+        return None
+
     def start(self) -> Outcome | Job:
         identity = partial(call_identity, self._run, self._producer, self._arguments)
         cached = self._run.cached(self._slot, identity()) if self._slot.cache else None
         if cached is None:
-            return self._fill
+            return self._shared(identity) or self._fill
+        if self._slot.takes_context:
+            self._run.stream.crosses_sessions()  # Whoever made the value may have.
         dry_run = self._run.request.dry_run
         if hit := cached.look_up():
             if hit.stale and not dry_run:
@@ -69,6 +84,14 @@ class _Filling:
             return self._fill  # What it makes without its models must not reach a real run.
         # Begun here, so that it goes on even if the run ends before the job's first turn.
         return partial(self._fill_shared, cached.begin(self._make_entry))
+
+    def _shared(self, identity: Callable[[], object]) -> Outcome | Job | None:
+        """What has `needs`, or is refilled in each round, may read what this row has changed."""
+        run, slot = self._run, self._slot
+        if run.request.shared is None or slot.needs or run.dag.outer:
+            return None
+        task = run.request.shared.filling(identity(), partial(self._make_entry, watches=False))
+        return self._from_entry(task.result()) if task.done() else partial(self._fill_shared, task)
 
     async def _fill(self) -> Outcome:
         return done(await self._produce())
@@ -81,9 +104,11 @@ class _Filling:
             self._say(warning)
         return done(self._run.masker.value(entry.value), **details)
 
-    async def _make_entry(self) -> "Entry":
+    async def _make_entry(self, *, watches: bool = True) -> "Entry":
         from ctxflow.cache.store import Entry
 
+        if not watches:
+            return Entry(await self._produce(), self._run.effects.now(), {}, tuple(self._warnings))
         watch = FileWatch(given_files(self._run, self._producer, self._arguments))
         value = await self._produce(watch.saw)
         return Entry(value, self._run.effects.now(), watch.sources(), tuple(self._warnings))

@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -27,6 +27,9 @@ from ctxflow.language.spec import (
 from ctxflow.masking import MASK, Masker, NamingMasker, credentials
 from ctxflow.models.choice import Chooser
 from ctxflow.plugins.hook import Hook
+from ctxflow.records.notes import Viewed
+from ctxflow.records.past import MISSED, Past
+from ctxflow.records.redaction import Redactor, redactor_for
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.meter import Meter
 from ctxflow.runtime.stream import EventStream, Listener
@@ -43,9 +46,14 @@ if TYPE_CHECKING:
     from ctxflow.context.instance import Instance
     from ctxflow.context.memory import Memory
     from ctxflow.library.shelf import Shelf
+    from ctxflow.models.pacing import Pacing
     from ctxflow.prompts.budget import Cut
     from ctxflow.runtime.servers import Servers
+    from ctxflow.runtime.sharing import SharedSlots
     from ctxflow.store.records import ToolUse
+
+WHEN = "when"
+BODY = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,6 +77,19 @@ class Request:
     allow: frozenset[str] = frozenset()
     approve: Approve | None = None
     hooks: Sequence[Hook] = ()
+    run_id: str | None = None
+    origin: str | None = None
+    """The id that templates see, if it is not the run's own."""
+    now: datetime | None = None
+    past: Past | None = None
+    caches_replies: bool = False
+    pacing: "Pacing | None" = None
+    shared: "SharedSlots | None" = None
+
+    @property
+    def is_rehearsed(self) -> bool:
+        """A replay or a test, which keeps away from the cache and saves nothing."""
+        return bool(self.past and not self.past.is_live)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +99,7 @@ class Produced:
     value: Any
     cached: bool = False
     stale: bool = False
+    reused: bool = False
     error: str | None = None
     """In a dry run, why a placeholder stands where the value should."""
 
@@ -88,6 +110,8 @@ class View:
 
     scope: Scope
     found: Mapping[str, str]
+    phase: str = BODY
+    optional: tuple[str, ...] = ()
 
     def lacks(self, templates: Any) -> bool:
         """Whether, in a dry run, they read something that only a model can give."""
@@ -111,16 +135,17 @@ class RunState:
     scheduler: Scheduler
 
     def __init__(self, dag: Dag, request: Request, effects: Effects) -> None:
-        self.id = uuid.uuid4().hex
+        self.id = request.run_id or uuid.uuid4().hex
+        self.past = request.past
         self.dag = dag
         self.flow = dag.flow
         self.request = request
         self.effects = effects
         self.masker = Masker(request.secrets.values())
         self.stream = EventStream(request.listener, self.masker)
-        run = {"id": self.id, "user": request.user, "session": request.session}
+        run = {"id": request.origin or self.id, "user": request.user, "session": request.session}
         self._run_fields = {**run, "client": request.client}
-        self.now = datetime.fromtimestamp(effects.now()).astimezone()
+        self.now = request.now or datetime.fromtimestamp(effects.now()).astimezone()
         self._names: dict[str, Any] = {
             "inputs": request.inputs,
             "secrets": request.secrets,
@@ -144,6 +169,9 @@ class RunState:
         self.excuses: list[str] = []
         self.to_save: list[tuple[RunState, Any]] = []
         """The inner frames that are done and have something to store, with their outputs."""
+        self.keys: dict[str, str] = {}
+        """By node, a digest of what its value was asked with."""
+        self.redone: set[str] = set()
         self._awaited: dict[str, asyncio.Event] = {}
 
     def inside(self, step: BlockSpec, instance: str, names: Mapping[str, Any]) -> "RunState":
@@ -214,22 +242,52 @@ class RunState:
         plain = isinstance(error, CtxflowError)
         return self.masker.error(str(error) if plain else f"{type(error).__name__}: {error}")
 
-    def view(self, reads: Mapping[str, Terms]) -> View:
+    def view(
+        self, reader: NodeSpec, phase: str = BODY, only: Collection[str] | None = None
+    ) -> View:
+        """Of what the reader's `when` reads, or else its body."""
+        reads = self.dag.reads[reader.id]
         groups: dict[str, dict[str, Any]] = {"slots": {}, "steps": {}}
-        found, absent = {}, set()
-        for source, terms in reads.items():
+        found, absent, optional = {}, set(), list[str]()
+        for source, terms in (reads.condition if phase == WHEN else reads.body).items():
+            if only is not None and source not in only:
+                continue
             kind, _, name = source.partition(".")
             outcome = self.owner(source).scheduler.outcomes.get(source)
             found[source] = self.status(source)
+            optional += () if terms.required else (source,)
+            if self.past and (missed := self._missed(reader, phase, source, terms)):
+                found[source], outcome = missed, None
             if outcome and outcome.state is State.DONE:
                 groups[kind][name] = outcome.value.value
             else:
                 groups[kind][name] = terms.default
                 absent.add(source)
-        return View(Scope({**self._names, **groups}, frozenset(absent)), found)
+        scope = Scope({**self._names, **groups}, frozenset(absent))
+        return View(scope, found, phase, tuple(optional))
+
+    def _missed(self, reader: NodeSpec, phase: str, source: str, terms: Terms) -> str | None:
+        if terms.required and self.status(source) in ("late", "cancelled"):
+            raise CtxflowError(f"it requires {label_of(source)}, which never arrived")
+        status = self.pin(reader.id, phase, source, terms)
+        return status if status in MISSED else None
+
+    def pin(self, reader: str, phase: str, source: str, terms: Terms) -> str | None:
+        """The status in which the past has the reader find an optional source."""
+        if self.past is None or terms.required:
+            return None
+        path = self.owner(source).stream.place(source)
+        return self.past.found(self.stream.place(reader), phase, source, path, terms)
+
+    def note_view(self, reader: NodeSpec, view: View) -> None:
+        if view.optional:
+            found = {source: view.found[source] for source in view.optional}
+            place = self.stream.place(reader.id)
+            self.stream.note(Viewed(self.stream.now(), place, view.phase, found))
 
     def commit(self, reader: NodeSpec, view: View) -> None:
         """Record that `reader` used this view, and say what it went without."""
+        self.note_view(reader, view)
         if view.found:
             self.stream.emit(events.ContextRead(self.stream.now(), reader.id, view.found))
         for source in sorted(view.scope.absent):
@@ -237,7 +295,8 @@ class RunState:
 
     def went_without(self, reader: NodeSpec, source: str, status: str) -> None:
         if status == "failed":
-            why = f"it failed: {self.error_of(source)}"
+            is_known = self.status(source) == "failed"
+            why = f"it failed: {self.error_of(source)}" if is_known else "it had failed"
         elif status == "skipped":
             if source.startswith("steps."):
                 return  # An untaken branch is no loss.
@@ -273,7 +332,12 @@ class RunState:
         return self.request.instance or open_instance(Reader(self.request.user), None)
 
     def memory(self) -> "Memory":
-        return self.instance.memory(self.now, writes=not self.request.dry_run, used=self.tool_uses)
+        return self.instance.memory(
+            self.now,
+            self.tool_uses,
+            writes=not (self.request.dry_run or self.request.is_rehearsed),
+            on_crossing=self.stream.crosses_sessions,
+        )
 
     @property
     def servers(self) -> "Servers":
@@ -296,6 +360,19 @@ class RunState:
         """For what tools give, which may be any file or a command's output."""
         return NamingMasker({**credentials(self.secret_names()), **self.request.secrets})
 
+    @property
+    def has_keys(self) -> bool:
+        return self.past is not None or self.stream.is_recorded
+
+    @property
+    def redactor(self) -> Redactor:
+        return self._root._redactor
+
+    @cached_property
+    def _redactor(self) -> Redactor:
+        ambient = credentials(self.secret_names()).values()
+        return redactor_for((*self.request.secrets.values(), *ambient))
+
     def cache_owner(self) -> "Owner | None":
         """None if the store cannot be read: a deletion could then be missed."""
         from ctxflow.cache.store import Owner
@@ -314,6 +391,8 @@ class RunState:
         from ctxflow.cache.store import Store
 
         assert node.cache is not None
+        if self.request.is_rehearsed:
+            return None
         user, session = self.request.user, self.request.session
         if (node.cache.scope == "session" and session is None) or not (owner := self.cache_owner()):
             return None

@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any
 from ctxflow import events
 from ctxflow.cache import sharing
 from ctxflow.errors import CtxflowError, RenderError
-from ctxflow.language.spec import StepSpec
+from ctxflow.language.spec import CachePolicy, StepSpec
 from ctxflow.messages import Message, Reply, Segment
-from ctxflow.models.calls import ModelCall
-from ctxflow.models.choice import Model, provider_of
-from ctxflow.models.credentials import configured_bases
+from ctxflow.models.choice import Model
 from ctxflow.prompts.budget import Overflow
 from ctxflow.prompts.replies import step_value
 from ctxflow.runtime.budgets import Draft, Prompt
-from ctxflow.runtime.model_watcher import model_call
+from ctxflow.runtime.model_calls import NodeCall, request_identity
+from ctxflow.runtime.pins import as_outcome
 from ctxflow.runtime.state import RunState, View, done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.scheduler.scheduler import Job
@@ -37,7 +36,10 @@ _CUT_SHORT = {
 class StepRun:
     def __init__(self, run: RunState, step: StepSpec) -> None:
         self._run = run
+        if run.request.caches_replies and not (step.cache or step.tools):
+            step = replace(step, cache=CachePolicy())
         self._step = step
+        self._is_expected = bool(run.past and run.past.expects(run.stream.place(step.id)))
         self._frozen: View | None = None
         self._called = False
         schema = {"schema": step.schema.schema} if step.schema else {}
@@ -46,7 +48,7 @@ class StepRun:
     def start(self) -> Outcome | Job:
         if self._run.request.dry_run:
             return self._rehearse
-        return (self._step.cache and self._from_cache()) or self._perform
+        return (self._step.cache and not self._is_expected and self._from_cache()) or self._perform
 
     async def build_prompt(self, model: Model | None = None) -> tuple[Message, ...]:
         """Read the slots as they are now, cut them to fit, and put that on record."""
@@ -60,7 +62,8 @@ class StepRun:
 
     async def _perform(self) -> Outcome:
         call = self._call()
-        await call.admit()
+        if not self._is_expected:
+            await call.admit()
         try:
             # Only now, so that it gets all that has arrived.
             messages = await self.build_prompt(call.model)
@@ -68,12 +71,21 @@ class StepRun:
         except BaseException:
             call.release()
             raise
+        if (cached or self._is_expected) and (kept := self._from_past(call, messages)):
+            call.release()
+            return kept
         if cached:
             return await self._share(cached, call, messages)
         return self._finish(await self._reply(call, messages))
 
+    def _from_past(self, call: NodeCall, messages: tuple[Message, ...]) -> Outcome | None:
+        run, path = self._run, self._run.stream.place(self._step.id)
+        key = run.keys[self._step.id] = call.key(messages, {})
+        kept = run.past.step(path, key) if run.past else None
+        return as_outcome(kept) if kept else None
+
     async def _share(
-        self, cached: "Cached", call: ModelCall, messages: tuple[Message, ...]
+        self, cached: "Cached", call: NodeCall, messages: tuple[Message, ...]
     ) -> Outcome:
         if cached.in_flight:
             call.release()
@@ -89,11 +101,11 @@ class StepRun:
             self._run.stream.notice(f"{self._step.label}: a fallback model gave the reply")
         return self._finish(entry.value, cached=not self._called)
 
-    def _call(self) -> ModelCall:
-        return model_call(self._run, self._step, self._chain)
+    def _call(self) -> NodeCall:
+        return NodeCall(self._run, self._step, self._step.model.text, self._chain)
 
     def _view(self) -> View:
-        return self._run.view(self._run.dag.reads[self._step.id].body)
+        return self._run.view(self._step)
 
     def _announce(self, prompt: Prompt) -> tuple[Message, ...]:
         run, messages = self._run, prompt.messages
@@ -126,6 +138,7 @@ class StepRun:
         if cached is None or hit is None:
             return None
         self._announce(prompt)
+        self._run.keys[self._step.id] = self._call().key(messages, {})
         if hit.stale:
             compute = partial(self._make_entry, self._call(), messages)
             cached.refresh(compute, partial(self._run.refresh_failed, self._step))
@@ -134,16 +147,13 @@ class StepRun:
     def _cached(self, messages: tuple[Message, ...]) -> "Cached | None":
         if self._step.cache is None:
             return None
-        model = self._chain[0]
         identity = {
-            "model": [model.name, model.api_base or configured_bases(provider_of(model.name))],
-            "parameters": sorted(model.parameters.items()),
-            "messages": [message.to_dict() for message in messages],
+            **request_identity(self._chain[0], messages),
             "checks": self._repairs().identity() if self._step.checks else [],
         }
         return self._run.cached(self._step, identity, manner=repr(self._chain))
 
-    async def _make_entry(self, call: ModelCall, messages: tuple[Message, ...]) -> "Entry":
+    async def _make_entry(self, call: NodeCall, messages: tuple[Message, ...]) -> "Entry":
         from ctxflow.cache.store import Entry
 
         self._called = True
@@ -158,7 +168,7 @@ class StepRun:
         assert self._frozen is not None
         return Repairs(self._run, self._step, self._frozen)
 
-    async def _extended(self, call: ModelCall, more: Sequence[Message]) -> tuple[Message, ...]:
+    async def _extended(self, call: NodeCall, more: Sequence[Message]) -> tuple[Message, ...]:
         """Optional slots give way to a repair. If that is not enough, the faulty reply does."""
         assert self._frozen is not None
         draft = partial(Draft, self._run, self._step, self._frozen, call.model)
@@ -176,10 +186,10 @@ class StepRun:
             if cut.kept is None:
                 self._run.went_without(self._step, cut.slot, "dropped")
 
-    async def _ask(self, call: ModelCall, messages: tuple[Message, ...]) -> Reply:
+    async def _ask(self, call: NodeCall, messages: tuple[Message, ...]) -> Reply:
         return await call.complete(messages)
 
-    async def _reply(self, call: ModelCall, messages: tuple[Message, ...]) -> dict[str, Any]:
+    async def _reply(self, call: NodeCall, messages: tuple[Message, ...]) -> dict[str, Any]:
         if self._step.is_checked:
             try:
                 ask, extend = partial(self._ask, call), partial(self._extended, call)

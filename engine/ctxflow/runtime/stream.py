@@ -7,11 +7,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ctxflow import events
 from ctxflow.language.spec import OUTPUT
 from ctxflow.masking import Masker
+from ctxflow.records.notes import Keyed
 from ctxflow.runtime.verbose import line_for
+
+if TYPE_CHECKING:
+    from ctxflow.records.journal import Journal
 
 Listener = Callable[[events.Event], None]
 
@@ -24,6 +29,8 @@ class EventStream:
     def __init__(self, listener: Listener | None, masker: Masker) -> None:
         self.history: list[events.Event] = []
         self.closed = False
+        self.journal: Journal | None = None
+        self.tracer: Listener | None = None
         self._listener = listener
         self._masker = masker
         self._loop = asyncio.get_running_loop()
@@ -47,23 +54,50 @@ class EventStream:
     def place(self, node_id: str) -> str:
         """The node's id in the whole run."""
         kind, _, name = node_id.partition(".")
-        if not self.path or not name:
+        if not self.path:
             return node_id
-        return f"{kind}.{self.path}" if self._is_item else f"{kind}.{self.path}/{name}"
+        return f"{kind}.{self.path}" if self._is_item or not name else f"{kind}.{self.path}/{name}"
 
     def now(self) -> float:
         return (self._loop.time() - self._began) * 1000
 
-    def emit(self, event: events.Event) -> None:
+    def note(self, event: events.Event, key: str = "") -> None:
+        """For the journal alone. `key` is a digest of what the event answers."""
+        whole = self._whole
+        if whole.journal and whole.journal.is_open:
+            if key:
+                whole.journal.add(Keyed(event.at_ms, key))
+            whole.journal.add(event)
+
+    @property
+    def is_recorded(self) -> bool:
+        return self._whole.journal is not None
+
+    def crosses_sessions(self) -> None:
+        if journal := self._whole.journal:
+            journal.crosses = True
+
+    async def recorded(self) -> None:
+        """Wait until no call that has finished, and no tool that has begun, can be forgotten."""
+        if journal := self._whole.journal:
+            await journal.caught_up()
+            if journal.fault:
+                self._whole.notice(f"the run is not being recorded: {journal.fault}")
+
+    def emit(self, event: events.Event, key: str = "") -> None:
         if self._whole is not self:
             node = getattr(event, "node", None)
             if node != OUTPUT:
-                self._whole.emit(replace(event, node=self.place(node)) if node else event)  # type: ignore[call-arg]
+                self._whole.emit(replace(event, node=self.place(node)) if node else event, key)  # type: ignore[call-arg]
             return
         if self.closed:
             return
         if not isinstance(event, events.TextStreamed | events.Downloading):
             self.history.append(event)
+            if self.journal:
+                self.note(event, key)
+        if self.tracer:
+            self.tracer(event)
         if log.isEnabledFor(logging.DEBUG) and (line := line_for(event)):
             line = self._masker.error(line)  # Before it is cut, or half a key could get through.
             log.debug("%s", line if len(line) <= _LOGGED else f"{line[:_LOGGED]} […]")

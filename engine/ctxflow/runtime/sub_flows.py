@@ -40,10 +40,9 @@ class SubFlow:
         run, known = self._run, []
         for name in [name for name in self._step.body.inputs if name not in self._inputs]:
             sources = sources_in(self._step.arguments.get(name))
-            reads = {each: self._reads[each] for each in sources if each in self._reads}
             if all(map(self._is_known, sources)):
                 with suppress(CtxflowError):  # The call will meet it again, and report it.
-                    self._inputs[name] = self._value(name, run.view(reads))
+                    self._inputs[name] = self._value(name, run.view(self._step, only=sources))
                     known.append(f"inputs.{name}")
         if known:
             self._frame.scheduler.signal(known)
@@ -78,7 +77,7 @@ class SubFlow:
         if self._frame.is_reached:  # This is another try.
             self.close()
             self._open()
-        view = run.view(self._reads)
+        view = run.view(step)
         run.commit(step, view)
         names = step.body.inputs
         self._inputs.update({n: self._value(n, view) for n in names if n not in self._inputs})

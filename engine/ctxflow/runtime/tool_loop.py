@@ -11,12 +11,13 @@ from ctxflow.diagnostics import suggest
 from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import StepSpec
 from ctxflow.messages import Message, Reply
-from ctxflow.models.calls import ModelCall
 from ctxflow.models.choice import Model
 from ctxflow.models.sizes import count_tokens
 from ctxflow.prompts.budget import Overflow
+from ctxflow.records.past import MISSED
 from ctxflow.result import tool_report
 from ctxflow.runtime.budgets import Draft, Prompt
+from ctxflow.runtime.model_calls import NodeCall
 from ctxflow.runtime.state import RunState, View
 from ctxflow.runtime.steps import StepRun
 from ctxflow.runtime.tool_use import ToolCall
@@ -39,6 +40,7 @@ class ToolLoop(StepRun):
         self._finished: list[events.ToolFinished] = []
         self._ids: set[str] = set()
         self._rounds = 0
+        self._asked_by = ""
         self._wants_answer = False
 
     async def _perform(self) -> Outcome:
@@ -50,21 +52,26 @@ class ToolLoop(StepRun):
         return await super()._rehearse()
 
     async def _open_toolbox(self) -> None:
-        offers = await open_toolbox(self._run, self._step, self._step.tools)
-        self._offers = {offer.name: offer for offer in offers}
-        if tools := tuple(offer.definition() for offer in offers):
+        run, step = self._run, self._step
+        tools = run.past.offered(run.stream.place(step.id)) if run.past else None
+        if tools is None:
+            self._offers = {each.name: each for each in await open_toolbox(run, step, step.tools)}
+            tools = tuple(offer.definition() for offer in self._offers.values())
+        if tools:
             self._chain = tuple(
                 replace(model, parameters={**model.parameters, "tools": tools})
                 for model in self._chain
             )
 
-    async def _ask(self, call: ModelCall, messages: tuple[Message, ...]) -> Reply:
+    async def _ask(self, call: NodeCall, messages: tuple[Message, ...]) -> Reply:
         """Until the model replies with no call."""
         run, step = self._run, self._step
         self._ids |= {each["id"] for message in messages for each in message.tool_calls}
         while True:
             is_last = self._wants_answer or self._rounds >= step.max_rounds
-            forbidding = {"tool_choice": "none"} if is_last and self._offers else {}
+            forbidding = (
+                {"tool_choice": "none"} if is_last and "tools" in call.model.parameters else {}
+            )
             reply = await call.complete(messages, **forbidding)
             if not reply.tool_calls:
                 return reply
@@ -73,6 +80,7 @@ class ToolLoop(StepRun):
                     f"the model still calls tools after {_rounds(step)}; raise `max_rounds`"
                 )
             self._rounds += 1
+            self._asked_by = call.watcher.key
             await self._play_round(reply)
             if self._rounds == step.max_rounds:
                 run.stream.notice(
@@ -111,6 +119,8 @@ class ToolLoop(StepRun):
 
     async def _answer(self, call: Requested) -> events.ToolFinished:
         use = ToolCall(self._run, self._step, call.id, call.name, call.arguments)
+        if kept := use.from_past(self._asked_by, call.id, self._fixed.get(call.name)):
+            return kept
         offer = self._offers.get(call.name)
         if offer is None:
             fix = suggest(call.name, self._offers) or f"use one of {', '.join(self._offers)}"
@@ -131,7 +141,7 @@ class ToolLoop(StepRun):
             name: evaluate_all(offer.ref.arguments, scope) for name, offer in offers.items()
         }
 
-    async def _extended(self, call: ModelCall, more: Sequence[Message]) -> tuple[Message, ...]:
+    async def _extended(self, call: NodeCall, more: Sequence[Message]) -> tuple[Message, ...]:
         """Only a model that may not call tools can be held to a schema."""
         self._wants_answer = not self._step.checks
         self._transcript.add(more)
@@ -139,13 +149,24 @@ class ToolLoop(StepRun):
 
     async def _next_messages(self, model: Model) -> tuple[Message, ...]:
         assert self._frozen is not None
-        if self._step.join_late and (view := self._view()).found != self._frozen.found:
-            self._frozen = view
-            self._run.commit(self._step, view)
-            self._fix_arguments()
+        if self._step.join_late:
+            await self._join_late(self._frozen)
         prompt = await engine_threads.run(partial(self._fitted, self._frozen, model))
         self._report_cuts(prompt)
         return prompt.messages
+
+    async def _join_late(self, before: View) -> None:
+        run, step, phase = self._run, self._step, f"round {self._rounds}"
+        for source, terms in run.dag.reads[step.id].body.items():
+            if run.pin(step.id, phase, source, terms) not in (None, *MISSED):
+                await run.owner(source).until_settled(source)
+        view = run.view(step, phase)
+        if view.found == before.found:
+            run.note_view(step, view)
+        else:
+            self._frozen = view
+            run.commit(step, view)
+            self._fix_arguments()
 
     def _fitted(self, view: View, model: Model) -> Prompt:
         """The transcript may have half of the window before optional slots give way to it."""

@@ -17,16 +17,17 @@ from ctxflow.values import freeze
 
 
 async def call_tool(run: RunState, step: ToolStepSpec) -> Outcome:
-    view = run.view(run.dag.reads[step.id].body)
+    view = run.view(step)
     run.commit(step, view)
     if run.request.dry_run:
         return done(Placeholder(f"<the result of {step.label}>"))
     arguments = freeze(evaluate_all(step.call.arguments, view.scope))
-    (offer,) = await open_toolbox(run, step, [step.call])
     failures = 0
     while True:
         call = ToolCall(run, step, f"call_{failures + 1}", step.call.name.text, arguments)
-        finished = await call.perform(offer, {})
+        if (finished := call.from_past()) is None:
+            (offer,) = await open_toolbox(run, step, [step.call])
+            finished = await call.perform(offer, {})
         if finished.error is None:
             return done(step_value(printed(finished.result), result=finished.result))
         failures += 1

@@ -14,7 +14,9 @@ from ctxflow.errors import CtxflowError, StoreError, ToolError
 from ctxflow.language.spec import StepSpec, ToolStepSpec
 from ctxflow.masking import without_passwords
 from ctxflow.plugins.context import Call
+from ctxflow.records.past import ToolRequest
 from ctxflow.runtime.hooks import call_hooks
+from ctxflow.runtime.pins import note_tool_run, past_for
 from ctxflow.runtime.run_context import run_context
 from ctxflow.runtime.state import RunState
 from ctxflow.runtime.toolbox import Offer
@@ -45,8 +47,27 @@ class ToolCall:
         self._arguments = arguments
         self._masker = run.tool_masker
         self.may_retry = True
+        self._key = ""
         self._call = Call(run.flow.folder, self._warn, step.id)
         self._context = run_context(run, step, _model_of(step))
+
+    def from_past(self, *cause: Any) -> events.ToolFinished | None:
+        """`cause` is what else the result depends on."""
+        run, step = self._run, self._step
+        if run.has_keys:
+            self._key = run.redactor.digest(self._name, self._arguments, *cause)
+        call_id = self._id if isinstance(step, StepSpec) else None
+        request = ToolRequest(self._key, call_id, self._name, self._masker.value(self._arguments))
+        past = past_for(run, step.id)
+        kept = past.tool(run.stream.place(step.id), request) if past else None
+        if kept is None:
+            return None
+        self.may_retry = False
+        finished = events.ToolFinished(*self._head(), kept.result, kept.error, kept.changed, True)
+        run.stream.emit(finished, self._key)
+        if finished.error is None:
+            run.tool_uses.append(self._use(finished))
+        return finished
 
     async def perform(self, offer: Offer, fixed: Mapping[str, Any]) -> events.ToolFinished:
         """A failure is a result like any other."""
@@ -64,7 +85,9 @@ class ToolCall:
             return await self._fail(error)
         self._go_on()
         with run.scheduler.shield(self._step.id, ends_job=isinstance(self._step, ToolStepSpec)):
-            run.stream.emit(events.ToolCalled(*self._head()))
+            run.stream.emit(events.ToolCalled(*self._head()), self._key)
+            note_tool_run(run, self._step.id)
+            await run.stream.recorded()
             try:
                 using = run.effects.use_tool(tool, arguments, self._call, self._context)
                 result = self._masker.value(await self._timed(using))
@@ -73,7 +96,6 @@ class ToolCall:
             for mark in self._masker.marks_in(result):
                 self._warn(f"in what `{self._name}` gave, {mark} stands for that variable's value")
             finished = events.ToolFinished(*self._head(), result, None, _changed(result))
-            await self._keep(finished)
             return await self._report(finished)
 
     async def refuse(self, error: str) -> events.ToolFinished:
@@ -118,15 +140,17 @@ class ToolCall:
 
     async def _report(self, finished: events.ToolFinished) -> events.ToolFinished:
         run = self._run
-        run.stream.emit(finished)
+        run.stream.emit(finished, self._key)
+        if finished.error is None:
+            await self._keep(self._use(finished))
         placed = replace(finished, node=run.stream.place(finished.node))
         await call_hooks(run, "after_tool", placed)
         return finished
 
-    async def _keep(self, finished: events.ToolFinished) -> None:
+    def _use(self, finished: events.ToolFinished) -> ToolUse:
         run, now = self._run, self._run.effects.now()
         is_public = bool(run.flow.conversation and run.flow.conversation.public)
-        use = ToolUse(
+        return ToolUse(
             id=uuid.uuid4().hex,
             session=run.request.session or "",
             query=run.id,
@@ -138,8 +162,11 @@ class ToolCall:
             audience=Audience(run.flow.agent, run.request.client or "", is_public),
             expires=run.flow.expiry(now),
         )
+
+    async def _keep(self, use: ToolUse) -> None:
+        run = self._run
         run.tool_uses.append(use)
-        if use.session:
+        if use.session and not run.request.is_rehearsed:
             try:
                 await engine_threads.run(partial(_store, run, use))
             except StoreError as error:  # The tool has acted, so its result must still be given.

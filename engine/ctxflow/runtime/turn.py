@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ctxflow.context.instance import Instance, open_instance
 from ctxflow.context.remembering import Keepsake, keepsake, recall_inputs
@@ -22,6 +22,9 @@ from ctxflow.store.records import Audience, Note, Reader, Turn
 from ctxflow.templates.printing import printed
 from ctxflow.threads import engine_threads
 from ctxflow.values import FrozenDict, Text, thaw
+
+if TYPE_CHECKING:
+    from ctxflow.records.recording import Recording
 
 
 async def begin_turn(
@@ -60,6 +63,13 @@ class TurnInProgress:
         self.inputs = FrozenDict(checked | {name: k.value for name, k in self._keepsakes.items()})
         self._steady = [n for n in steady_inputs(flow) if n in given and n not in self._keepsakes]
 
+    def go_back(self, earlier: "Recording") -> None:
+        """A resumed run reads history as of its first start, and saves only once."""
+        self.writes &= not any(each.ended.status == "done" for each in earlier.attempts)
+        if then := earlier.attempts[0].heading.snapshot:
+            snapshot = replace(self.instance.snapshot, revision=then[0], last_turn=then[1])
+            self.instance = replace(self.instance, snapshot=snapshot)
+
     def save(self, run: RunState, output: Any) -> None:
         """The turns, the notes, the remembered inputs and the jobs, in one transaction."""
         user, session = self._reader.user, self._reader.session
@@ -68,6 +78,9 @@ class TurnInProgress:
             if users.was_deleted(db, user, session, self.instance.snapshot):
                 run.stream.notice("nothing was saved: the conversation was deleted during the run")
                 return
+            talks = [(f, out) for f, out in frames if f.flow.conversation and not f.dag.outer]
+            if session and talks and turns.named(db, user, session, _turn_id(talks[0][0], "user")):
+                return  # An earlier attempt got this far.
             now = run.effects.now()
             published = [note for frame, _ in frames for note in self._notes(frame, now)]
             for note in published:
@@ -77,7 +90,6 @@ class TurnInProgress:
                 inputs.put(
                     db, user, replace(kept.record, value=value, expires=expires), kept.content
                 )
-            talks = [(f, out) for f, out in frames if f.flow.conversation and not f.dag.outer]
             for frame, its_output in talks if session else ():
                 self._queue(db, frame, self._save_exchange(db, frame, its_output, now))
             if published or self._keepsakes or (talks and session):
@@ -100,10 +112,10 @@ class TurnInProgress:
             "user": run.request.inputs[conversation.input.text],
             "assistant": output[conversation.output.text] if conversation.output else output,
         }
-        saved, name = [], "-".join(filter(None, (run.id, run.stream.path)))
+        saved = []
         for role, words in said.items():
             content = run.masker.text(printed(words))
-            turn = replace(blank, id=f"{name}-{role}", role=role, content=content)
+            turn = replace(blank, id=_turn_id(run, role), role=role, content=content)
             saved.append(turns.add(db, user, turn))
             entries.add(db, user, saved[-1], entries.analysed(saved[-1]))
         return saved[0]
@@ -136,6 +148,10 @@ class TurnInProgress:
                     at=_time(now),
                     expires=run.flow.expiry(now),
                 )
+
+
+def _turn_id(run: RunState, role: str) -> str:
+    return "-".join(filter(None, (run.id, run.stream.path, role)))
 
 
 def _published(node: WorkerSpec, value: Any) -> Any:

@@ -20,21 +20,30 @@ _IDLE_CONNECTIONS = 8
 
 
 def database() -> "Database":
-    return _at(home() / "store" / "context.db", os.getpid())
+    return _at(home(), schema.CONTEXT, os.getpid())
+
+
+def run_records() -> "Database":
+    """Apart from the conversations, so that writing a record never holds up a turn."""
+    return _at(home(), schema.RUNS, os.getpid())
 
 
 @lru_cache(maxsize=8)
-def _at(path: Path, _process: int) -> "Database":
-    return Database(path)
+def _at(folder: Path, format: schema.Format, _process: int) -> "Database":
+    return Database(folder / "store" / format.file, format)
 
 
 class Database:
     """Safe for any number of threads and processes. Readers never wait for a writer."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, format: schema.Format) -> None:
         self.path = path
+        self._format = format
         self._idle: list[tuple[int, Connection]] = []
         self._guard = threading.Lock()
+
+    def __str__(self) -> str:
+        return str(self.path)
 
     def __del__(self) -> None:
         for _, connection in self._idle:
@@ -47,7 +56,7 @@ class Database:
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """One consistent view. A store that is not there yet reads as empty, and is not made."""
-        with self._connection() if self.exists else closing(_empty()) as connection:
+        with self._connection() if self.exists else closing(_empty(self._format)) as connection:
             connection.execute("BEGIN")
             yield connection
 
@@ -56,7 +65,7 @@ class Database:
         """All or nothing, and on the disk when the block ends."""
         with self._connection() as connection:
             connection.execute("BEGIN IMMEDIATE")
-            if _version(connection) != len(schema.MIGRATIONS):
+            if _version(connection) != len(self._format.migrations):
                 self._check(connection)  # A later ctxflow has migrated it meanwhile.
             yield connection
             connection.commit()
@@ -106,10 +115,10 @@ class Database:
         try:
             self._check(connection)
             _use_log(connection)
-            # FULL, so that an acknowledged turn survives a power cut too.
-            connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
-            if _version(connection) < len(schema.MIGRATIONS):
-                _migrate(connection)
+            connection.execute(f"PRAGMA synchronous = {self._format.synchronous}")
+            connection.execute("PRAGMA secure_delete = ON")
+            if _version(connection) < len(self._format.migrations):
+                _migrate(connection, self._format)
         except BaseException:
             connection.close()
             raise
@@ -120,12 +129,12 @@ class Database:
             "SELECT *, (SELECT count(*) FROM sqlite_master)"
             " FROM pragma_user_version, pragma_application_id"
         ).fetchone()
-        if tables and owner != schema.APPLICATION_ID:
+        if tables and owner != self._format.application_id:
             raise StoreError(f"{self.path} is another program's database; move it away")
-        if version > len(schema.MIGRATIONS):
+        if version > len(self._format.migrations):
             raise StoreError(
                 f"the store {self.path} has format {version}, and this ctxflow knows formats up "
-                f"to {len(schema.MIGRATIONS)}; upgrade ctxflow, or set CTXFLOW_HOME elsewhere"
+                f"to {len(self._format.migrations)}; upgrade ctxflow, or set CTXFLOW_HOME elsewhere"
             )
 
 
@@ -148,9 +157,9 @@ def _open(name: str) -> Connection:
     return connection
 
 
-def _empty() -> Connection:
+def _empty(format: schema.Format) -> Connection:
     connection = _open(":memory:")
-    _migrate(connection)
+    _migrate(connection, format)
     return connection
 
 
@@ -171,13 +180,13 @@ def _version(connection: Connection) -> int:
     return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _migrate(connection: Connection) -> None:
+def _migrate(connection: Connection, format: schema.Format) -> None:
     connection.execute("BEGIN IMMEDIATE")
-    for script in schema.MIGRATIONS[_version(connection) :]:
+    for script in format.migrations[_version(connection) :]:
         for statement in script.split(";\n"):  # `executescript` would commit halfway.
             connection.execute(statement)
         connection.execute(f"PRAGMA user_version = {_version(connection) + 1}")
-    connection.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+    connection.execute(f"PRAGMA application_id = {format.application_id}")
     connection.commit()
 
 

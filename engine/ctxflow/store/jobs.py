@@ -1,13 +1,11 @@
 """Work that a turn has caused. It is held under a lease, so that a kill loses none."""
 
 import json
-import os
-import socket
-import uuid
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ctxflow.store.database import Connection
+from ctxflow.store.holders import has_died, new_holder
 from ctxflow.store.records import Reader, Turn, storable
 
 SLOTS = "slots"
@@ -55,7 +53,7 @@ def next_due(db: Connection, user: str, queue: Queue, now: float) -> int | None:
         f" AND failures < ? ORDER BY seq {'ASC' if queue.kind == FACTS else 'DESC'}",
         [user, *queue, MOST_FAILURES],
     ):
-        if held_until <= now or (holder and _has_died(holder)):
+        if held_until <= now or (holder and has_died(holder)):
             return int(seq)
         if queue.kind == FACTS:
             break
@@ -66,7 +64,7 @@ def take(db: Connection, user: str, queue: Queue, now: float) -> Job | None:
     seq = next_due(db, user, queue, now)
     if seq is None:
         return None
-    holder = f"{socket.gethostname()} {os.getpid()} {uuid.uuid4().hex}"
+    holder = new_holder()
     db.execute(
         "UPDATE jobs SET holder = ?, held_until = ? WHERE seq = ?",
         [holder, now + LEASE_SECONDS, seq],
@@ -117,15 +115,3 @@ def _update(db: Connection, job: Job, changes: str, *values: object) -> None:
     db.execute(
         f"UPDATE jobs SET {changes} WHERE seq = ? AND holder = ?", [*values, job.seq, job.holder]
     )
-
-
-def _has_died(holder: str) -> bool:
-    """Spares the wait for a lease to run out, where the holder was a process on this machine."""
-    host, process, _ = holder.rsplit(" ", 2)
-    if os.name != "posix" or host != socket.gethostname():
-        return False
-    try:
-        os.kill(int(process), 0)  # Signal 0 only asks.
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False

@@ -15,11 +15,12 @@ def delete(db: Connection, user: str, session: str | None) -> int:
     return _remove(db, where, {"user": user, "session": session})
 
 
-def users_with_expired(db: Connection, now: float) -> set[str]:
+def with_expired(db: Connection, now: float) -> set[tuple[str, str]]:
+    """Users, each with a session."""
     query = " UNION ALL ".join(
-        f"SELECT user FROM {t} WHERE expires <= :now" for t in _KEPT_FOR_USERS
+        f"SELECT user, session FROM {t} WHERE expires <= :now" for t in _KEPT_FOR_USERS
     )
-    return {user for (user,) in db.execute(query, {"now": now})}
+    return set(db.execute(query, {"now": now}))
 
 
 def delete_expired(db: Connection, user: str, now: float) -> None:

@@ -1,9 +1,18 @@
-"""The store's format. Its version is the number of migrations applied, kept as `user_version`.
+"""The store's formats. A version is the number of migrations applied, kept as `user_version`.
 
 A released migration is never edited: a change of format is another one at the end.
 """
 
-APPLICATION_ID = 0x63747866  # "ctxf"
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Format:
+    file: str
+    application_id: int
+    synchronous: str
+    migrations: tuple[str, ...]
+
 
 _VERSION_1 = """
 -- These two outlive a deletion, so they name users and sessions by digest alone.
@@ -117,4 +126,40 @@ CREATE INDEX tool_uses_in_order ON tool_uses (user, session, moment);
 CREATE INDEX tool_uses_expiring ON tool_uses (expires) WHERE expires IS NOT NULL;
 """
 
-MIGRATIONS: tuple[str, ...] = (_VERSION_1, _VERSION_2)
+# FULL, so that an acknowledged turn survives a power cut too.
+CONTEXT = Format("context.db", 0x63747866, "FULL", (_VERSION_1, _VERSION_2))  # "ctxf"
+
+_RUNS_1 = """
+CREATE TABLE runs (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL UNIQUE, owner TEXT NOT NULL, session TEXT,
+    flow TEXT NOT NULL, file TEXT NOT NULL, replay_of TEXT,
+    started REAL NOT NULL, expires REAL NOT NULL,
+    holder TEXT NOT NULL, seen REAL NOT NULL, attempt INTEGER NOT NULL, status TEXT NOT NULL,
+    duration_ms REAL NOT NULL, crosses INTEGER NOT NULL,
+    input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL, cost_usd REAL
+);
+CREATE INDEX runs_in_order ON runs (started);
+CREATE INDEX runs_of_owner ON runs (owner, started);
+CREATE INDEX runs_expiring ON runs (expires);
+
+-- `entries` is a JSON list of events.
+CREATE TABLE journal (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    run TEXT NOT NULL REFERENCES runs (id) ON DELETE CASCADE,
+    attempt INTEGER NOT NULL, entries TEXT NOT NULL
+);
+CREATE INDEX journal_of_run ON journal (run);
+
+-- Long values, each kept once for all the runs that have it.
+CREATE TABLE bulk (digest TEXT PRIMARY KEY, data TEXT NOT NULL);
+CREATE TABLE bulk_uses (
+    run TEXT NOT NULL REFERENCES runs (id) ON DELETE CASCADE,
+    digest TEXT NOT NULL REFERENCES bulk,
+    PRIMARY KEY (run, digest)
+);
+CREATE INDEX uses_of_bulk ON bulk_uses (digest);
+"""
+
+# NORMAL survives the death of the process. A power cut can cost the last moments, but no more.
+RUNS = Format("runs.db", 0x63747872, "NORMAL", (_RUNS_1,))  # "ctxr"

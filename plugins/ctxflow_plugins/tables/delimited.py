@@ -11,7 +11,7 @@ import ctxflow
 from ctxflow_plugins.tables.grid import MAX_FILE_BYTES, Grid, check_cells
 
 _SEPARATORS = ",;\t|"
-_DECLARED = re.compile(r'"?sep=(.)"?[^\w\r\n]*(?:\r\n|\n|\r)', re.IGNORECASE)
+DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[^\w\r\n]*(?:\r\n|\n|\r)', re.IGNORECASE)
 _FENCED = re.compile(r"```\w*\r?\n(.*\n)```\s*", re.DOTALL)
 _SAMPLE_ROWS = 200
 
@@ -21,11 +21,11 @@ def read_delimited(text: str, separator: str | None, *, prefer_tab: bool) -> Gri
     text = text.removesuffix("\x1a")  # the end-of-file mark of DOS
     if fenced := _FENCED.fullmatch(text):  # as when copied from a model's reply
         text = f"\n{fenced[1]}"
-    if declared := _DECLARED.match(text):
+    if declared := DECLARED_SEPARATOR.match(text):
         text, separator = text[declared.end() :], separator or declared[1]
     separator = "\t" if separator in ("tab", "\\t") else separator
     if separator is None:
-        separator = _find_separator(text, prefer_tab)
+        separator = find_separator(text, prefer_tab)
     elif len(separator) != 1 or separator in '"\r\n':
         raise ctxflow.ProducerError('`separator` must be one character, such as ";" or "\\t"')
     rows = _parse(text, separator, first_line=2 if declared else 1)
@@ -33,7 +33,7 @@ def read_delimited(text: str, separator: str | None, *, prefer_tab: bool) -> Gri
     return Grid({number: row + [""] * (width - len(row)) for number, row in rows.items()})
 
 
-def _find_separator(text: str, prefer_tab: bool) -> str:
+def find_separator(text: str, prefer_tab: bool) -> str:
     """The one that splits the most rows, and splits them the most evenly."""
     sample = text[:1_000_000]
 
@@ -53,11 +53,15 @@ def _find_separator(text: str, prefer_tab: bool) -> str:
     return max(_SEPARATORS, key=score)
 
 
-def _parse(text: str, separator: str, first_line: int) -> dict[int, list[str]]:
+def dialect_of(text: str, separator: str) -> dict[str, Any]:
     # `a, "b, c"` is typed by hand often enough; elsewhere a leading space is part of the value.
     first = next((line for line in text[:100_000].splitlines() if line.count(separator)), "")
     spaced = separator != "\t" and 0 < first.count(separator) == first.count(f"{separator} ")
-    dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": spaced}
+    return {"delimiter": separator, "skipinitialspace": spaced}
+
+
+def _parse(text: str, separator: str, first_line: int) -> dict[int, list[str]]:
+    dialect = dialect_of(text, separator)
     try:
         return _rows(text, dialect | {"strict": True}, first_line)
     except csv.Error:

@@ -16,6 +16,10 @@ _MARKUP = re.compile(r"\s*<(\?xml|!doctype|html|table|meta|head)|%PDF-", re.IGNO
 _SAVE_AS = "save it from a spreadsheet program as xlsx or csv"
 
 
+def is_workbook(head: bytes) -> bool:
+    return head.startswith((_ZIP, _COMPOUND_FILE))
+
+
 def read_sheet(
     path: Path, sheet: str | int | None, encoding: str | None, separator: str | None
 ) -> Grid:

@@ -1,5 +1,6 @@
 """The `edit_file` and `replace_all` tools."""
 
+import json
 import re
 from pathlib import Path
 
@@ -27,13 +28,20 @@ def _replaced(source: Source, pattern: str, replace: str) -> tuple[str, int]:
     return re.subn(pattern, replacement, source.text)
 
 
+def _hint(source: Source, search: str) -> str:
+    """A small model that is only told to copy exactly makes the same call again."""
+    near = re.search(r"\s*".join(map(re.escape, search.split())), source.text)
+    if not (near and near[0]):
+        return "read the file again, and copy exactly"
+    own = json.dumps(LINE_END.sub("\n", near[0]), ensure_ascii=False)
+    return f"it differs only in white space from {own}, so search for that"
+
+
 def _editing(context: ctxflow.RunContext, path: Path, search: str, replace: str) -> Change:
     source, pattern = read_source(path, name_in(context, path)), _pattern(search, replace)
     starts = [found.start() for found in re.finditer(f"(?={pattern})", source.text)]
     if not starts:
-        is_near = "".join(search.split()) in "".join(source.text.split())
-        fix = "it differs only in white space" if is_near else "read the file again"
-        raise ctxflow.ToolError(f"`search` was not found in {source.name}; {fix}, and copy exactly")
+        raise ctxflow.ToolError(f"`search` was not found in {source.name}; {_hint(source, search)}")
     if len(starts) > 1:
         lines = (len(LINE_END.findall(source.text, 0, at)) + 1 for at in starts[:10])
         raise ctxflow.ToolError(

@@ -1,0 +1,1 @@
+"""`ctxflow batch`: its rows, its output, and the work between them."""

@@ -1,0 +1,99 @@
+"""A batch's results as JSON Lines or CSV, written so that they can be read back."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+Record = dict[str, Any]
+
+# What a spreadsheet would evaluate, also after white space. A plain number is safe.
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_FIRST = ("row", "status")
+_LAST = ("error", "input_tokens", "output_tokens", "cost_usd", "run_id", "key")
+
+
+class NotResults(Exception):
+    """The file was not written by a batch, or not in this form."""
+
+
+class Format(Protocol):
+    heading: bytes
+
+    def line(self, record: Record) -> bytes: ...
+
+    def read(self, path: Path) -> Iterator[tuple[Record, bytes]]:
+        """Each result's `key` and `status`, with its line. Half a last line is passed over."""
+
+    def renumbered(self, line: bytes, number: int) -> bytes: ...
+
+
+class JsonLines:
+    heading = b""
+
+    def line(self, record: Record) -> bytes:
+        return f"{json.dumps(record, ensure_ascii=False)}\n".encode(errors="backslashreplace")
+
+    def read(self, path: Path) -> Iterator[tuple[Record, bytes]]:
+        with path.open("rb") as file:
+            for line in filter(bytes.strip, (each.removeprefix(b"\xef\xbb\xbf") for each in file)):
+                try:
+                    record = json.loads(line)
+                    found = {key: str(record[key]) for key in ("key", "status", "row", "run_id")}
+                except (ValueError, LookupError, TypeError):
+                    if line.endswith(b"\n") or not b'{"row": '.startswith(line[:8]):
+                        raise NotResults from None
+                else:
+                    yield found, line.rstrip() + b"\n"
+
+    def renumbered(self, line: bytes, number: int) -> bytes:
+        return self.line(json.loads(line) | {"row": number})
+
+
+class Csv:
+    def __init__(self, columns: Sequence[str], outputs: Sequence[str], separator: str) -> None:
+        self._columns, self._outputs, self._separator = columns, outputs, separator
+        results = [f"output.{name}" for name in outputs] or ["output"]
+        own = {*_FIRST, *results, *_LAST}
+        given = [f"input.{name}" if name in own else name for name in columns]
+        self._names = [_cell(name) for name in (*_FIRST, *given, *results, *_LAST)]
+        # Without the mark, Excel takes it for the machine's own code page.
+        self.heading = b"\xef\xbb\xbf" + self._written(self._names)
+
+    def line(self, record: Record) -> bytes:
+        output, about = record["output"], record | record["usage"]
+        results = [(output or {}).get(name) for name in self._outputs] or [output]
+        given = (record["inputs"].get(name) for name in self._columns)
+        cells = (*(about[key] for key in _FIRST), *given, *results, *(about[k] for k in _LAST))
+        return self._written([_cell(each) for each in cells])
+
+    def read(self, path: Path) -> Iterator[tuple[Record, bytes]]:
+        csv.field_size_limit(max(csv.field_size_limit(), 2**30))
+        with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+            rows = filter(None, csv.reader(file, delimiter=self._separator))
+            if next(rows, self._names) != self._names:
+                raise NotResults
+            for cells in rows:
+                if len(cells) == len(self._names) and re.fullmatch(r"k\w{20}-\d+", cells[-1]):
+                    yield {"key": cells[-1], "status": cells[1]}, self._written(cells)
+                elif next(rows, None):
+                    raise NotResults
+
+    def renumbered(self, line: bytes, number: int) -> bytes:
+        return re.sub(rb'^"?\d*"?', str(number).encode(), line, count=1)
+
+    def _written(self, cells: Sequence[str]) -> bytes:
+        """All in quotes: where Excel expects another separator, it would split a cell at that."""
+        buffer = io.StringIO()
+        csv.writer(buffer, delimiter=self._separator, quoting=csv.QUOTE_ALL).writerow(cells)
+        return buffer.getvalue().encode(errors="backslashreplace")
+
+
+def _cell(value: Any) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else json.dumps(value, ensure_ascii=False)
+    return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value

@@ -1,0 +1,95 @@
+"""What a batch says as it goes."""
+
+import logging
+import sys
+import time
+from collections import Counter
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+from rich.text import Text
+
+from ctxflow_cli import streams
+from ctxflow_cli.batches.formats import Record
+from ctxflow_cli.reports.wording import cost
+
+_MOST_NOTES = 20
+_SECONDS_BETWEEN_LINES = 30
+
+
+class Progress(logging.Handler):
+    """It takes the log as well, to say once what many rows have to say."""
+
+    def __init__(self, total: int, done: int) -> None:
+        super().__init__()
+        self._total = total
+        self._earlier = done
+        self._counts = Counter({"done": done})
+        self._cost = 0.0
+        self._notes: Counter[str] = Counter()
+        self._said_at = time.monotonic()
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            progress.TimeRemainingColumn(),
+            console=Console(file=sys.stderr),
+            transient=True,
+            disable=not sys.stderr.isatty(),
+        )
+        self._task = self._bar.add_task(self.summary(), total=total, completed=done)
+
+    def __enter__(self) -> Self:
+        logger = logging.getLogger("ctxflow")
+        logger.handlers, logger.propagate = [self], False
+        if not self._bar.disable:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+        for note, times in self._notes.items():
+            if times > 1:
+                streams.say(f"note: {times:,} times in all: {note}")
+        earlier = f"; {self._earlier:,} were done before" if self._earlier else ""
+        streams.say(self.summary() + earlier)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        """A row's failure is said with its number, by `add`."""
+        message = record.getMessage()
+        if record.levelno == logging.DEBUG:
+            self._say(f"log: {message}")
+        elif record.levelno < logging.ERROR and (
+            message in self._notes or len(self._notes) < _MOST_NOTES
+        ):
+            self._notes[message] += 1
+            if self._notes[message] == 1:
+                self._say(f"note: {message}")
+
+    def add(self, record: Record) -> None:
+        usage = record["usage"]
+        self._counts.update({record["status"]: 1, "unpriced": usage["cost_usd"] is None})
+        self._counts["tokens"] += usage["input_tokens"] + usage["output_tokens"]
+        self._cost += usage["cost_usd"] or 0.0
+        if record["error"]:
+            self._say(f"error: row {record['row']}: {record['error']}")
+        if not self._bar.disable:
+            self._bar.update(self._task, advance=1, description=self.summary())
+        elif time.monotonic() - self._said_at > _SECONDS_BETWEEN_LINES:
+            self._said_at = time.monotonic()
+            self._say(self.summary())
+
+    def summary(self) -> str:
+        counts = self._counts
+        spent = cost(self._cost)
+        if counts["unpriced"]:
+            spent = f"over {spent}, part of it unknown" if self._cost else cost(None)
+        rows = f"{counts['done']:,} of {self._total:,} rows done, {counts['failed']:,} failed"
+        return f"{rows}, {counts['tokens']:,} tokens, {spent}"
+
+    def _say(self, line: str) -> None:
+        if self._bar.disable:
+            streams.say(line)
+        else:
+            self._bar.console.print(Text(streams.harmless(line)), soft_wrap=True)

@@ -1,0 +1,101 @@
+"""Reads a batch's rows into its ledger, and runs those that are missing."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import ctxflow
+from ctxflow_cli import streams
+from ctxflow_cli.batches.formats import Csv, Format, JsonLines, Record
+from ctxflow_cli.batches.ledger import Job, Ledger
+from ctxflow_cli.batches.rows import Row, read_rows
+
+Perform = Callable[[Job], Awaitable[Record]]
+"""It gives what `outcome` does."""
+
+_MOST_COLUMNS = 1000
+
+
+def take_rows(
+    flow: "ctxflow.Flow", path: Path, sheet: str | None, common: dict[str, Any], ledger: Ledger
+) -> list[str]:
+    """It gives the columns. `common` has the inputs for rows that lack them."""
+    columns: dict[str, None] = {}
+    for row in read_rows(path, flow.inputs, sheet):
+        if len(columns) < _MOST_COLUMNS and (row.is_text or not row.problem):
+            columns |= dict.fromkeys(row.values)
+        ledger.add(row, common | _inputs(flow, row, path.absolute().parent))
+    if not ledger.count():
+        raise ctxflow.InputError(f"{path} has no rows; a table needs a header, and rows under it")
+    required = (name for name, each in flow.inputs.items() if each.required)
+    if columns and (lacking := [n for n in required if n not in columns and n not in common]):
+        raise ctxflow.InputError(
+            f"{path} has no column `{lacking[0]}`, only {', '.join([*columns][:20])}; rename one, "
+            f"or give all rows the same with -i {lacking[0]}=VALUE"
+        )
+    if unused := [name for name in columns if name not in flow.inputs]:
+        streams.say(f"note: not inputs of the flow, so only copied: {', '.join(unused[:20])}")
+    return list(columns)
+
+
+def _inputs(flow: "ctxflow.Flow", row: Row, folder: Path) -> dict[str, Any]:
+    found = {}
+    for name, value in row.values.items():
+        if name in flow.inputs and value is not None and (not row.is_text or value.strip()):
+            is_path = flow.inputs[name].type == "file" and isinstance(value, str)
+            found[name] = str(folder / Path(value.strip()).expanduser()) if is_path else value
+    return found
+
+
+def format_for(path: Path, columns: list[str], flow: "ctxflow.Flow") -> Format:
+    separator = {".csv": ",", ".tsv": "\t"}.get(path.suffix.lower())
+    return Csv(columns, flow.outputs, separator) if separator else JsonLines()
+
+
+async def run_here(batch: "ctxflow.Batch", inputs: dict[str, Any], run_id: str) -> Record:
+    """Its `usage` leaves out what an earlier attempt at the row paid for."""
+    replies = []
+
+    def listen(event: "ctxflow.events.Event") -> None:
+        if isinstance(event, ctxflow.events.ModelReplied) and not event.reused:
+            replies.append(event.reply)
+
+    try:
+        result = await batch.arun(inputs, run_id=run_id, on_event=listen)
+    except (ctxflow.InputError, ctxflow.FlowError) as error:
+        return outcome(str(error).split(" (on the command line")[0])
+    costs = [reply.cost_usd for reply in replies]
+    usage = {
+        "input_tokens": sum(reply.input_tokens for reply in replies),
+        "output_tokens": sum(reply.output_tokens for reply in replies),
+        "cost_usd": None if None in costs else round(sum(filter(None, costs), 0.0), 10),
+    }
+    return outcome(result.error) | {"output": result.output, "usage": usage, "run_id": run_id}
+
+
+def outcome(error: str | None) -> Record:
+    usage = {"input_tokens": 0, "output_tokens": 0, "cost_usd": 0.0}
+    return {"output": None, "error": error, "usage": usage, "run_id": None}
+
+
+def record_of(job: Job, ended: Record) -> Record:
+    status = "failed" if ended["error"] else "done"
+    return {"row": job.number, "status": status, "inputs": job.given, **ended, "key": job.key}
+
+
+async def work_through(
+    jobs: Iterator[Job], perform: Perform, report: Callable[[Record], None], concurrency: int
+) -> None:
+    async def work() -> None:
+        for job in jobs:
+            report(record_of(job, outcome(job.problem) if job.problem else await perform(job)))
+            await asyncio.sleep(0)
+
+    workers = [asyncio.create_task(work()) for _ in range(concurrency)]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+        await asyncio.wait(workers)

@@ -1,0 +1,110 @@
+"""`ctxflow runs`."""
+
+from pathlib import Path
+
+import click
+
+import ctxflow
+from ctxflow_cli import streams
+from ctxflow_cli.options import json_option, name_option
+
+_user_option = name_option("--user", "Only this user's runs.")
+
+
+@click.group()
+def runs() -> None:
+    """Look at recorded runs. An ID may be cut short, or be `last`."""
+
+
+@runs.command("list")
+@click.argument("flow", required=False)
+@_user_option
+@name_option("--session", "Only this session's.")
+@click.option("-n", "--limit", type=click.IntRange(1), default=20, help="How many. [20]")
+@json_option
+def list_(
+    flow: str | None, user: str | None, session: str | None, limit: int, as_json: bool
+) -> None:
+    """List the latest runs, of all flows or of one, by its file or name."""
+    found = ctxflow.Runs(user).list(flow, session=session, limit=limit)
+    if as_json:
+        streams.write_json(found)
+    elif found:
+        from ctxflow_cli.reports.listing import print_runs
+
+        print_runs(found)
+    else:
+        streams.say("no such run is on record")
+
+
+@runs.command()
+@click.argument("run_id", metavar="ID")
+@click.option("--html", "page", metavar="FILE", help="Write one self-contained page instead.")
+@click.option("--messages", is_flag=True, help="Print every call's messages and reply too.")
+@click.option("--attempt", type=int, help="Of a resumed run, this attempt. [the last]")
+@json_option
+def show(run_id: str, page: str | None, messages: bool, attempt: int | None, as_json: bool) -> None:
+    """Draw a run's waterfall, with its critical path and what each step waited for."""
+    record = ctxflow.Runs().show(run_id, attempt=attempt, tokens=bool(page or as_json or messages))
+    if page:
+        from ctxflow_cli.reports.page import write_page
+
+        write_page(record, Path(page))
+        streams.say(f"wrote {page}")
+    if as_json:
+        streams.write_json(record)
+    elif not page:
+        from ctxflow_cli.reports.waterfall import print_run
+
+        print_run(record, with_messages=messages)
+
+
+@runs.command()
+@click.argument("flow")
+@_user_option
+@click.option("-n", "--limit", type=click.IntRange(1), default=500, help="Runs to use. [500]")
+@json_option
+def stats(flow: str, user: str | None, limit: int, as_json: bool) -> None:
+    """Show how often optional slots came in time, and what required ones cost."""
+    found = ctxflow.Runs(user).stats(flow, limit=limit)
+    if not found["runs"]:
+        raise ctxflow.InputError(f"no run of `{flow}` is on record; see `ctxflow runs list`")
+    if as_json:
+        streams.write_json(found)
+    else:
+        from ctxflow_cli.reports.listing import print_stats
+
+        print_stats(found)
+
+
+@runs.command()
+@click.argument("run_id", metavar="ID")
+@name_option("--name", "The case's name.")
+def save(run_id: str, name: str | None) -> None:
+    """Add a run to its flow's cases, for `ctxflow test`."""
+    streams.reserve_stdout()
+    streams.write_result(str(ctxflow.testing.save_case(run_id, name)))
+
+
+@runs.command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--older-than", metavar="AGE", help="Also those begun longer ago, such as 7d.")
+@click.option("--all", "everything", is_flag=True, help="Also all that are not running.")
+@click.option("--flow", help="With one of those two: only this flow's.")
+@_user_option
+def prune(
+    ids: tuple[str, ...],
+    older_than: str | None,
+    everything: bool,
+    flow: str | None,
+    user: str | None,
+) -> None:
+    """Delete the records that have expired, and those named."""
+    from ctxflow_cli.stored import counted
+
+    if (flow or user) and not (everything or older_than or ids):
+        raise ctxflow.InputError("say which of those runs to delete: add --all or --older-than")
+    count = ctxflow.Runs(user).prune(
+        ids, older_than=older_than or (0 if everything else None), flow=flow
+    )
+    streams.write_result(f"deleted {counted(count, 'record')}")

@@ -1,0 +1,1 @@
+"""Recorded runs, for a terminal or a browser."""

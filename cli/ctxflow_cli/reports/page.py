@@ -1,0 +1,64 @@
+"""`runs show --html`: one page, with no script and nothing to fetch."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ctxflow_cli.reports import layout, wording
+from ctxflow_cli.reports.wording import Record
+
+_COLOURS = 8
+_MOST_DRAWN = 60
+
+
+def write_page(record: Record, path: Path) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"duration": wording.duration, "name": wording.name_of, "shown": _shown}
+    spans = record["timeline"]
+    drawn = spans if len(spans) <= _MOST_DRAWN else [s for s in spans if not s["parent"]]
+    sources = (s for call in record["calls"] for part in _parts(call) for s in part["sources"][:1])
+    html = environment.get_template("page.html").render(
+        run=record,
+        words=wording,
+        caption=layout.caption,
+        drawing=layout.draw(drawn[: 10 * _MOST_DRAWN]),
+        depths=wording.depth_of(record),
+        places={span["node"]: f"n{number}" for number, span in enumerate(spans)},
+        colours={source: n % _COLOURS for n, source in enumerate(dict.fromkeys(sources))},
+        calls=_calls(record),
+    )
+    # It holds whatever the run was told, so it is as private as the record.
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(html.encode("utf-8", "backslashreplace"))
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def _parts(call: Record) -> Iterator[Record]:
+    return (part for message in call["messages"] for part in message["parts"])
+
+
+def _calls(record: Record) -> dict[str, list[Record]]:
+    """By node, each with its tokens by source, and how many of its messages the last one had."""
+    found: dict[str, list[Record]] = {}
+    for call in record["calls"]:
+        earlier, shares = found.setdefault(call["node"], []), Counter[str]()
+        for part in _parts(call):
+            shares[next(iter(part["sources"]), "")] += part["tokens"]
+        pairs = zip(earlier[-1]["messages"] if earlier else (), call["messages"], strict=False)
+        same = [before == now for before, now in pairs]
+        earlier.append({**call, "shares": shares, "repeated": [*same, False].index(False)})
+    return found

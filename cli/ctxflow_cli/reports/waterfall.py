@@ -1,0 +1,128 @@
+"""`runs show` on a terminal."""
+
+import json
+from collections.abc import Iterator
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from ctxflow_cli.reports import wording
+from ctxflow_cli.reports.terminal import STATUS_STYLES, console, plain
+from ctxflow_cli.reports.wording import Record, duration, name_of
+
+_MOST_ROWS = 200
+_LONGEST_NAME = 36
+
+
+def print_run(record: Record, *, with_messages: bool) -> None:
+    out = console()
+    has_blocks = "█░".encode(out.encoding, "ignore").decode(out.encoding) == "█░"
+    waterfall = _Waterfall(record, out.width, "█░" if has_blocks else "#.")
+    calls = (line for call in record["calls"] if with_messages for line in _call(call))
+    for line in (*_heading(record), Text(), *waterfall.lines(), *_footing(record), *calls):
+        line.rstrip()
+        out.print(line)
+
+
+def _heading(record: Record) -> Iterator[Text]:
+    status = plain(record["status"], STATUS_STYLES[record["status"]])
+    rest = f" in {duration(record['duration_ms'])}, {wording.spending(record['usage'])}"
+    yield Text.assemble(plain(record["flow"], "bold"), ": ", status, rest)
+    about = [f"run {record['run_id']}", record["started_at"], f"user {record['user']}"]
+    about += [f"session {record['session']}"] if record["session"] else []
+    about += [f"attempt {record['attempt']} of {record['attempts']}"] * (record["attempts"] > 1)
+    about += [f"a replay of {record['replay_of'][:12]}"] if record["replay_of"] else []
+    yield plain(", ".join(about), "dim")
+
+
+def _footing(record: Record) -> Iterator[Text]:
+    path = wording.critical_path(record)
+    shown = path if len(path) <= 20 else [*path[:10], f"{len(path) - 15:,} more", *path[-5:]]
+    yield Text()
+    yield plain(f"* critical path: {' > '.join(shown) or 'nothing ran'}")
+    for notice in record["notices"][:_MOST_ROWS]:
+        yield plain(f"note: {notice}", "yellow")
+    for call in record["cut_off"]:
+        yield plain(f"note: `{call['tool']}` was cut off in {name_of(call['node'])}", "yellow")
+    if record["error"] and record["status"] == "failed":
+        yield plain(f"error: {record['error']}", "red")
+
+
+class _Waterfall:
+    def __init__(self, record: Record, width: int, marks: str) -> None:
+        self._record = record
+        self._marks = marks
+        self._depths = wording.depth_of(record)
+        spans = record["timeline"]
+        if len(spans) > _MOST_ROWS:
+            spans = [
+                s for s in spans if not s["parent"] or s["critical"] or s["status"] == "failed"
+            ]
+        self._spans = spans[:_MOST_ROWS]
+        self._names = min(max(cell_len(self._label(s)) for s in self._spans), _LONGEST_NAME)
+        self._bars = max(width - self._names - 25, 10)
+
+    def lines(self) -> Iterator[Text]:
+        record = self._record
+        scale = "0".ljust(self._bars - len(total := duration(record["duration_ms"]))) + total
+        yield Text(" " * (self._names + 24) + scale, "dim")
+        for span in self._spans:
+            yield self._row(span)
+            indent = " " * (2 * self._depths[span["node"]] + 9)
+            for line in self._remarks(span):
+                yield plain(f"{indent}{line}", "dim")
+        if left_out := len(record["timeline"]) - len(self._spans):
+            yield Text(f"  and {left_out:,} more, which --json and --html have", "dim")
+
+    def _label(self, span: Record) -> str:
+        kind = "" if span["kind"] == "output" else f"{span['node'][:4]} "
+        return f"{'  ' * self._depths[span['node']]}{kind}{name_of(span['node'])}"
+
+    def _row(self, span: Record) -> Text:
+        label, style = plain(self._label(span)), STATUS_STYLES.get(span["status"], "dim")
+        label.align("left", max(self._names, label.cell_len))
+        bar, took = Text(), ""
+        if extent := wording.extent(self._record, span):
+            waiting, start, end = map(self._column, extent)
+            start = min(start, self._bars - 1)
+            bar.append(" " * min(waiting, start) + self._marks[1] * (start - waiting), "dim")
+            bar.append(
+                self._marks[0] * max(end - start, 1), "bold magenta" if span["critical"] else style
+            )
+            took = duration(extent[2] - extent[1])
+        status = Text(f"{span['status']:<10}", style)
+        return Text.assemble(
+            "* " if span["critical"] else "  ", label, "  ", status, f"{took:>8}  ", bar
+        )
+
+    def _column(self, at_ms: float) -> int:
+        return round(self._bars * min(at_ms / (self._record["duration_ms"] or 1), 1))
+
+    def _remarks(self, span: Record) -> Iterator[str]:
+        details = wording.details_of(self._record, span["node"])
+        yield from filter(None, [wording.origin(details)])
+        for read in wording.slot_reads(span):
+            cut = wording.cut_of(self._record, span["node"], read["source"])
+            yield f"{name_of(read['source'])}: {wording.read_text(read, cut)}"
+        if tools := [call["tool"] for call in details.get("tool_calls", ())]:
+            yield f"tools: {', '.join(tools)}"
+        if details.get("error"):
+            yield details["error"].partition("\n")[0]
+
+
+def _call(call: Record) -> Iterator[Text]:
+    purpose = "" if call["purpose"] == "own" else f" ({call['purpose']})"
+    yield plain(f"\n=== {name_of(call['node'])}{purpose}, model {call['model']} ===", "bold")
+    for message in call["messages"]:
+        sizes = (
+            f"{'+'.join(p['sources'])} {p['tokens']:,}" for p in message["parts"] if p["sources"]
+        )
+        total, of = sum(part["tokens"] for part in message["parts"]), ", ".join(sizes)
+        yield plain(f"--- {message['role']}: {total:,} tokens{f' ({of})' * bool(of)} ---", "dim")
+        yield plain(message["content"])
+    for failed in call["failed_tries"]:
+        yield plain(f"--- a try failed: {failed['error']} ---", "yellow")
+    if reply := call["reply"]:
+        yield plain(f"--- reply from {reply['model']} ---", "dim")
+        calls = (json.dumps(each["function"], ensure_ascii=False) for each in reply["tool_calls"])
+        yield plain("\n".join([reply["text"], *calls]).strip("\n"))

@@ -1,0 +1,90 @@
+"""A record's figures in words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Record = Mapping[str, Any]
+
+NOTICEABLE_MS = 0.5
+
+
+def duration(milliseconds: float) -> str:
+    if milliseconds < 999.5:
+        return f"{milliseconds:.0f} ms"
+    return (
+        f"{milliseconds / 1000:.1f} s"
+        if milliseconds < 120_000
+        else f"{milliseconds / 60_000:.0f} min"
+    )
+
+
+def cost(dollars: float | None) -> str:
+    return "cost unknown" if dollars is None else f"${dollars:.4f}"
+
+
+def spending(usage: Record) -> str:
+    tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
+    return f"{tokens}, {cost(usage['cost_usd'])}"
+
+
+def name_of(node: str) -> str:
+    return node.partition(".")[2] or node
+
+
+def details_of(record: Record, node: str) -> Record:
+    group, _, name = node.partition(".")
+    found: Record = record[group].get(name, {}) if name else {}
+    return found
+
+
+def origin(details: Record) -> str:
+    return "from the cache" if details.get("cached") else "reused" * bool(details.get("reused"))
+
+
+def slot_reads(span: Record) -> list[Record]:
+    """Those of a step or the output, and any that a slot went without."""
+    reads = [read for read in span["reads"] if read["status"]]
+    missed = [read for read in reads if read["status"] in ("late", "failed", "dropped")]
+    slots = [read for read in reads if read["source"].startswith("slots.") or read in missed]
+    return missed if span["kind"] == "slot" else slots
+
+
+def read_text(read: Record, cut: Record | None) -> str:
+    waited = read["waited_ms"] >= NOTICEABLE_MS
+    words = [f"waited {duration(read['waited_ms'])}" if waited else "no wait"]
+    words += [] if read["status"] == "filled" else [read["status"]]
+    return ", ".join([*words, *([cut_text(cut)] if cut and cut["kept"] else [])])
+
+
+def cut_text(cut: Record) -> str:
+    sizes = f"{cut['tokens_before']:,} to {cut['tokens_after']:,}"
+    return f"cut from {sizes} tokens, keeping {cut['kept']}"
+
+
+def cut_of(record: Record, reader: str, source: str) -> Record | None:
+    """For the reader's window, or else by the slot's own `max_tokens`."""
+    cuts = [details_of(record, node).get("cuts", {}) for node in (reader, source)]
+    own = name_of(source).rpartition("/")[2]
+    return next((each[own] for each in cuts if own in each and source.startswith("slots.")), None)
+
+
+def critical_path(record: Record) -> list[str]:
+    parents = {span["parent"] for span in record["timeline"]}
+    spans = (s for s in record["timeline"] if s["critical"] and s["node"] not in parents)
+    return [name_of(span["node"]) for span in spans]
+
+
+def extent(record: Record, span: Record) -> tuple[float, float, float] | None:
+    """When it began to wait for slots, when it started and when it ended. None if it never ran."""
+    if span["start_ms"] is None:
+        return None
+    waits = [read["from_ms"] for read in slot_reads(span) if read["waited_ms"] >= NOTICEABLE_MS]
+    end = record["duration_ms"] if span["end_ms"] is None else span["end_ms"]
+    return min(waits, default=span["start_ms"]), span["start_ms"], end
+
+
+def depth_of(record: Record) -> dict[str, int]:
+    depths: dict[str, int] = {}
+    for span in record["timeline"]:
+        depths[span["node"]] = depths.get(span["parent"], -1) + 1
+    return depths

@@ -1,0 +1,1 @@
+"""A flow's test cases: reading them, running them, and making one from a recorded run."""

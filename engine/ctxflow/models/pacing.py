@@ -1,0 +1,80 @@
+"""Limits on the requests and tokens that a model is sent in a minute."""
+
+import asyncio
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from ctxflow.messages import Message, Reply
+from ctxflow.models.choice import Model
+from ctxflow.models.sizes import count_tokens
+from ctxflow.threads import engine_threads
+
+EVERY = "*"
+
+_MINUTE = 60.0
+_POLL_SECONDS = 0.25
+_FIRST_GUESS = 256
+
+
+@dataclass(slots=True)
+class Ticket:
+    pace: "_Pace"
+    at: float
+    tokens: int
+
+    def settle(self, reply: Reply) -> None:
+        """Put the provider's count in place of the estimate."""
+        if counted := reply.input_tokens + reply.output_tokens:
+            self.tokens = counted
+            self.pace.usual_reply = max(reply.output_tokens, self.pace.usual_reply * 9 // 10)
+
+
+class _Pace:
+    def __init__(self, requests: float | None, tokens: float | None) -> None:
+        self.usual_reply = _FIRST_GUESS
+        self._requests = requests
+        self._tokens = tokens
+        self._sent: deque[Ticket] = deque()
+        self._next = 0.0
+        self._turn = asyncio.Lock()
+
+    async def take(self, model: Model, messages: Sequence[Message]) -> Ticket:
+        """Requests are spaced evenly, since providers also enforce their limits by the second."""
+        loop, tokens = asyncio.get_running_loop(), 0
+        if self._tokens:
+            text = "\n".join(f"{m.role}: {m.content}{m.tool_calls or ''}" for m in messages)
+            text += str(model.parameters.get("tools", ""))
+            tokens = await engine_threads.run(partial(count_tokens, model, text))
+        async with self._turn:
+            await asyncio.sleep(self._next - loop.time())
+            while self._lacks_room(tokens + self._reply_of(model), loop.time()):
+                await asyncio.sleep(_POLL_SECONDS)
+            ticket = Ticket(self, loop.time(), tokens + self._reply_of(model))
+            self._sent += [ticket] if self._tokens else []
+            self._next = ticket.at + (_MINUTE / self._requests if self._requests else 0)
+            return ticket
+
+    def _reply_of(self, model: Model) -> int:
+        return int(model.parameters.get("max_output_tokens") or self.usual_reply)
+
+    def _lacks_room(self, tokens: int, now: float) -> bool:
+        """A request that is over the limit by itself has a minute to itself."""
+        while self._sent and self._sent[0].at <= now - _MINUTE:
+            self._sent.popleft()
+        used = sum(each.tokens for each in self._sent)
+        return bool(self._tokens and self._sent and used + tokens > self._tokens)
+
+
+class Pacing:
+    def __init__(self, requests: Mapping[str, float], tokens: Mapping[str, float]) -> None:
+        """Each is by a model's name. `EVERY` gives each of the others that limit."""
+        self._limits = requests, tokens
+        self._paces: dict[tuple[str, str | None], _Pace] = {}
+
+    async def take(self, model: Model, messages: Sequence[Message]) -> Ticket:
+        key = model.name, model.api_base
+        if key not in self._paces:
+            self._paces[key] = _Pace(*(of.get(model.name, of.get(EVERY)) for of in self._limits))
+        return await self._paces[key].take(model, messages)

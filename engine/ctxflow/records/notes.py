@@ -1,0 +1,56 @@
+"""Events that only the journal is given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ctxflow.events import Event
+
+
+@dataclass(frozen=True, slots=True)
+class Heading(Event):
+    """How an attempt at a run was started."""
+
+    file: str
+    workspace: str
+    hash: str
+    shape: Mapping[str, Any]
+    client: str | None
+    began: float
+    now: str
+    origin: str
+    """The id that templates see, which for a replay is not its own."""
+    given: Mapping[str, Any]
+    picked: Mapping[str, str]
+    usual_model: str
+    snapshot: tuple[int, ...]
+    """The revision and the last turn of the user's context, if the run uses it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Keyed(Event):
+    """A digest of all that the next event's reply, result or value was asked with."""
+
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class Viewed(Event):
+    """How a node found its optional reads, for its `when`, its body or a later round."""
+
+    reader: str
+    phase: str
+    found: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class CheckRan(Event):
+    node: str
+    findings: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Ended(Event):
+    status: str
+    output: Any
+    error: str | None

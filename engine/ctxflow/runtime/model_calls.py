@@ -1,0 +1,87 @@
+"""A node's calls of a model, answered from the past or the cache where they can be."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+from ctxflow.language.spec import CachePolicy, StepSpec, WorkerSpec
+from ctxflow.messages import Message, Reply
+from ctxflow.models.calls import ModelCall
+from ctxflow.models.choice import Model, provider_of
+from ctxflow.models.credentials import configured_bases
+from ctxflow.runtime.model_watcher import Watcher
+from ctxflow.runtime.state import RunState
+from ctxflow.values import freeze, thaw
+
+if TYPE_CHECKING:
+    from ctxflow.cache.cached import Cached
+
+
+class NodeCall(ModelCall):
+    def __init__(
+        self,
+        run: RunState,
+        node: WorkerSpec,
+        alias: str,
+        chain: Sequence[Model],
+        *,
+        is_aside: bool = False,
+    ) -> None:
+        """A call `is_aside` if its reply is not the node's own text."""
+        self.watcher = Watcher(run, node, is_aside)
+        background = run.request.background
+        super().__init__(chain, node, run.effects, run.stream, self.watcher, background=background)
+        self._run = run
+        self._alias = alias
+        self._first = chain[0]
+
+    def key(self, messages: Sequence[Message], more: Mapping[str, Any]) -> str:
+        """It has the model that the flow names, so picking another repeats no finished call."""
+        run = self._run
+        if not run.has_keys:
+            return ""
+        named = run.request.chooser.named(self._alias)
+        parameters = sorted({**self._first.parameters, **more}.items())
+        return run.redactor.digest(named, freeze(parameters), [m.to_dict() for m in messages])
+
+    async def complete(self, messages: Sequence[Message], **parameters: Any) -> Reply:
+        run = self._run
+        key = self.watcher.key = self.key(messages, parameters)
+        cached = self._cached(messages, parameters)
+        reply = run.past.reply(run.stream.place(self._node.id), key) if run.past else None
+        if reply := reply or (_look_up(cached) if cached else None):
+            self.release()
+            self.watcher.replied(reply, reused=True)
+            await asyncio.sleep(0)
+            return reply
+        reply = await super().complete(messages, **parameters)
+        is_checked = isinstance(self._node, StepSpec) and self._node.is_checked
+        may_be_faulty = is_checked and not reply.tool_calls
+        if cached and self.model is self._first and not may_be_faulty:
+            cached.keep(run.masker.value(freeze(asdict(reply))))
+        return reply
+
+    def _cached(self, messages: Sequence[Message], more: Mapping[str, Any]) -> "Cached | None":
+        """Other steps are cached whole, once their replies have passed their checks."""
+        node = self._node
+        if not self._run.request.caches_replies or (isinstance(node, StepSpec) and not node.tools):
+            return None
+        identity = ["reply", request_identity(self._first, messages), dict(more)]
+        return self._run.cached(replace(node, cache=CachePolicy()), identity)
+
+
+def request_identity(model: Model, messages: Sequence[Message]) -> dict[str, object]:
+    return {
+        "model": [model.name, model.api_base or configured_bases(provider_of(model.name))],
+        "parameters": sorted(model.parameters.items()),
+        "messages": [message.to_dict() for message in messages],
+    }
+
+
+def _look_up(cached: "Cached") -> Reply | None:
+    if (hit := cached.look_up()) is None:
+        return None
+    data = thaw(hit.entry.value)
+    calls, reasoning = tuple(freeze(data["tool_calls"])), data["reasoning"]
+    return Reply(data["model"], data["text"], data["finish_reason"], 0, 0, 0.0, calls, reasoning)

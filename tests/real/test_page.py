@@ -1,0 +1,59 @@
+"""The page of a run, in Chromium."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from support.command import ctxflow
+from support.model_server import calling, reply
+
+pytestmark = pytest.mark.real
+
+HOSTILE = '\n</pre></mark><script>document.title="run"</script><img src=x>"\'&amp; {{ 7*7 }} 花生'
+
+
+@pytest.fixture
+def page():
+    program = shutil.which("chromium") or pytest.fail("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program).new_page()
+
+
+@pytest.mark.parametrize("width", [390, 1200])
+def test_the_page_shows_each_part_as_text_and_fetches_nothing(write, model, page, width):
+    write("flow.yaml", """
+        name: <b>flow
+        inputs: {q: {type: string}}
+        slots:
+          long: {value: "{{ 'word ' * 900 }}", max_tokens: 50}
+          gone: {use: file, with: {path: <i>gone}, required: false, wait: 9s}
+        steps:
+          s:
+            system: "Read {{ slots.long }}{{ slots.gone }}"
+            prompt: "{{ inputs.q }}"
+            tools: [read_file]
+          each: {for_each: [1, 2], prompt: "{{ steps.s.text }}"}
+    """)  # fmt: skip
+    model.script = [calling(("read_file", {"path": HOSTILE})), reply(HOSTILE)]
+    ctxflow("run", "flow.yaml", "-i", f"q={HOSTILE}")
+    ctxflow("runs", "show", "last", "--html", "run.html")
+    fetched = []
+    page.on("request", lambda request: fetched.append(request.url))
+    page.set_viewport_size({"width": width, "height": 800})
+    page.goto(Path("run.html").absolute().as_uri())
+    assert len(fetched) == 1 and page.title().startswith("<b>flow")
+    assert page.locator("script, img, b, i:not(.key)").count() == 0
+    sent = [each["content"] for each in model.requests[0].body["messages"]]
+    assert page.locator("pre.sent").all_text_contents()[:2] == sent
+    assert page.locator("pre.reply").first.text_content() == HOSTILE
+    assert page.locator("mark").first.get_attribute("data-label").startswith("slots.long · ")
+    assert "cut from 901 to" in page.locator(".reads").first.inner_text()
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    boxes = [each.bounding_box() for each in page.locator("#graph rect").all()]
+    assert (
+        len({(box["x"], box["y"]) for box in boxes}) == page.locator(".waterfall td a").count() == 7
+    )
+    page.locator("#graph a", has_text="gone").click()
+    assert "there is no file" in page.locator(":target").inner_text()
