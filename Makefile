@@ -17,7 +17,7 @@ demo: install
 
 test: install
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
-	@echo "The deselected tests need a downloaded model, llama-server and PostgreSQL: make test-real"
+	@echo "The deselected tests need a downloaded model, llama-server, PostgreSQL, Temporal or Chromium: make test-real"
 
 test-real: install
 	$(BIN)/pytest -q -m real

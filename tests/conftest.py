@@ -1,6 +1,7 @@
 import os
 import re
 import textwrap
+import uuid
 
 import pytest
 from hypothesis import settings
@@ -8,6 +9,7 @@ from hypothesis import settings
 import ctxflow
 from ctxflow.plugins.declared import program_plugins
 from support.model_server import ScriptedServer
+from support.postgres import running_postgres
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -55,3 +57,34 @@ def model(server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     monkeypatch.setenv("CTXFLOW_MODEL", "openai/scripted")
     return server
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def on_postgres(postgres_server, monkeypatch):
+    """An empty database, as the store."""
+    import psycopg
+
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(postgres_server.url(), autocommit=True) as db:
+        db.execute(f"CREATE DATABASE {name}")
+    monkeypatch.setenv("CTXFLOW_STORE", postgres_server.url(name))
+
+
+@pytest.fixture
+def each_store(request):
+    """The tests that use this are the contract of a store."""
+    if request.param == "postgres":
+        request.getfixturevalue("on_postgres")
+
+
+def pytest_generate_tests(metafunc):
+    if "each_store" in metafunc.fixturenames:
+        is_general = not metafunc.definition.get_closest_marker("sqlite_only")
+        stores = ["sqlite", *[pytest.param("postgres", marks=pytest.mark.real)] * is_general]
+        metafunc.parametrize("each_store", stores, indirect=True)

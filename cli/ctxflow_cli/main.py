@@ -21,9 +21,11 @@ from ctxflow_cli.commands.plugins import plugins
 from ctxflow_cli.commands.resume import replay, resume
 from ctxflow_cli.commands.run import run
 from ctxflow_cli.commands.runs import runs
+from ctxflow_cli.commands.serve import serve
 from ctxflow_cli.commands.templates import templates
 from ctxflow_cli.commands.test import test
 from ctxflow_cli.commands.validate import validate
+from ctxflow_cli.commands.worker import worker
 from ctxflow_cli.exit_codes import FAILED, INTERRUPTED, INVALID
 
 _IDLE_THREADS = {"MainThread", "ctxflow-loop", "ctxflow-journal"}
@@ -38,6 +40,8 @@ _IDLE_THREADS = {"MainThread", "ctxflow-loop", "ctxflow-journal"}
         replay,
         runs,
         test,
+        serve,
+        worker,
         context,
         validate,
         init,

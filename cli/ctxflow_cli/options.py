@@ -66,6 +66,9 @@ whole_run_option: Option = click.option(
 cache_option: Option = click.option(
     "--cache", is_flag=True, help="Reuse the replies to identical requests."
 )
+queue_option: Option = click.option(
+    "--queue", default="ctxflow", help="Keeps apart the workers of flows of one name. [ctxflow]"
+)
 no_record_option: Option = click.option("--no-record", is_flag=True, help="Keep no record.")
 
 
@@ -79,19 +82,6 @@ def rate_options(command: Callable[..., Any]) -> Callable[..., Any]:
             help=f"{unit} a minute, for each model or for one.",
         )(command)
     return command
-
-
-def new_batch(flow: "ctxflow.Flow", given: dict[str, Any]) -> "ctxflow.Batch":
-    return ctxflow.Batch(
-        flow,
-        model=given["models"],
-        user=given["user"],
-        allow=given["allow"],
-        cache=given["cache"],
-        record=not given["no_record"],
-        requests_per_minute=given["rpm"],
-        tokens_per_minute=given["tpm"],
-    )
 
 
 def _log_everything() -> None:

@@ -43,6 +43,7 @@ def overview_text(found: Record) -> str:
         if found.get(kind)
     )
     uses = [f"results of tools: {found['tool_results']:,}"] if found["tool_results"] else []
+    uses += [f"records of runs: {found['runs']:,}"] if found["runs"] else []
     return "\n\n".join([*sections, *uses])
 
 

@@ -18,12 +18,13 @@ if TYPE_CHECKING:
         FlowError,
         InputError,
         ModelError,
+        NotReadyError,
         ProducerError,
         StoreError,
         ToolError,
     )
     from ctxflow.library.browsing import TemplateLibrary
-    from ctxflow.plugins.context import RunContext, source_path, warn
+    from ctxflow.plugins.context import RunContext, source_path, source_url, warn
     from ctxflow.plugins.hook import hook
     from ctxflow.plugins.producer import producer
     from ctxflow.plugins.signature import Verbatim
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from ctxflow.runtime.batch import Batch
     from ctxflow.runtime.catalogue import PluginInfo, list_plugins
     from ctxflow.runtime.flow import Flow, finish_background, load
+    from ctxflow.runtime.open_run import RunHandle
     from ctxflow.runtime.runs import Runs
     from ctxflow.runtime.user_context import UserContext
     from ctxflow.textfiles import decode_text, find_encoding, read_text
@@ -47,12 +49,13 @@ else:
             "FlowError",
             "InputError",
             "ModelError",
+            "NotReadyError",
             "ProducerError",
             "StoreError",
             "ToolError",
         ),
         "library.browsing": ("TemplateLibrary",),
-        "plugins.context": ("RunContext", "source_path", "warn"),
+        "plugins.context": ("RunContext", "source_path", "source_url", "warn"),
         "plugins.hook": ("hook",),
         "plugins.producer": ("producer",),
         "plugins.tool": ("tool",),
@@ -60,6 +63,7 @@ else:
         "plugins.signature": ("Verbatim",),
         "result": ("Result",),
         "runtime.batch": ("Batch",),
+        "runtime.open_run": ("RunHandle",),
         "runtime.runs": ("Runs",),
         "runtime.catalogue": ("PluginInfo", "list_plugins"),
         "runtime.flow": ("Flow", "finish_background", "load"),
@@ -90,11 +94,13 @@ __all__ = [
     "FlowError",
     "InputError",
     "ModelError",
+    "NotReadyError",
     "Part",
     "PluginInfo",
     "ProducerError",
     "Result",
     "RunContext",
+    "RunHandle",
     "Runs",
     "StoreError",
     "TemplateLibrary",
@@ -113,6 +119,7 @@ __all__ = [
     "read_text",
     "search_texts",
     "source_path",
+    "source_url",
     "tool",
     "validate",
     "warn",

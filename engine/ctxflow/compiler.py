@@ -41,9 +41,10 @@ def compile_flow(
     workspace: str | os.PathLike[str] | None = None,
     *,
     import_plugins: bool = True,
+    is_confined: bool = False,
 ) -> Dag | None:
     """As much of the flow as could be made out. It can run only if `findings` has no errors."""
-    flow = Parser(findings, workspace_at(workspace), import_plugins).read(path)
+    flow = Parser(findings, workspace_at(workspace), import_plugins, is_confined).read(path)
     if flow is None:
         return None
     dag = Dag(flow)

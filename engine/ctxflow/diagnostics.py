@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 # The line breaks that libyaml counts.
@@ -77,6 +78,8 @@ class Findings:
     """Collects diagnostics, so that one pass can report every problem."""
 
     _found: set[Diagnostic] = field(default_factory=set)
+    files: set[Path] = field(default_factory=set)
+    """All that were looked at."""
 
     def error(self, at: Position, message: str, fix: str = "") -> None:
         self._add(at, "error", message, fix)

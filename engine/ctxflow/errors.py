@@ -54,3 +54,7 @@ class ModelError(CtxflowError):
         super().__init__(message)
         self.transient = transient
         self.retry_after = retry_after
+
+
+class NotReadyError(CtxflowError):
+    """A run that was started with `Flow.astart` is in no state to do what it was asked."""

@@ -112,7 +112,7 @@ def without_credentials(environment: Mapping[str, str], also: Collection[str]) -
         name: value
         for name, value in environment.items()
         if not (name in also or _is_credential(name) or _WITHHELD_NAME.search(name))
-        and not _GIT_SETTING.match(name)
+        and not (_GIT_SETTING.match(name) or name == "CTXFLOW_STORE")
     }
 
 

@@ -40,7 +40,7 @@ def fetch(database: str, query: str, params: Mapping[str, Any], limit: int) -> T
     is_server = "://" in database and not sqlite_url
     query, bound = prepare(query, params, for_sqlalchemy=is_server)
     if is_server:
-        columns, rows = _from_server(database, query, bound, limit)
+        columns, rows = _from_server(ctxflow.source_url(database), query, bound, limit)
     else:
         file = unquote(sqlite_url[1]) if sqlite_url else database
         columns, rows = _from_sqlite(file, query, bound, limit)

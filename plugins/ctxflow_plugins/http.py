@@ -29,6 +29,7 @@ async def http(
     """The text that a GET request gives. Fields: status, content_type, and data if it is JSON."""
     if not re.match(r"https?://[^/\s]", url or "", re.IGNORECASE):
         raise ctxflow.ProducerError(f"`url` must begin with http:// or https://, not `{url}`")
+    ctxflow.source_url(url)
     tls = await asyncio.to_thread(_tls_context)
     import httpx
 

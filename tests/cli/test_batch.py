@@ -34,7 +34,7 @@ def results(*keys, file="out.jsonl"):
 
 
 def echoing(handler):
-    text = handler.server.requests[-1].body["messages"][-1]["content"]
+    text = handler.body["messages"][-1]["content"]
     reply(text)(handler)
 
 
@@ -156,3 +156,19 @@ def test_a_terminal_shows_a_bar_with_the_cost_and_rows_are_bounded(write, model)
     assert len(model.requests) == 4
     go.set()
     assert "8 of 9 rows done" in terminal.finish()
+
+
+def test_rows_from_a_pipe_name_files_here_and_a_changed_flow_is_pointed_out(write):
+    text = "inputs: {f: {type: file}}\nslots: {a: {use: file, with: {path: '{{ inputs.f }}'}}}\n%s"
+    write("note", "N")
+    for output in ("output: '{{ slots.a }}'", "output: 'new {{ slots.a }}'"):
+        write("flow.yaml", text % output)
+        rows = b'{"f": "note"}\n{"f": 1e999}'
+        said = ctxflow("batch", "flow.yaml", "-", "-o", "out.jsonl", stdin=rows).stderr
+    assert results("output") == [("N",), (None,)]
+    assert "earlier version of the flow" in said and "no number 1e999" in said
+
+
+def test_an_encoding_can_be_named(write):
+    rows = read_rows(write("r.csv", "text\n谢谢".encode("gbk")), ["text"], encoding="gbk")
+    assert next(rows).values == {"text": "谢谢"}

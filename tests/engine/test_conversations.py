@@ -8,6 +8,8 @@ import pytest
 import ctxflow
 from support.conversations import ScriptedReplies, files_with, said, sent, store
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 CHAT = """
 name: {name}
 inputs: {{message: {{type: string}}}}

@@ -10,6 +10,8 @@ import ctxflow
 from support.command import wait_until
 from support.conversations import ScriptedReplies, files_with, sent, store
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 COMPRESSING = """
 inputs: {q: {type: string}}
 conversation: {input: q}

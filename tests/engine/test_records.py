@@ -14,6 +14,8 @@ from ctxflow.records import journal
 from support.conversations import ScriptedReplies, files_with
 from support.model_server import calling, error, reply
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 TIMED = """
     inputs: {slow: {type: number, default: 0.2}}
     slots:
@@ -70,6 +72,7 @@ def test_the_record_has_all_that_the_result_has(load, model):
     assert record["spent"] == {"input_tokens": 22, "output_tokens": 10, "cost_usd": None}
 
 
+@pytest.mark.sqlite_only
 def test_dry_runs_and_those_told_not_to_leave_no_record(load, write):
     flow = load("output: x")
     assert not flow.run(record=False).recorded
@@ -177,6 +180,7 @@ def test_a_run_that_is_deleted_midway_does_not_come_back(load):
     assert ctxflow.Runs().list() == files_with("gone-") == []
 
 
+@pytest.mark.sqlite_only
 def test_records_expire_and_can_be_pruned(load, monkeypatch):
     flow, runs = load("output: x"), ctxflow.Runs()
     kept, named = flow.run().run_id, flow.run().run_id
@@ -191,6 +195,7 @@ def test_records_expire_and_can_be_pruned(load, monkeypatch):
     assert runs.prune(older_than=0) == 1
 
 
+@pytest.mark.sqlite_only
 def test_what_runs_have_in_common_is_stored_once_and_outlives_one_of_them(load):
     flow = load(
         "{slots: {a: {value: \"{{ 'x' * 50000 }}\"}}, steps: {s: {prompt: '{{ slots.a }}'}}}"
@@ -202,6 +207,7 @@ def test_what_runs_have_in_common_is_stored_once_and_outlives_one_of_them(load):
 
 
 @pytest.mark.parametrize("fault", ["corrupt", "locked"])
+@pytest.mark.sqlite_only
 def test_a_faulty_record_costs_a_notice_and_not_the_run(load, write, monkeypatch, fault):
     monkeypatch.setattr(journal, "_PATIENCE_SECONDS", 0.2)
     flow = load("steps: {a: {prompt: x}, b: {prompt: '{{ steps.a.text }}'}}")
@@ -216,6 +222,7 @@ def test_a_faulty_record_costs_a_notice_and_not_the_run(load, write, monkeypatch
     assert "not being recorded" in result.to_dict()["notices"][0]
 
 
+@pytest.mark.sqlite_only
 def test_a_record_of_each_format_opens_whole(write, load):
     formats = Path(__file__).parent / "formats"
     with closing(sqlite3.connect(write("home/store/runs.db", b""))) as db:
@@ -224,3 +231,31 @@ def test_a_record_of_each_format_opens_whole(write, load):
     record = ctxflow.Runs().show("last")
     assert {key: record[key] for key in expected} == expected
     assert ctxflow.load(formats / "runs-1.yaml").run(replay="last").output == expected["output"]
+
+
+def test_a_slot_that_is_late_and_then_fails_is_not_worth_a_wait(load):
+    @ctxflow.producer
+    async def hangs():
+        await asyncio.sleep(9)
+
+    flow = load("""
+        slots: {a: {use: hangs, timeout: 50ms, required: false}}
+        steps: {s: {prompt: "x{{ slots.a }}"}}
+    """)
+    ScriptedReplies(flow, m=lambda text: asyncio.sleep(0.2, text))
+    flow.run(model="m")
+    (found,) = ctxflow.Runs().stats("flow")["optional"]
+    assert (found["failed"], found["wait_for_95_ms"]) == (1, None)
+
+
+def test_rows_that_share_a_recall_are_deleted_with_what_it_found(load):
+    flow = load(CHAT % "recall, with: {query: peanuts}")
+    flow.run({"message": "peanuts hurt"}, session="a", model="echo")
+    batch = ctxflow.Batch(flow, model="echo")
+
+    async def main():
+        return [(await batch.arun({"message": "hi"})).output for _ in range(2)]
+
+    assert all("peanuts hurt" in each for each in asyncio.run(main()))
+    ctxflow.UserContext(session="a").delete()
+    assert ctxflow.Runs().list() == []

@@ -16,6 +16,8 @@ from ctxflow.messages import Reply
 from support.conversations import ScriptedReplies, said, sent
 from support.model_server import calling, error, reply
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 CHAIN = """
     slots:
       docs: {use: counted}
@@ -400,3 +402,57 @@ def test_any_timing_is_resumed_replayed_and_saved_as_it_was(load, calls, declare
     Path("flow.test.yaml").unlink(missing_ok=True)
     ctxflow.testing.save_case(done.run_id)
     assert [case.failures for case in ctxflow.testing.run_cases("flow.yaml")] == [()]
+
+
+def test_a_masked_reply_is_kept_for_the_calls_after_it_but_reaches_no_tool(load, calls):
+    flow = load("""
+        steps:
+          a: {model: test/a, prompt: x}
+          b: {tool: send, with: {to: "{{ steps.a.text }}"}}
+          c: {model: test/c, needs: b, prompt: y}
+          d: {tool: send, needs: c, with: {to: "{{ steps.a.text }}!"}}
+    """)
+    ScriptedReplies(flow, a=lambda _: "db://user:example@host", c=down)
+    flow.run()
+    models = ScriptedReplies(flow)
+    assert "in place of a credential" in flow.run(resume="last").error
+    assert (asked(models), calls["send"]) == (["c"], 1)
+
+
+def test_what_an_edit_has_voided_stays_void_in_later_attempts(load):
+    text = """
+        steps:
+          save: {tool: create_file, with: {path: f, content: %s, overwrite: true}}
+          look: {needs: save, tool: read_file, with: {path: f}}
+          last: {model: test/m, prompt: "{{ steps.look.text }}"}
+    """
+    for content, options in (("old", {}), ("new", {"resume": "last"})):
+        ScriptedReplies(flow := load(text % content), m=down)
+        flow.run(allow="write", **options)
+    ScriptedReplies(flow)
+    assert flow.run(resume="last").output == "re: new"
+
+
+def test_a_tool_step_that_timed_out_is_not_repeated_unasked(load):
+    flow = load("steps: {s: {tool: send, with: {hangs: true}, timeout: 20ms}}")
+    flow.run()
+    with pytest.raises(ctxflow.InputError, match="--cut-off"):
+        flow.run(resume="last")
+
+
+@pytest.mark.parametrize("body", ["{'a': 1, '%s': 2}", "[1, 2, '%s']", "RATES"])
+def test_an_edit_to_a_producers_data_is_seen(load, write, body):
+    for word, options in (("old", {}), ("newer", {"resume": "last"})):
+        code = f"import ctxflow\nRATES = ['%s']\n@ctxflow.producer\ndef p(): return {body}"
+        write("p.py", code.replace("%s", word))
+        flow = load("{plugins: [p.py], slots: {a: {use: p}}, output: '{{ slots.a }}.'}")
+        assert word in flow.run(**options).output
+
+
+def test_a_replay_does_not_pass_off_an_old_outcome_as_a_new_ones(load):
+    text = "steps: {a: {prompt: %s}, b: {tool: send, with: {to: '{{ steps.a.text }}'}}}"
+    ScriptedReplies(flow := load(text % "x"), bad=down, other=lambda _: "else")
+    done, failed = flow.run(model="m"), flow.run(model="bad")
+    assert "no result for this call" in flow.run(replay=done.run_id, model="other").error
+    assert "it is down" in flow.run(replay=failed.run_id).error
+    assert "has changed" in load(text % "y").run(replay=failed.run_id).error

@@ -7,6 +7,8 @@ import pytest
 import ctxflow
 from support.conversations import ScriptedReplies, files_with, said, sent, store, turn
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 EVERYTHING = """
 inputs: {q: {type: string}, sheet: {type: file, remember: session}}
 conversation: {input: q, memory: {model: small}}

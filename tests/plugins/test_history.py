@@ -12,6 +12,8 @@ from ctxflow_plugins.compress import compress
 from ctxflow_plugins.history import history
 from support.conversations import ScriptedReplies, sent, store, turn
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 SESSION = ctxflow.RunContext(session="s")
 
 

@@ -13,6 +13,8 @@ from ctxflow_plugins.recall import recall
 from support.conversations import store, turn
 from support.model_server import error, raw
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 
 def store_apart(*texts, days_ago=None):
     """Each in a session of its own."""

@@ -1,24 +1,19 @@
 """Real servers on loopback. `make test-real` needs their programs on PATH."""
 
-import os
-import shutil
 import subprocess
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import httpx
 import pytest
 from huggingface_hub import snapshot_download
+from playwright.sync_api import sync_playwright
 
 from ctxflow.models.choice import EMBEDDED, LOCAL_PREFIX
 from support.command import wait_until
 from support.gguf_file import write_gguf
 from support.model_server import free_port
-
-
-def program(name):
-    return shutil.which(name) or pytest.fail(f"{name} is not on PATH; see docs/development.md")
+from support.postgres import program
 
 
 @pytest.fixture(scope="session")
@@ -55,21 +50,12 @@ def llama_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def postgres():
-    """The URL of an empty PostgreSQL database."""
-    user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
-    port = free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
+def postgres(postgres_server):
+    """The URL of a PostgreSQL database, for SQLAlchemy."""
+    return postgres_server.url().replace("://", "+psycopg://")
 
-        def call(name, *arguments):
-            command = [program(name), "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
-        call("initdb", "--username=app", "--auth=trust", "--encoding=UTF8", "--no-locale")
-        call("pg_ctl", "start", "-l", f"{folder}/log", "-o", f"-h 127.0.0.1 -p {port} -k {folder}")
-        try:
-            yield f"postgresql+psycopg://app:hunter22@127.0.0.1:{port}/postgres"
-        finally:
-            call("pg_ctl", "stop", "--mode=immediate")
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium")).new_page()

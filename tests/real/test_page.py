@@ -1,10 +1,8 @@
 """The page of a run, in Chromium."""
 
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from support.command import ctxflow
 from support.model_server import calling, reply
@@ -12,13 +10,6 @@ from support.model_server import calling, reply
 pytestmark = pytest.mark.real
 
 HOSTILE = '\n</pre></mark><script>document.title="run"</script><img src=x>"\'&amp; {{ 7*7 }} 花生'
-
-
-@pytest.fixture
-def page():
-    program = shutil.which("chromium") or pytest.fail("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program).new_page()
 
 
 @pytest.mark.parametrize("width", [390, 1200])

@@ -1,3 +1,6 @@
+import os
+
+import psycopg
 import pytest
 import sqlalchemy
 
@@ -5,6 +8,8 @@ import ctxflow
 from ctxflow.testing import call_producer
 from ctxflow_plugins.package_lookup import package_lookup
 from ctxflow_plugins.sql import sql
+from support.command import ctxflow as command
+from support.conversations import files_with, said, store
 
 pytestmark = pytest.mark.real
 
@@ -46,3 +51,44 @@ def test_casts_lists_and_colons_in_quotes_work_as_written(url):
     query = "SELECT ':x' AS text, :n::int AS n FROM service_tree WHERE id IN :ids"
     arguments = {"database": url, "query": query, "params": {"n": "7", "ids": [1, 2]}}
     assert call_producer(sql, arguments).value.rows == [{"text": ":x", "n": 7}]
+
+
+def test_a_store_that_is_down_is_named_without_its_password_and_is_found_again(
+    load, postgres_server, on_postgres
+):
+    store("kept")
+    postgres_server.stop()
+    try:
+        done = command("context", "show")
+    finally:
+        postgres_server.start()
+    assert (done.returncode, "cannot use the store postgresql://127.0.0.1/" in done.stderr) == (
+        1,
+        True,
+    )
+    assert "hunter22" not in done.stderr
+    assert said() == ["kept"]
+
+
+def test_a_store_of_a_later_format_is_left_alone(on_postgres):
+    store("kept")
+    with psycopg.connect(os.environ["CTXFLOW_STORE"]) as db:
+        db.execute("UPDATE ctxflow.formats SET version = 99")
+    with pytest.raises(ctxflow.StoreError, match="upgrade ctxflow"):
+        store("more", session="other")
+
+
+def test_a_cached_slot_is_shared_by_replicas_and_deleted_with_its_user(
+    load, on_postgres, monkeypatch
+):
+    flow = load(
+        "{slots: {a: {use: file, with: {path: flow.yaml}, cache: true}}, output: '{{ slots.a }}'}"
+    )
+
+    def is_cached(home):
+        monkeypatch.setenv("CTXFLOW_HOME", home)
+        return flow.run().to_dict()["slots"]["a"]["cached"]
+
+    assert [is_cached("a"), is_cached("b")] == [False, True]
+    ctxflow.UserContext().delete()
+    assert files_with("flow.yaml") == []

@@ -60,5 +60,19 @@ def sent(result, step="answer"):
 
 
 def files_with(text):
-    home = Path(os.environ["CTXFLOW_HOME"])
-    return [f.name for f in home.rglob("*") if f.is_file() and text.encode() in f.read_bytes()]
+    """In PostgreSQL, tables stand for files."""
+    home, tables = Path(os.environ["CTXFLOW_HOME"]), []
+    if url := os.environ.get("CTXFLOW_STORE"):
+        import psycopg
+
+        with psycopg.connect(url, options="-c bytea_output=escape") as db:
+            names = db.execute(
+                "SELECT tablename FROM pg_tables WHERE schemaname = 'ctxflow'"
+            ).fetchall()
+            query = "SELECT 1 FROM ctxflow.{} t WHERE strpos(t::text, %s) > 0"
+            tables = [
+                name for (name,) in names if db.execute(query.format(name), [text]).fetchone()
+            ]
+    return tables + [
+        f.name for f in home.rglob("*") if f.is_file() and text.encode() in f.read_bytes()
+    ]

@@ -39,7 +39,7 @@ def error(status, message="scripted fault", headers=None, code=None):
     return raw(body, status, {"Content-Type": "application/json", **(headers or {})})
 
 
-def reply(*pieces, finish="stop", usage=(11, 5)):
+def reply(*pieces, finish="stop", usage=(11, 5), fault=False):
     """A piece is text, a whole delta, or an Event to wait for. `finish=None` breaks off."""
 
     def respond(handler):
@@ -58,6 +58,8 @@ def reply(*pieces, finish="stop", usage=(11, 5)):
                 send([{"index": 0, "delta": piece}])
             else:
                 piece.wait(60)
+        if fault:
+            handler.wfile.write(b'data: {"error": {"message": "scripted fault"}}\n\n')
         if finish:
             send([{"index": 0, "delta": {}, "finish_reason": finish}])
             counts = {"prompt_tokens": usage[0], "completion_tokens": usage[1]}
@@ -117,6 +119,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(
             self.path, headers, body if is_binary else json.loads(body or "null"), time.monotonic()
         )
+        self.body = request.body
         self.server.requests.append(request)
         script = self.server.script
         with suppress(ConnectionError):

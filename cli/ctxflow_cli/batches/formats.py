@@ -14,7 +14,7 @@ Record = dict[str, Any]
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _FIRST = ("row", "status")
-_LAST = ("error", "input_tokens", "output_tokens", "cost_usd", "run_id", "key")
+_LAST = ("error", "input_tokens", "output_tokens", "cost_usd", "run_id", "made_with", "key")
 
 
 class NotResults(Exception):
@@ -27,7 +27,7 @@ class Format(Protocol):
     def line(self, record: Record) -> bytes: ...
 
     def read(self, path: Path) -> Iterator[tuple[Record, bytes]]:
-        """Each result's `key` and `status`, with its line. Half a last line is passed over."""
+        """Each line with its `key`, `status` and `made_with`. Half a last line is passed over."""
 
     def renumbered(self, line: bytes, number: int) -> bytes: ...
 
@@ -43,7 +43,7 @@ class JsonLines:
             for line in filter(bytes.strip, (each.removeprefix(b"\xef\xbb\xbf") for each in file)):
                 try:
                     record = json.loads(line)
-                    found = {key: str(record[key]) for key in ("key", "status", "row", "run_id")}
+                    found = {key: str(record[key]) for key in ("key", "status", "made_with")}
                 except (ValueError, LookupError, TypeError):
                     if line.endswith(b"\n") or not b'{"row": '.startswith(line[:8]):
                         raise NotResults from None
@@ -79,7 +79,10 @@ class Csv:
                 raise NotResults
             for cells in rows:
                 if len(cells) == len(self._names) and re.fullmatch(r"k\w{20}-\d+", cells[-1]):
-                    yield {"key": cells[-1], "status": cells[1]}, self._written(cells)
+                    yield (
+                        {"key": cells[-1], "status": cells[1], "made_with": cells[-2]},
+                        self._written(cells),
+                    )
                 elif next(rows, None):
                     raise NotResults
 

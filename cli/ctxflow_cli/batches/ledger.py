@@ -24,7 +24,7 @@ PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -512;
 CREATE TABLE rows (number INTEGER PRIMARY KEY, key TEXT UNIQUE, given, inputs, problem);
 CREATE TABLE repeats (digest TEXT PRIMARY KEY, count INTEGER) WITHOUT ROWID;
-CREATE TABLE results (key TEXT PRIMARY KEY, status TEXT, line BLOB);
+CREATE TABLE results (key TEXT PRIMARY KEY, status TEXT, made_with TEXT, line BLOB);
 """
 _PAGE = 100
 
@@ -43,8 +43,10 @@ class Job:
 class Ledger:
     """Results are appended to the output as they come, and put in order when it is closed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, made_with: str) -> None:
+        """`made_with` names the models and the flow."""
         self._path = path
+        self._made_with = made_with
         self._db = sqlite3.connect("", check_same_thread=False)  # A file that deletes itself.
         self._db.executescript(_TABLES)
         self._open = ExitStack()
@@ -83,6 +85,7 @@ class Ledger:
             ) from None
         self._salt = self._read_salt()
         self._set_aside_strays()
+        self._warn_of_others()
         self._rewrite()
         self._file: BinaryIO = self._open.enter_context(path.open("ab", buffering=0))
         return self
@@ -118,14 +121,15 @@ class Ledger:
         return self._salt
 
     def write(self, record: Record) -> None:
+        record = {**record, "made_with": self._made_with}
         line = self._format.line(record)
         self._keep(record, line)
         while line:
             line = line[self._file.write(line) :]
 
     def _keep(self, record: Record, line: bytes) -> None:
-        query = "REPLACE INTO results VALUES (?, ?, ?)"
-        self._db.execute(query, [record["key"], record["status"], line])
+        query = "REPLACE INTO results VALUES (?, ?, ?, ?)"
+        self._db.execute(query, [record["key"], record["status"], record["made_with"], line])
 
     def _beside(self, kind: str) -> Path:
         return self._path.with_name(f".{self._path.name}.{kind}")
@@ -148,6 +152,15 @@ class Ledger:
                 self._write_all(file, lines)
             streams.say(
                 f"note: {count:,} of the results match no row any more; they are now in {aside}"
+            )
+
+    def _warn_of_others(self) -> None:
+        query = """SELECT count(*) FROM rows JOIN results USING (key)
+            WHERE status = 'done' AND made_with != ?"""
+        if count := self._db.execute(query, [self._made_with]).fetchone()[0]:
+            streams.say(
+                f"note: {count:,} of the results are from another model or an earlier version of "
+                f"the flow, and are kept; delete {self._path.name} to do them again"
             )
 
     def _rewrite(self) -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -33,7 +34,9 @@ class Row:
     """Its values are cells, of which an empty one is no value."""
 
 
-def read_rows(path: Path, names: Collection[str], sheet: str | None) -> Iterator[Row]:
+def read_rows(
+    path: Path, names: Collection[str], sheet: str | None = None, encoding: str | None = None
+) -> Iterator[Row]:
     """A table's header is its first row that has one of `names`."""
     try:
         with path.open("rb") as file:
@@ -46,7 +49,9 @@ def read_rows(path: Path, names: Collection[str], sheet: str | None) -> Iterator
             ctxflow.warn(f"{path.name}: {omission.replace('`sheet`', '--sheet')}")
         yield from _named(grid.rows.items(), names)
         return
-    with path.open(encoding=_encoding(path, head), errors="surrogateescape", newline="") as text:
+    with path.open(
+        encoding=_encoding(path, head, encoding), errors="surrogateescape", newline=""
+    ) as text:
         sample = text.read(_SAMPLE_BYTES).lstrip("\ufeff")
         text.seek(0)
         is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json")
@@ -56,8 +61,11 @@ def read_rows(path: Path, names: Collection[str], sheet: str | None) -> Iterator
             yield from _named(_cells(text, sample, path.suffix.lower() == ".tsv"), names)
 
 
-def _encoding(path: Path, head: bytes) -> str:
+def _encoding(path: Path, head: bytes, given: str | None) -> str:
     """Only lines with high bytes tell encodings apart, and they may come late in the file."""
+    if given:
+        ctxflow.decode_text(b"\n\n\n\n", encoding=given)  # It says so, if there is no such thing.
+        return given
     if b"\0" not in head and not head.startswith(b"\xef\xbb\xbf"):
         with path.open("rb") as file:
             head = b"".join(islice((line for line in file if not line.isascii()), 2000))
@@ -83,13 +91,15 @@ def _json_rows(path: Path, text: TextIO, sample: str) -> Iterator[Row]:
 
 
 def _object(line: str) -> dict[str, Any]:
-    def refuse(word: str) -> None:
-        raise ValueError(f"JSON has no number {word}; write null, or put it in quotes")
+    def finite(word: str) -> float:
+        if not math.isfinite(number := float(word)):
+            raise ValueError(f"JSON has no number {word}; write null, or put it in quotes")
+        return number
 
     if _UNDECODED.search(line):
         raise ValueError(_NOT_TEXT)
     try:
-        data = json.loads(line, parse_constant=refuse)
+        data = json.loads(line, parse_constant=finite, parse_float=finite)
     except json.JSONDecodeError as error:
         raise ValueError(f"this is not JSON ({error.msg}, at column {error.pos + 1})") from None
     if not isinstance(data, dict):

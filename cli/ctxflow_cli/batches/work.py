@@ -9,7 +9,7 @@ import ctxflow
 from ctxflow_cli import streams
 from ctxflow_cli.batches.formats import Csv, Format, JsonLines, Record
 from ctxflow_cli.batches.ledger import Job, Ledger
-from ctxflow_cli.batches.rows import Row, read_rows
+from ctxflow_cli.batches.rows import Row
 
 Perform = Callable[[Job], Awaitable[Record]]
 """It gives what `outcome` does."""
@@ -18,14 +18,17 @@ _MOST_COLUMNS = 1000
 
 
 def take_rows(
-    flow: "ctxflow.Flow", path: Path, sheet: str | None, common: dict[str, Any], ledger: Ledger
+    flow: "ctxflow.Flow", path: Path, rows: Iterator[Row], common: dict[str, Any], ledger: Ledger
 ) -> list[str]:
     """It gives the columns. `common` has the inputs for rows that lack them."""
     columns: dict[str, None] = {}
-    for row in read_rows(path, flow.inputs, sheet):
+    folder = (
+        path.absolute().parent if path.is_file() and path.parts[:2] != ("/", "dev") else Path.cwd()
+    )
+    for row in rows:
         if len(columns) < _MOST_COLUMNS and (row.is_text or not row.problem):
             columns |= dict.fromkeys(row.values)
-        ledger.add(row, common | _inputs(flow, row, path.absolute().parent))
+        ledger.add(row, common | _inputs(flow, row, folder))
     if not ledger.count():
         raise ctxflow.InputError(f"{path} has no rows; a table needs a header, and rows under it")
     required = (name for name, each in flow.inputs.items() if each.required)
@@ -54,11 +57,10 @@ def format_for(path: Path, columns: list[str], flow: "ctxflow.Flow") -> Format:
 
 
 async def run_here(batch: "ctxflow.Batch", inputs: dict[str, Any], run_id: str) -> Record:
-    """Its `usage` leaves out what an earlier attempt at the row paid for."""
     replies = []
 
     def listen(event: "ctxflow.events.Event") -> None:
-        if isinstance(event, ctxflow.events.ModelReplied) and not event.reused:
+        if isinstance(event, ctxflow.events.ModelReplied):
             replies.append(event.reply)
 
     try:

@@ -2,13 +2,17 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import ctxflow
 from ctxflow_cli import options, streams
 from ctxflow_cli.exit_codes import FAILED
+from ctxflow_cli.extras import require
+
+if TYPE_CHECKING:
+    from ctxflow_cli.batches.ledger import Ledger
 
 
 @click.command()
@@ -20,10 +24,16 @@ from ctxflow_cli.exit_codes import FAILED
     type=click.Path(path_type=Path, dir_okay=False),
     help="A .jsonl, .csv or .tsv file. Rows that it has as done are not run again.",
 )
+@click.option("--encoding", help="That of the rows, such as gbk. [found from the text]")
 @click.option("--sheet", help="The sheet of a workbook. [the first]")
 @click.option(
-    "-j", "--concurrency", type=click.IntRange(1, 1000), default=8, help="Rows at once. [8]"
+    "-j",
+    "--concurrency",
+    type=click.IntRange(1, 1000),
+    help="Rows at once. [8; with Temporal, 200]",
 )
+@click.option("--temporal", metavar="ADDRESS", help="Have workers run the rows, through Temporal.")
+@options.queue_option
 @options.rate_options
 @options.input_option
 @options.model_option
@@ -38,12 +48,20 @@ def batch(flow: str, rows: Path, output: Path, **given: Any) -> int:
     from ctxflow_cli.arguments import read_inputs
     from ctxflow_cli.batches import work
     from ctxflow_cli.batches.ledger import Ledger
+    from ctxflow_cli.batches.rows import read_rows
     from ctxflow_cli.display import Display
+    from ctxflow_cli.loops import run_until_done
 
     streams.reserve_stdout()
     Display().take_log()
     _check_files(rows, output)
-    loaded, ledger = options.load_flow(flow, given["workspace"]), Ledger(output.resolve())
+    if given["temporal"]:
+        require("temporal", "temporalio")
+        if given["allow"] or given["workspace"]:
+            raise ctxflow.InputError("with --temporal, give --allow and --workspace to the workers")
+    loaded = options.load_flow(flow, given["workspace"])
+    models = dict.fromkeys(loaded.models(given["models"]).values())
+    ledger = Ledger(output.resolve(), f"flow {loaded.hash[:8]} on {', '.join(models)}")
     with tempfile.TemporaryDirectory(prefix="ctxflow-") as scratch:
         files = [name for name, each in loaded.inputs.items() if each.type == "file"]
         common = read_inputs(given["pairs"], files, Path(scratch))
@@ -51,27 +69,48 @@ def batch(flow: str, rows: Path, output: Path, **given: Any) -> int:
             raise ctxflow.InputError(
                 f"unknown input `{name}`; the flow has {', '.join(loaded.inputs)}"
             )
-        runs = options.new_batch(loaded, given)
-        columns = work.take_rows(loaded, _rereadable(rows, scratch), given["sheet"], common, ledger)
+        runs = ctxflow.Batch(loaded, allow=given["allow"], **_settings(given))
+        found = read_rows(
+            _rereadable(rows, scratch), loaded.inputs, given["sheet"], given["encoding"]
+        )
+        columns = work.take_rows(loaded, rows, found, common, ledger)
         with ledger.opened(work.format_for(output, columns, loaded)):
-            _run(runs, ledger, given["concurrency"])
+            run_until_done(_run(loaded, runs, ledger, given))
     return 0 if ledger.count("done") == ledger.count() else FAILED
 
 
-def _run(runs: "ctxflow.Batch", ledger: Any, concurrency: int) -> None:
+def _settings(given: dict[str, Any]) -> dict[str, Any]:
+    """As arguments of `Batch`, here or in a worker."""
+    return {
+        "model": given["models"],
+        "user": given["user"],
+        "cache": given["cache"],
+        "record": not given["no_record"],
+        "requests_per_minute": given["rpm"],
+        "tokens_per_minute": given["tpm"],
+    }
+
+
+async def _run(
+    flow: "ctxflow.Flow", runs: "ctxflow.Batch", ledger: "Ledger", given: dict[str, Any]
+) -> None:
     from ctxflow_cli.batches import work
     from ctxflow_cli.batches.progress import Progress
-    from ctxflow_cli.loops import run_until_done
 
     def report(record: dict[str, Any]) -> None:
         ledger.write(record)
         progress.add(record)
 
-    def perform(job: Any) -> Any:
-        return work.run_here(runs, job.inputs, job.run_id)
+    perform: work.Perform = lambda job: work.run_here(runs, job.inputs, job.run_id)  # noqa: E731
+    if given["temporal"]:
+        from ctxflow_cli.temporal.sending import Sender
 
+        sender = Sender(flow, given["queue"], ledger.name, _settings(given))
+        await sender.connect(given["temporal"])
+        perform = sender.perform
+    concurrency = given["concurrency"] or (200 if given["temporal"] else 8)
     with Progress(ledger.count(), ledger.count("done")) as progress:
-        run_until_done(work.work_through(ledger.missing(), perform, report, concurrency))
+        await work.work_through(ledger.missing(), perform, report, concurrency)
 
 
 def _check_files(rows: Path, output: Path) -> None:

@@ -139,8 +139,10 @@ def delete(user: str | None, session: str | None, yes: bool) -> int:
     from ctxflow_cli.stored import counted
 
     stored, whose = ctxflow.UserContext(user, session), _whose(user, session)
+    found = stored.show()
+    runs = f" and the records of {counted(found['runs'], 'run')}" if found["runs"] else ""
     if not yes:
-        turns = counted(sum(each["turns"] for each in stored.show()["sessions"]), "message")
+        turns = counted(sum(each["turns"] for each in found["sessions"]), "message") + runs
         streams.say(f"Delete all that is stored for {whose} ({turns})? [y/N] ", end="")
         answer = sys.stdin.buffer.readline() if sys.stdin else b""
         if not answer:
@@ -149,7 +151,8 @@ def delete(user: str | None, session: str | None, yes: bool) -> int:
         if answer.strip().lower() not in (b"y", b"yes"):
             streams.say("nothing was deleted")
             return FAILED
-    streams.write_result(f"deleted the context of {whose}: {counted(stored.delete(), 'message')}")
+    messages = counted(stored.delete(), "message")
+    streams.write_result(f"deleted the context of {whose}: {messages}{runs}")
     return 0
 
 

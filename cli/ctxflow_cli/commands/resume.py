@@ -34,7 +34,9 @@ def resume(run_id: str, as_json: bool, allow: tuple[str, ...], **given: Any) -> 
     """Go on with a run that failed or was stopped, and repeat no finished call."""
 
     def arrange(scratch: Path) -> tuple["ctxflow.Flow", dict[str, Any]]:
-        record = ctxflow.Runs().show(run_id, tokens=False)
+        latest = ctxflow.Runs().list(limit=100) if run_id == "last" else []
+        real = next((each["run_id"] for each in latest if not each["replay_of"]), run_id)
+        record = ctxflow.Runs().show(real, tokens=False)
         flow = _flow_of(record, given["file"], given["workspace"])
         files = [name for name, each in flow.inputs.items() if each.type == "file"]
         return flow, {

@@ -33,6 +33,8 @@ def list_(
         from ctxflow_cli.reports.listing import print_runs
 
         print_runs(found)
+        if len(found) == limit:
+            streams.say(f"these are the latest {limit:,}; -n shows more")
     else:
         streams.say("no such run is on record")
 
@@ -108,3 +110,5 @@ def prune(
         ids, older_than=older_than or (0 if everything else None), flow=flow
     )
     streams.write_result(f"deleted {counted(count, 'record')}")
+    if not (count or ids or older_than or everything):
+        streams.say("none had expired; name some, or add --older-than or --all")

@@ -44,7 +44,7 @@ def test(
             suite.cases.append(case)
             lines = [f"{'FAIL' if case.failures else 'ok  '} {suite.name}: {case.name}"]
             lines += (textwrap.indent(each, "     ") for each in case.failures)
-            streams.write_result("\n".join(lines))
+            streams.write_result(streams.harmless("\n".join(lines)))
     if junit:
         write_junit(suites, Path(junit))
     failed = [bool(case.failures) for suite in suites for case in suite.cases]

@@ -2,12 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from ctxflow.home import private_folder
+from ctxflow.errors import StoreError
+from ctxflow.home import home, private_folder
+from ctxflow.store.database import shared_server
+from ctxflow.threads import engine_threads
+
+if TYPE_CHECKING:
+    from ctxflow.store.postgres import Server
 
 T = TypeVar("T")
 
@@ -65,25 +72,55 @@ async def finish_refreshes() -> None:
 async def turn_to_compute(key: str, patience: float | None) -> AsyncIterator[None]:
     """Wait for any other process that is computing `key`, though not beyond `patience`.
 
-    The system drops a file lock when its holder dies. The lock only saves work, so it is no
+    The lock is dropped when its holder dies. It only saves work, so it is no
     fault if it cannot be had, or if two processes now and then both get one.
     """
-    from filelock import FileLock, Timeout
-
-    lock = None
-    with suppress(OSError), suppress(TimeoutError):
-        path = private_folder("cache", "locks") / key
-        lock = FileLock(path, mode=0o600, thread_local=False)
-        async with asyncio.timeout(patience):
-            while not lock.is_locked:
-                try:
-                    lock.acquire(blocking=False)
-                except Timeout:
-                    await asyncio.sleep(_POLL_SECONDS)
+    lock = _ServerLock(server, key) if (server := shared_server()) else _FileLock(key)
     try:
+        with suppress(OSError, TimeoutError, StoreError):
+            async with asyncio.timeout(patience):
+                while not await lock.take():
+                    await asyncio.sleep(_POLL_SECONDS)
         yield
     finally:
-        if lock and lock.is_locked:
+        lock.release()
+
+
+class _FileLock:
+    def __init__(self, key: str) -> None:
+        from filelock import FileLock
+
+        self._lock = FileLock(home() / "cache" / "locks" / key, mode=0o600, thread_local=False)
+
+    async def take(self) -> bool:
+        private_folder("cache", "locks")
+        with suppress(TimeoutError):
+            self._lock.acquire(blocking=False)
+        return self._lock.is_locked
+
+    def release(self) -> None:
+        if self._lock.is_locked:
             with suppress(OSError):
-                Path(lock.lock_file).unlink()
-            lock.release()
+                Path(self._lock.lock_file).unlink()
+            self._lock.release()
+
+
+class _ServerLock:
+    def __init__(self, server: "Server", key: str) -> None:
+        self._server = server
+        self._key = key
+        self._asking: Future[bool] | None = None
+
+    async def take(self) -> bool:
+        self._asking = engine_threads.submit(self._server.try_lock, self._key)
+        return await asyncio.shield(asyncio.wrap_future(self._asking))
+
+    def release(self) -> None:
+        """The answer may still be on its way, if the wait for it was cancelled."""
+
+        def give_back(asked: Future[bool]) -> None:
+            if not asked.exception() and asked.result():
+                engine_threads.submit(self._server.unlock, self._key)
+
+        if self._asking:
+            self._asking.add_done_callback(give_back)

@@ -9,14 +9,19 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import diskcache
 from diskcache.core import MODE_RAW
 
+from ctxflow.errors import StoreError
 from ctxflow.home import home, private_folder
-from ctxflow.store.database import scrubbed
+from ctxflow.store.database import shared_server
+from ctxflow.store.sqlite import scrubbed
 from ctxflow.values import pack, unpack
+
+if TYPE_CHECKING:
+    from ctxflow.cache.shared import SharedCache
 
 T = TypeVar("T")
 
@@ -71,8 +76,18 @@ def _open(_home: Path) -> Any:
     )
 
 
+def _shared() -> "SharedCache | None":
+    if server := shared_server():
+        from ctxflow.cache.shared import SharedCache
+
+        return SharedCache(server)
+    return None
+
+
 def erase(tag: str, *, thoroughly: bool) -> None:
     """Remove an owner's entries from the files. Raises OSError if some may be left."""
+    if shared := _shared():
+        shared.erase(tag)
     path = home() / "cache" / "cache.db"
     if not path.exists():
         return
@@ -105,7 +120,11 @@ class Store:
                 if owner is None or owner.is_current():
                     cache.set(key, data, expire=expire, tag=owner and owner.tag)
 
-        self._guarded(put)
+        def share(cache: "SharedCache") -> None:
+            is_wanted = owner.is_current if owner else lambda: True
+            cache.put(key, data, lifetime, owner.tag if owner else None, is_wanted)
+
+        self._guarded(share if shared_server() else put)
 
     def get(self, key: str) -> Entry | None:
         stored = self.get_bytes(key)
@@ -129,12 +148,14 @@ class Store:
         since, problem = _faults.get(home(), (-math.inf, ""))
         if time.monotonic() - since > _REST_SECONDS:
             try:
-                return action(_open(home()))
+                return action(_shared() or _open(home()))
             except (OSError, sqlite3.Error, diskcache.Timeout) as error:
-                problem = _explain(error)
+                problem = f" in {home() / 'cache'} {_explain(error)}"
+            except StoreError as error:
+                problem = f": {error}"
             _open.cache_clear()
             _faults[home()] = time.monotonic(), problem
-        self._warn(f"running without the cache in {home() / 'cache'} {problem}")
+        self._warn(f"running without the cache{problem}")
         return None
 
 

@@ -76,9 +76,10 @@ def _run(
             needs_secrets=False,
         )
         report = run_blocking(flow._execute(launch)).to_dict()
-        found = list(failures(case.get("expect", {}), report)) or list(script.unused())
     except InputError as error:
-        found = [str(error)]
+        reason = str(error).split(" (on the command line")[0]
+        report = {"status": "failed", "error": reason, "output": None, "steps": {}}
+    found = list(failures(case.get("expect", {}), report)) or list(script.unused())
     return CaseResult(name, tuple(found), time.monotonic() - began)
 
 

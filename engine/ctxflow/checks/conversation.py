@@ -12,6 +12,7 @@ def check(dag: Dag, findings: Findings) -> None:
     if flow.conversation and is_whole:
         _check_input(flow, flow.conversation, findings)
         _check_output(flow, flow.conversation, findings)
+        _check_source(flow, flow.conversation, findings)
     publishers: dict[str, str] = {}
     for step in (*flow.slots.values(), *flow.steps.values()):
         field = step.publish and step.publish.field
@@ -36,6 +37,15 @@ def _check_input(flow: FlowSpec, conversation: ConversationSpec, findings: Findi
     elif declared.remember:
         message = f"`{name.text}` is remembered, so an old question could be asked again"
         findings.error(name.at, message, "remove its `remember`")
+
+
+def _check_source(flow: FlowSpec, conversation: ConversationSpec, findings: Findings) -> None:
+    known = {"run": ("user", "session", "agent", "client"), "secrets": flow.secrets}
+    for reference in conversation.source.references() if conversation.source else ():
+        if not reference.path or reference.path[0] not in known.get(reference.root, ()):
+            name = ".".join((reference.root, *reference.path[:1]))
+            names = [f"{root}.{each}" for root, fields in known.items() for each in fields]
+            findings.error(reference.at, f"a source cannot read `{name}`", suggest(name, names))
 
 
 def _check_output(flow: FlowSpec, conversation: ConversationSpec, findings: Findings) -> None:

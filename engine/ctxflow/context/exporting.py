@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from ctxflow.store import facts, inputs, jobs, notes, summaries, tool_uses, turns
-from ctxflow.store.database import Database
+from ctxflow.store import facts, inputs, jobs, notes, runs, summaries, tool_uses, turns
+from ctxflow.store.database import Database, run_records
 from ctxflow.store.records import Audience, Fact, Note, Reader, Remembered, Turn, memory_id
 
 
@@ -42,7 +42,8 @@ def overview(store: Database, reader: Reader) -> dict[str, Any]:
         }
         if reader.session is not None:
             found["turns"] = [_turn(turn) for turn in turns.every(db, reader)]
-    return found
+    with run_records().reading() as db:
+        return found | {"runs": len(runs.of_user(db, reader.user, reader.session))}
 
 
 def _turn(turn: Turn) -> dict[str, Any]:

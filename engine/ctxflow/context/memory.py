@@ -1,7 +1,7 @@
 """What a producer sees of the store."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ctxflow.context.recall import Recall
 
 _EMBEDDED_AHEAD = 1024
+_PUSHED = "slots."
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,11 @@ class Memory:
         *,
         writes: bool,
         on_crossing: Callable[[], None] = lambda: None,
+        given: Sequence[Turn] = (),
     ) -> None:
-        """`on_crossing` is called when something is read from beyond the session."""
+        """`on_crossing` is called when something is read from beyond the session. `given` is the
+        history of a run that has no session."""
+        self._given = list(given)
         self._on_crossing = on_crossing
         self._store = store
         self._reader = reader
@@ -55,10 +59,10 @@ class Memory:
     def history(self, last: int | None = None) -> list[list[dict[str, Any]]]:
         """At most the `last` messages of the session, in groups that must not be split: a tool
         call with its results, or one message. Any run of groups is valid to send."""
+        limit = 10**9 if last is None else min(max(last, 0), 10**9)
         if self._reader.session is None:
-            return []
+            return _grouped(self._given[::-1][:limit][::-1])
         with self._store.reading() as db:
-            limit = -1 if last is None else min(max(last, 0), 10**9)
             return _grouped(turns.history(db, self._reader, self._snapshot.last_turn, last=limit))
 
     def search(
@@ -84,7 +88,9 @@ class Memory:
     def notes(self) -> dict[str, Any]:
         """The latest value of each note, the oldest first. A public one hides no private one."""
         with self._store.reading() as db:
-            readable = notes.readable(db, self._reader)
+            readable = [
+                n for n in notes.readable(db, self._reader) if not n.name.startswith(_PUSHED)
+            ]
         if any(note.session != self._reader.session for note in readable):
             self._on_crossing()
         private = {note.name for note in readable if not note.audience.public}
@@ -95,6 +101,12 @@ class Memory:
                 found.pop(note.name, None)
                 found[note.name] = note.value
         return found
+
+    def _pushed(self, slot: str) -> list[Any]:
+        """The values that an outside slot has been given, with the session's own last."""
+        with self._store.reading() as db:
+            found = [n for n in notes.readable(db, self._reader) if n.name == _PUSHED + slot]
+        return [note.value for note in sorted(found, key=lambda note: note.for_session_only)]
 
     def tool_results(
         self, scope: Literal["query", "session"], last: int = 20, tools: list[str] | None = None
@@ -111,7 +123,7 @@ class Memory:
     def summary(self, recipe: str) -> Summary:
         """The session's rolling summary. `recipe` is any text that names how it is made."""
         if self._reader.session is None:
-            return Summary("", [])
+            return Summary("", _grouped(self._given))
         last_turn = self._snapshot.last_turn
         with self._store.reading() as db:
             known = summaries.get(db, self._reader, key_of(recipe))
@@ -123,7 +135,8 @@ class Memory:
     @asynccontextmanager
     async def summarising(self, recipe: str) -> AsyncIterator[None]:
         """Wait for whoever is working on that summary, in any process, and keep others waiting."""
-        async with turn_to_compute(key_of(*map(str, vars(self._reader).values()), recipe), None):
+        key = key_of(*map(str, vars(self._reader).values()), recipe)
+        async with turn_to_compute(key, None) if self._reader.session else nullcontext():
             yield
 
     def save_summary(self, recipe: str, text: str, through: str) -> None:

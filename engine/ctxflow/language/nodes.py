@@ -16,10 +16,12 @@ from ctxflow.language.reply_schemas import parse_schema
 from ctxflow.language.step_kinds import check_kind
 from ctxflow.language.texts import parse_expression, parse_messages
 from ctxflow.language.tools import ToolParser
+from ctxflow.plugins.outside import OUTSIDE
 from ctxflow.plugins.producer import Producer
 from ctxflow.plugins.registry import Registry
 
 _ITEMS_AT_ONCE = 8
+_OUTSIDE_SECONDS = 30.0
 _REPAIRS = 2
 _ROUNDS = 10
 _RESULT_TOKENS = 4000
@@ -64,6 +66,11 @@ class NodeParser:
             "publish": parse_publish(item.child("publish")),
         }
 
+    def source(self, item: Item) -> spec.SlotSpec:
+        return replace(
+            self._slot("", item, item.at, "default"), id="conversation.source", lazy=False
+        )
+
     def _slot(self, name: str, item: Item, at: Position, counted_by: str) -> spec.SlotSpec:
         use, value = item.child("use"), item.child("value")
         producer = find_plugin(use, Producer, self._registry, self._findings) if use else None
@@ -78,6 +85,11 @@ class NodeParser:
             counted_by=counted_by,
             **self._common(item, timeout=300.0, retries=0),
         )
+        if item.child("outside"):
+            patience = slot.timeout if item.child("timeout") else _OUTSIDE_SECONDS
+            slot = replace(
+                slot, producer=OUTSIDE, arguments={"slot": name}, timeout=patience, cache=None
+            )
         if producer and slot.cache:
             producer.code_digest  # noqa: B018  (taken now, while the files match the loaded code)
             if slot.cache.scope == "shared" and producer.signature.context_name:

@@ -29,6 +29,7 @@ class Parser:
     findings: Findings
     workspace: Path
     import_plugins: bool
+    is_confined: bool = False
     _sub_flows: int = 0
 
     def read(self, path: Path, callers: tuple[spec.FlowSpec, ...] = ()) -> spec.FlowSpec | None:
@@ -43,9 +44,16 @@ class Parser:
         head = replace(head, hooks=tuple(self._hooks(document, registry)))
         read_sub_flow = partial(self._sub_flow, path.parent, (*callers, head))
         output = document.child("output")
-        return NodeParser(head, path.parent, registry, self.findings, read_sub_flow).body(
+        nodes = NodeParser(head, path.parent, registry, self.findings, read_sub_flow)
+        flow = nodes.body(
             document, replace(head.output, value=output and templates_in(output, self.findings))
         )
+        talk = document.child("conversation")
+        if flow.conversation and talk and (source := talk.child("source")):
+            flow = replace(
+                flow, conversation=replace(flow.conversation, source=nodes.source(source))
+            )
+        return flow
 
     def _is_workable(self, document: Item) -> bool:
         if not isinstance(document.value, dict):
@@ -78,6 +86,11 @@ class Parser:
             models=_inheriting(models, caller) if caller else models,
             limits=settings.run_limits(document.child("limits")),
             servers=parse_servers(document, file.parent, self.findings),
+            is_confined=self.is_confined,
+            folders=(
+                *(caller.folders if caller else ()),
+                *(resolve_path(each.value, file.parent) for each in document.elements("folders")),
+            ),
             slots={},
             steps={},
             output=spec.OutputSpec(
@@ -88,6 +101,7 @@ class Parser:
     def _registry(self, document: Item, folder: Path) -> Registry:
         registry = Registry()
         for item in document.elements("plugins"):
+            self.findings.files.add(resolve_path(item.value, folder))
             try:
                 registry.add_file(resolve_path(item.value, folder), run_it=self.import_plugins)
             except PluginError as error:

@@ -70,6 +70,8 @@ class ConversationSpec:
     public: bool
     retention: float | None
     memory: ExtractionSpec | None
+    source: "SlotSpec | None" = None
+    """Where the turns are kept, if the flow's runs are not to save them."""
 
     def expiry(self, now: float) -> float | None:
         """Rounded up, so that turns expire in batches: each costs the session its summary."""
@@ -362,6 +364,9 @@ class FlowSpec:
     limits: RunLimits | None
     servers: Mapping[str, McpServerSpec]
     hooks: tuple[Hook, ...] = ()
+    is_confined: bool = False
+    folders: tuple[Path, ...] = ()
+    """Those in which a request may choose a path, if it `is_confined`."""
 
     def expiry(self, now: float) -> float | None:
         """When what the flow saves now is to be deleted."""

@@ -53,6 +53,7 @@ def parse_text(item: Item, folder: Path, findings: Findings) -> Template:
     if file := item.child("file"):
         path = resolve_path(file.value, folder)
         try:
+            findings.files.add(path.absolute())
             source = Source(str(path), read_text(path, max_bytes=limits.YAML_BYTES))
         except InputError as error:
             findings.error(file.at, str(error), "paths are relative to the flow file")

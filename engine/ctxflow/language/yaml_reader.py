@@ -53,6 +53,7 @@ class _Refused(Exception):
 
 def read_yaml(path: Path, findings: Findings) -> Item | None:
     """The document, or None if it could not be read at all."""
+    findings.files.add(path.absolute())
     try:
         source = Source(str(path), read_text(path, max_bytes=limits.YAML_BYTES))
     except InputError as error:

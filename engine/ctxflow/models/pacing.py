@@ -28,12 +28,12 @@ class Ticket:
         """Put the provider's count in place of the estimate."""
         if counted := reply.input_tokens + reply.output_tokens:
             self.tokens = counted
-            self.pace.usual_reply = max(reply.output_tokens, self.pace.usual_reply * 9 // 10)
+            self.pace.replies.append(reply.output_tokens)
 
 
 class _Pace:
     def __init__(self, requests: float | None, tokens: float | None) -> None:
-        self.usual_reply = _FIRST_GUESS
+        self.replies: deque[int] = deque(maxlen=10)
         self._requests = requests
         self._tokens = tokens
         self._sent: deque[Ticket] = deque()
@@ -57,7 +57,9 @@ class _Pace:
             return ticket
 
     def _reply_of(self, model: Model) -> int:
-        return int(model.parameters.get("max_output_tokens") or self.usual_reply)
+        return int(
+            model.parameters.get("max_output_tokens") or max(self.replies, default=_FIRST_GUESS)
+        )
 
     def _lacks_room(self, tokens: int, now: float) -> bool:
         """A request that is over the limit by itself has a minute to itself."""

@@ -6,7 +6,7 @@ import inspect
 import marshal
 from collections.abc import Callable, Iterator
 from itertools import product
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 
@@ -42,7 +42,7 @@ def digest_function(function: Callable[..., Any]) -> str:
     the repair of one plugin leaves a run with what the others in its file have given."""
     digest, functions = hashlib.sha256(), [inspect.unwrap(function)]
     for each in filter(inspect.isfunction, functions):
-        codes, plain = [each.__code__], [*(each.__defaults__ or ())]
+        codes, plain = [each.__code__], [each.__defaults__, each.__kwdefaults__]
         for code in codes:
             digest.update(code.co_code + repr(code.co_names).encode())
             codes += filter(inspect.iscode, code.co_consts)
@@ -51,8 +51,19 @@ def digest_function(function: Callable[..., Any]) -> str:
                 plain += [value] if name.isupper() else []
                 is_own = inspect.isfunction(value) and value.__globals__ is each.__globals__
                 functions += [value] if is_own and value not in functions else []
-        digest.update(ascii([v for v in plain if isinstance(v, str | int | float)]).encode())
+        digest.update(_spelt(plain).encode())
     return digest.hexdigest()
+
+
+def _spelt(value: Any, depth: int = 0) -> str:
+    """Plain data, in the same words in every process. Anything else is left out."""
+    if isinstance(value, dict | list | tuple | set | frozenset) and depth < 10:
+        items = [
+            _spelt(each, depth + 1)
+            for each in (value.items() if isinstance(value, dict) else value)
+        ]
+        return f"[{','.join(sorted(items) if isinstance(value, set | frozenset) else items)}]"
+    return ascii(value) if isinstance(value, str | bytes | int | float | PurePath | None) else ""
 
 
 def _imported_files(source: bytes, path: Path, roots: set[Path]) -> Iterator[Path]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ctxflow.errors import ProducerError
 from ctxflow.masking import without_credentials
+from ctxflow.plugins.confinement import Confinement
 from ctxflow.plugins.workspace import confined
 
 if TYPE_CHECKING:
@@ -92,6 +93,7 @@ class Call:
     tell: Callable[[str], None] | None = None
     """Unlike a warning, this is not said again when the value comes from the cache."""
     owner: Callable[[], "Owner | None"] | None = None
+    confinement: Confinement | None = None
 
 
 current_call: ContextVar[Call | None] = ContextVar("ctxflow_call", default=None)
@@ -114,12 +116,23 @@ def tell(message: str) -> None:
 def source_path(path: str | os.PathLike[str]) -> Path:
     """From a producer, find a path that is relative to the flow file.
 
-    A cached value is dropped when that file or folder changes.
+    A cached value is dropped when that file or folder changes. In a flow that is being served,
+    it raises ProducerError for a path that a request may not choose.
     """
     call = current_call.get()
     found = Path(path)
     found = found.expanduser() if found.parts[:1] == ("~",) else found
     found = call.folder / found if call else found.absolute()
+    if call and call.confinement:
+        call.confinement.check_path(found)
     if call and call.saw_file:
         call.saw_file(str(found), False)
     return found
+
+
+def source_url(url: str) -> str:
+    """From a producer, pass an address through this before using it. In a flow that is being
+    served, it raises ProducerError if a request has chosen the host."""
+    if (call := current_call.get()) and call.confinement:
+        call.confinement.check_url(url)
+    return url

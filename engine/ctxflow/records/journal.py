@@ -43,6 +43,7 @@ class Journal:
         self._is_wanted = is_wanted
         self._is_stored = row.attempt > 1
         self._is_dropped = False
+        self._tries_left = 4
         self._events: list[events.Event] = []
         self._written = self._urgent = 0
         self._known_bulk: set[str] = set()
@@ -68,6 +69,11 @@ class Journal:
     def is_open(self) -> bool:
         has_ended = bool(self._events) and isinstance(self._events[-1], notes.Ended)
         return not (has_ended or self._is_dropped)
+
+    def needs_watching(self) -> bool:
+        """One that has ended is still owed a few more tries at what it could not write."""
+        self._tries_left -= not self.is_open
+        return self.is_open or (self.fault is not None and self._tries_left > 0)
 
     def staged(self) -> Callable[[Connection], Callable[[], None]]:
         """The write of what is pending, which gives what to do once that is committed."""
@@ -146,7 +152,9 @@ class _Writer:
             journals, futures = self._take()
             for store in {journal.store for journal in journals}:
                 self._write(store, [each for each in journals if each.store is store])
-            self._open = {each: None for each in (*self._open, *journals) if each.is_open}
+            for journal in journals:
+                self._open.pop(journal, None)
+                self._open |= {journal: None} if journal.needs_watching() else {}
             for future in futures:
                 future.set_result(None)
             if journals and time.monotonic() > self._expired_at:

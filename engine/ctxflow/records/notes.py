@@ -44,6 +44,13 @@ class Viewed(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class Redone(Event):
+    """An edit has caused a tool to run again, which voids what later nodes found before."""
+
+    node: str
+
+
+@dataclass(frozen=True, slots=True)
 class CheckRan(Event):
     node: str
     findings: tuple[str, ...]

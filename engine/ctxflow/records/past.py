@@ -26,6 +26,8 @@ class Past:
 
     is_live = False
     """Whether the run may use the cache, call hooks and save."""
+    is_masked = False
+    """Whether a reply or result that it gives may have a mask in place of a credential."""
     error = "it did not finish"
     """Why the nodes that are cut short are so."""
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from ctxflow import events
-from ctxflow.errors import InputError, StoreError
+from ctxflow.errors import InputError
 from ctxflow.records import notes
 from ctxflow.records.codec import Decoder
 from ctxflow.records.shape import general, parent_of
@@ -72,6 +72,20 @@ class Attempt:
         """A round of a loop is no node, so its nodes belong to the loop."""
         parent = parent_of(path)
         return parent if parent is None or parent in self.nodes else parent_of(parent)
+
+    def upstream(self, node: str) -> set[str]:
+        """All that the node comes after, and the loops that it is in."""
+        found, pending = set[str](), [node]
+        while pending:
+            shape = self.shape(each := pending.pop()) or {"reads": (), "needs": ()}
+            sources = {self.resolve(each, source) for source in (*shape["reads"], *shape["needs"])}
+            pending += sources - found
+            found |= sources
+            if parent := parent_of(each):
+                pending += [parent] * (parent not in found)
+                is_loop = (self.shape(parent) or {}).get("kind") == "repeat"
+                found |= {parent} if is_loop else set()
+        return found
 
     def resolve(self, reader: str, source: str) -> str:
         """The path of what a node, in its own frame or one around that, calls `source`."""
@@ -137,7 +151,7 @@ def read(db: Connection, row: runs.Row) -> Recording:
         begun = [each for each in attempts.values() if next(each.every(events.RunStarted), None)]
         begun[0].heading  # noqa: B018  (it raises if there is none)
     except (ValueError, LookupError, TypeError, StopIteration):
-        raise StoreError(
+        raise InputError(
             f"the record of run {row.id} is damaged; `ctxflow runs prune {row.id}` removes it"
         ) from None
     return Recording(row, begun)

@@ -24,10 +24,14 @@ class Replayed(Past):
         self._keyed: dict[tuple[str, str, type], list[Any]] = defaultdict(list)
         self._tools: dict[str, list[events.ToolFinished]] = defaultdict(list)
         self._offered = {}
+        self._asked: dict[str, set[str]] = defaultdict(set)
+        self.is_masked = any(entry.is_masked for entry in attempt.entries)
         for entry in attempt.entries:
             match event := entry.event:
                 case events.ModelReplied() | events.NodeFinished() | notes.CheckRan():
                     self._keyed[event.node, entry.key, type(event)].append(event)
+                case events.ModelCalled():
+                    self._asked[event.node].add(entry.key)
                 case events.ToolFinished():
                     self._tools[event.node].append(replace(event, changed=()))
                 case events.PromptBuilt(purpose="own"):
@@ -64,7 +68,7 @@ class Replayed(Past):
         if kept := self._keyed[node, key, events.ModelReplied]:
             reply: Reply = kept.pop(0).reply
             return replace(reply, input_tokens=0, output_tokens=0, cost_usd=0.0)
-        if self._status(node) == "failed":
+        if self._status(node) == "failed" and key in (self._asked[node] or [key]):
             raise CtxflowError(self._attempt.finished[node].error)
         raise CtxflowError(
             "the record has no reply to this request, so the flow or a template has changed; "
@@ -83,10 +87,9 @@ class Replayed(Past):
 
     def tool(self, node: str, request: ToolRequest) -> events.ToolFinished | None:
         kept = self._tools[node]
-        if request.call_id is None:
-            found = kept[-1:]
-        elif self._asks_models:
+        if request.call_id is None or self._asks_models:
             found = [e for e in kept if (e.tool, e.arguments) == (request.name, request.arguments)]
+            found = found if request.call_id else found[-1:]
         else:
             found = [each for each in kept if each.call_id == request.call_id]
         if len(found) > 1:  # A later call of the same may have given something else.

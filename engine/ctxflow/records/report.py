@@ -70,11 +70,16 @@ def _time(moment: float) -> str:
 
 
 def _span(span: Span) -> dict[str, Any]:
-    def rounded(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        return {key: round(value, 3) if type(value) is float else value for key, value in pairs}
+    def shown(item: object, *names: str) -> dict[str, Any]:
+        values = {name: getattr(item, name) for name in names}
+        return {name: round(v, 3) if type(v) is float else v for name, v in values.items()}
 
-    data = asdict(span, dict_factory=rounded)
-    return {key: value for key, value in data.items() if key not in ("added_ms", "read_ms")}
+    of_reads = ("source", "required", "status", "wait_ms", "from_ms", "waited_ms", "added_ms")
+    return {
+        **shown(span, "node", "kind", "detail", "parent", "status", "start_ms", "end_ms"),
+        **shown(span, "critical", "needs"),
+        "reads": [shown(read, *of_reads) for read in span.reads],
+    }
 
 
 def _calls(attempt: Attempt, counts_tokens: bool) -> Iterator[dict[str, Any]]:

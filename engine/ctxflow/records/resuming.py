@@ -25,7 +25,6 @@ class _Trail:
 
     replies: list[tuple[_Key, Reply]] = field(default_factory=list)
     refusals: list[tuple[_Key, events.ToolFinished]] = field(default_factory=list)
-    masked: list[tuple[_Key, Reply]] = field(default_factory=list)
     is_calling: bool = False
 
 
@@ -33,7 +32,6 @@ class Resumed(Past):
     is_live = True
 
     def __init__(self, recording: Recording, *, skips_cut_off: bool) -> None:
-        self.was_done = any(each.ended.status == "done" for each in recording.attempts)
         self.cut_off: dict[_Key, events.ToolCalled] = {}
         self._skips_cut_off = skips_cut_off
         self._replies: dict[_Key, list[Reply]] = defaultdict(list)
@@ -51,18 +49,38 @@ class Resumed(Past):
 
     def _take(self, attempt: Attempt) -> None:
         trails: dict[str, _Trail] = defaultdict(_Trail)
+        seen: set[_Key] = set()
         for entry in attempt.entries:
-            if node := getattr(entry.event, "node", None):
+            if isinstance(entry.event, notes.Redone):
+                self._void(entry.event.node, attempt, seen)
+            elif node := getattr(entry.event, "node", None):
+                seen.add((node, entry.key))
                 self._take_call(entry, (node, entry.key), trails[node])
                 self._take_value(entry, (node, entry.key), attempt)
         for node, trail in trails.items():
             # If the replies themselves failed it, the same ones would only fail it again.
             is_failed = node in attempt.finished and attempt.finished[node].status == "failed"
             _forget(self._replies, trail.replies if is_failed and not trail.is_calling else [])
-            _forget(self._replies, trail.masked)
             _forget(self._tools, trail.refusals)
+        self._take_masked(attempt)
+        if attempt.ended.status == "done":
+            self.cut_off.clear()
         self._known.update(attempt.nodes)
         self._take_views(attempt)
+
+    def _void(self, redone: str, attempt: Attempt, spared: set[_Key]) -> None:
+        for kept in (self._tools, self._values):
+            for key in kept.keys() - spared:
+                if redone in attempt.upstream(key[0]):
+                    del kept[key]
+
+    def _take_masked(self, attempt: Attempt) -> None:
+        """A reply that lost a credential is asked for again, if no later call would be lost."""
+        kinds = (events.ModelReplied, events.ToolCalled, events.ToolFinished)
+        calls = [entry for entry in attempt.entries if isinstance(entry.event, kinds)]
+        if calls and calls[-1].is_masked and isinstance(last := calls[-1].event, kinds[0]):
+            _forget(self._replies, [((last.node, calls.pop().key), last.reply)])
+        self.is_masked |= any(entry.is_masked for entry in calls)
 
     def _take_call(self, entry: Entry, key: _Key, trail: _Trail) -> None:
         match event := entry.event:
@@ -71,16 +89,15 @@ class Resumed(Past):
             case events.ModelReplied(reply=reply):
                 self._replies[key] += [] if event.reused else [reply]
                 trail.replies.append((key, reply))
-                trail.masked += [(key, reply)] if entry.is_masked else []
                 trail.refusals, trail.is_calling = [], False
             case events.ToolCalled():
                 self.cut_off[key] = event
-                trail.replies, trail.masked = [], []
+                trail.replies = []
             case events.ToolFinished():
                 has_begun = self.cut_off.pop(key, None) is not None
                 self._tools[key] += [] if event.reused and not has_begun else [event]
                 if has_begun or event.reused:
-                    trail.replies, trail.masked = [], []
+                    trail.replies = []
                 else:  # The user may allow it this time, unless the model has been told.
                     trail.refusals.append((key, event))
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -46,7 +46,9 @@ def tuning(attempts: Iterable[Attempt]) -> dict[str, Any]:
 
 
 def _sample(timeline: Timeline, span: Span, read: Read) -> _Sample:
-    end = timeline.spans[read.source].end_ms
+    source = timeline.spans[read.source]
+    end = source.end_ms
+    read = replace(read, status=source.status) if source.status in ("failed", "skipped") else read
     spent = max((span.read_ms or read.from_ms) - read.from_ms, 0.0)
     needed = math.inf if end is None else end - read.from_ms
     # One that came while the model was being made ready needed no more than the wait that it had.

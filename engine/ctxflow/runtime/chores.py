@@ -5,12 +5,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ctxflow.context.instance import Instance
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import OUTPUT, SlotSpec
+from ctxflow.models.choice import Chooser
 from ctxflow.runtime.effects import Effects
+from ctxflow.runtime.inputs import read_secrets
 from ctxflow.runtime.run import Run
 from ctxflow.runtime.state import Request
 from ctxflow.scheduler.plan import Edge, Node, Plan, State
+from ctxflow.values import freeze
 
 
 class Chores:
@@ -36,3 +40,28 @@ class ChoreRun(Run):
             for node_id, outcome in self.scheduler.outcomes.items()
             if outcome.state is State.FAILED and not outcome.cause
         }
+
+
+async def run_chores(
+    chores: Chores,
+    whole: Dag,
+    effects: Effects,
+    instance: Instance,
+    chooser: Chooser,
+    inputs: Mapping[str, Any],
+) -> ChoreRun:
+    request = Request(
+        inputs=freeze(inputs),
+        secrets=read_secrets(whole.secrets, require=False),
+        chooser=chooser,
+        user=instance.reader.user,
+        session=instance.reader.session,
+        client=instance.reader.client or None,
+        dry_run=False,
+        listener=None,
+        instance=instance,
+        background=True,
+    )
+    run = ChoreRun(chores, request, effects)
+    await run.execute()
+    return run

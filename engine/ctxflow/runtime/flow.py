@@ -1,7 +1,8 @@
 """A loaded flow: the Python API."""
 
+import asyncio
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from ctxflow.cache.sharing import finish_refreshes
 from ctxflow.compiler import compile_flow
-from ctxflow.diagnostics import Diagnostic, Findings
+from ctxflow.context.names import DEFAULT_USER
+from ctxflow.diagnostics import Findings
 from ctxflow.errors import FlowError, InputError
 from ctxflow.graph import drawing
 from ctxflow.graph.dag import Dag
@@ -20,24 +22,32 @@ from ctxflow.runtime.background import finish_detached, run_blocking
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.inputs import read_inputs_file
 from ctxflow.runtime.launch import Compiled, Launch, Picked, make_request
+from ctxflow.runtime.open_run import OpenRun, RunHandle, steps_to_hold
 from ctxflow.runtime.recording import observe
-from ctxflow.runtime.run import Run
+from ctxflow.runtime.run import Run, Save
+from ctxflow.runtime.step_models import load_models
 from ctxflow.runtime.stream import Listener
 from ctxflow.tools.approvals import Approve
 
 if TYPE_CHECKING:
+    from ctxflow.runtime.arrivals import Arrivals
+    from ctxflow.runtime.turn import TurnInProgress
     from ctxflow.runtime.worker import Worker
 
 
-class RunOptions(TypedDict, total=False):
+class Whose(TypedDict, total=False):
     model: Picked
     user: str | None
     session: str | None
     client: str | None
+
+
+class RunOptions(Whose, total=False):
     dry_run: bool
     record: bool
     prepare: bool
     cache: bool
+    history: Sequence[Mapping[str, Any]]
     allow: str | Iterable[str]
     approve: Approve | None
     on_event: Listener | None
@@ -49,7 +59,7 @@ class RunOptions(TypedDict, total=False):
 class Flow:
     """Made by `ctxflow.load`. One flow can serve any number of runs at once."""
 
-    def __init__(self, dag: Dag, warnings: tuple[Diagnostic, ...], effects: Effects) -> None:
+    def __init__(self, dag: Dag, findings: Findings, effects: Effects) -> None:
         flow = dag.flow
         self.name: str = flow.name
         self.inputs: Mapping[str, InputSpec] = MappingProxyType(flow.inputs)
@@ -58,7 +68,8 @@ class Flow:
         self.conversation_output = talk.output.text if talk and talk.output else None
         named = flow.output.value
         self.outputs: tuple[str, ...] = tuple(named) if isinstance(named, dict) else ()
-        self.warnings = warnings
+        self.warnings = findings.sorted()
+        self.files: tuple[Path, ...] = tuple(sorted(findings.files))
         self._dag = dag
         self._effects = effects
         self._compiled = Compiled(dag)
@@ -68,11 +79,35 @@ class Flow:
         self, inputs: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
     ) -> Result:
         """Run on the caller's event loop. Bad inputs raise InputError; a failure is a Result."""
+        launch = await self._launch(inputs, options)
+        return await self._execute(launch, prepare=options.get("prepare", True))
+
+    async def astart(
+        self,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        outside_steps: bool | Collection[str] = False,
+        **options: Unpack[RunOptions],
+    ) -> RunHandle:
+        """Start a run, and return at once. The caller makes the model calls of `outside_steps`,
+        which is their names, or True for all that are required."""
+        held = steps_to_hold(self._dag, outside_steps)
+        launch = await self._launch(inputs, options)
+        request, turn = await make_request(self._compiled, launch, self._effects)
+        run = OpenRun(self._dag, request, self._effects, _saving(turn), held)
+        await observe(run.run, self._compiled, launch)
+        task = asyncio.create_task(self._finish(run, turn, options.get("prepare", True)))
+        await asyncio.sleep(0)  # It has then begun, or failed in a way that `result` will raise.
+        if task.done():
+            task.result()
+        return RunHandle(run, task)
+
+    async def _launch(self, inputs: Mapping[str, Any] | None, options: RunOptions) -> Launch:
         for name in options.keys() - RunOptions.__annotations__.keys():
             raise TypeError(f"a run has no option `{name}`")
         given: dict[str, Any] = dict(options)
         resume, replay, cut_off = (given.pop(key, None) for key in ("resume", "replay", "cut_off"))
-        prepare = given.pop("prepare", True)
+        given.pop("prepare", None)
         launch = Launch(inputs=inputs, **given)
         if resume is not None and replay is not None:
             raise InputError("a run can resume another or replay it, but not both")
@@ -83,7 +118,7 @@ class Flow:
                 launch = resumed(self._compiled, launch, await fetch(resume), cut_off)
             else:
                 launch = replayed(self._compiled, launch, await fetch(replay))
-        return await self._execute(launch, prepare=prepare)
+        return launch
 
     def run(self, inputs: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]) -> Result:
         """`arun` for code that is not async. It may be called from any number of threads."""
@@ -91,12 +126,14 @@ class Flow:
 
     async def _execute(self, launch: Launch, *, prepare: bool = True) -> Result:
         request, turn = await make_request(self._compiled, launch, self._effects)
-        save = turn.save if turn and turn.writes else None
-        run = Run(self._dag, self._dag.plan, request, self._effects, save)
+        run = Run(self._dag, self._dag.plan, request, self._effects, _saving(turn))
         await observe(run.run, self._compiled, launch)
+        return await self._finish(run, turn, prepare)
+
+    async def _finish(self, run: Run, turn: "TurnInProgress | None", prepare: bool) -> Result:
         result = await run.execute()
         for dag in turn.with_jobs if prepare and turn else ():
-            self._workers[dag].start(request.user)
+            self._workers[dag].start(run.run.request.user)
         return result
 
     async def aprepare(
@@ -108,9 +145,11 @@ class Flow:
         client: str | None = None,
     ) -> None:
         """Finish the work that the user's turns have left for this flow. With a session, also
-        prepare what its next question will need, on `model`."""
+        load the models and prepare what its next question will need."""
         reader = self._compiled.reader(user, session, client)
         chooser = self._compiled.chooser(model)
+        if session:
+            await load_models(self._dag, chooser, self._effects)
         for dag, worker in self._workers.items():
             own = replace(reader, agent=dag.flow.agent)
             await worker.finish(own, chooser.within(dag.flow.models))
@@ -125,6 +164,30 @@ class Flow:
     ) -> None:
         """`aprepare` for code that is not async."""
         run_blocking(self.aprepare(model=model, user=user, session=session, client=client))
+
+    async def aadd_turns(
+        self, messages: Iterable[Mapping[str, Any]] | None = None, **whose: Unpack[Whose]
+    ) -> dict[str, int]:
+        """Store a session's messages as this flow's, and start on its next context. With none,
+        they are read from the conversation's `source`. It gives the numbers `added` and `known`."""
+        arrivals = self._arrivals(whose)
+        counts = await (
+            arrivals.read_source() if messages is None else arrivals.add_turns(messages)
+        )
+        self._workers[self._dag].start(whose.get("user") or DEFAULT_USER)
+        return counts
+
+    async def apush(self, slot: str, value: Any, **whose: Unpack[Whose]) -> None:
+        """Give an outside slot its value, for the user's runs or one session's, until the next."""
+        await self._arrivals(whose).push(slot, value)
+
+    def _arrivals(self, whose: Whose) -> "Arrivals":
+        from ctxflow.runtime.arrivals import Arrivals
+
+        reader = self._compiled.reader(whose.get("user"), whose.get("session"), whose.get("client"))
+        return Arrivals(
+            self._dag, self._effects, reader, self._compiled.chooser(whose.get("model"))
+        )
 
     @cached_property
     def _workers(self) -> dict[Dag, "Worker"]:
@@ -152,16 +215,26 @@ class Flow:
         return drawing.dot(self._dag) if format == "dot" else drawing.mermaid(self._dag)
 
 
-def load(path: str | os.PathLike[str], *, workspace: str | os.PathLike[str] | None = None) -> Flow:
+def _saving(turn: "TurnInProgress | None") -> Save | None:
+    return turn.save if turn and turn.writes else None
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    workspace: str | os.PathLike[str] | None = None,
+    confined: bool = False,
+) -> Flow:
     """Validate and compile a flow, importing its plugins. Raises FlowError if it is invalid.
 
-    `workspace` is the project that it works on. Default: the working directory.
+    `workspace` is the project that it works on. Default: the working directory. If it is
+    `confined`, its inputs cannot point producers at other paths and hosts than it names.
     """
     findings = Findings()
-    dag = compile_flow(Path(path), findings, workspace)
+    dag = compile_flow(Path(path), findings, workspace, is_confined=confined)
     if dag is None or findings.has_errors:
         raise FlowError(findings.sorted())
-    return Flow(dag, findings.sorted(), Effects())
+    return Flow(dag, findings, Effects())
 
 
 def finish_background() -> None:

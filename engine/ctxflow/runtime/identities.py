@@ -14,6 +14,7 @@ def call_identity(run: RunState, producer: Producer, arguments: Mapping[str, Any
     identity = {
         "producer": [producer.name, producer.code_digest],
         "folder": str(run.flow.folder.resolve()),
+        "is_confined": run.flow.is_confined,
         "arguments": pack(dict(sorted(arguments.items()))),
         "files": [fingerprint(file) for file in given_files(run, producer, arguments)],
     }
@@ -23,6 +24,7 @@ def call_identity(run: RunState, producer: Producer, arguments: Mapping[str, Any
             *(run.flow.agent, request.user, request.session, request.client),
             *(str(run.flow.workspace), run.instance.snapshot.revision, request.chooser.identity()),
             [use.id for use in run.tool_uses[-1:]],
+            [turn.to_dict() | {"at": ""} for turn in request.history],
             [[each.command, each.url] for each in run.flow.servers.values()],
         ]
     return identity

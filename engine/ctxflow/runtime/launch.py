@@ -1,7 +1,7 @@
 """From a caller's arguments to a run that is ready to start."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -21,7 +21,7 @@ from ctxflow.runtime.inputs import check_inputs, given_inputs, read_secrets
 from ctxflow.runtime.shelves import open_shelves
 from ctxflow.runtime.state import Request
 from ctxflow.runtime.stream import Listener
-from ctxflow.store.records import Reader
+from ctxflow.store.records import Reader, Turn
 from ctxflow.tools.approvals import Approve, check_grants
 
 if TYPE_CHECKING:
@@ -72,6 +72,7 @@ class Launch:
     dry_run: bool = False
     record: bool = True
     cache: bool = False
+    history: Sequence[Mapping[str, Any]] = ()
     allow: str | Iterable[str] = ()
     approve: Approve | None = None
     on_event: Listener | None = None
@@ -130,7 +131,26 @@ async def make_request(
         now=launch.now,
         past=launch.past,
         caches_replies=launch.cache,
+        history=_given_history(launch),
         pacing=launch.pacing,
         shared=launch.shared,
     )
     return request, turn
+
+
+def _given_history(launch: Launch) -> list[Turn]:
+    if not launch.history:
+        return []
+    from ctxflow.context.lines import read_lines
+
+    if launch.session is not None:
+        raise InputError("a run with a session has that session's history; give no `history`")
+    now = datetime.now().astimezone().isoformat()
+    lines = (
+        {**each, "kind": "turn", "id": str(number), "at": now}
+        if isinstance(each, Mapping)
+        else each
+        for number, each in enumerate(launch.history)
+    )
+    found = (turn for _, turn in read_lines(lines, "-"))
+    return [turn for turn in found if isinstance(turn, Turn) and turn.role != "system"]

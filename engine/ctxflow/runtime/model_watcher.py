@@ -57,7 +57,7 @@ class Watcher:
         is_step = isinstance(node, StepSpec) and not (node.is_checked or self._is_aside)
         self._is_answer = is_step and is_answer(self._run, node)
         settings = {k: v for k, v in model.parameters.items() if k not in ("tools", "schema")}
-        stream.emit(events.ModelCalled(stream.now(), node.id, model.name, settings))
+        stream.emit(events.ModelCalled(stream.now(), node.id, model.name, settings), self.key)
         try:
             with self._run.scheduler.shield(node.id, ends_job=is_step):
                 yield on_text

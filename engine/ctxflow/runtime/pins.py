@@ -9,6 +9,7 @@ import networkx as nx
 from ctxflow import events
 from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import OUTPUT, RepeatSpec
+from ctxflow.records.notes import Redone
 from ctxflow.records.past import MISSED
 from ctxflow.runtime.state import BODY, WHEN, RunState, done
 from ctxflow.scheduler.plan import Edge, Outcome, Plan, State
@@ -72,4 +73,5 @@ def note_tool_run(run: RunState, node_id: str) -> None:
         frame: RunState | None = run
         while frame:
             frame.redone.add(node_id)
+            frame.stream.note(Redone(run.stream.now(), frame.stream.place(node_id)))
             node_id, frame = frame.dag.block.id if frame.dag.block else "", frame.caller

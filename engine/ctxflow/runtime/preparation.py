@@ -1,7 +1,6 @@
 """What is done between a session's questions: filling slots ahead, and extracting facts."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,20 +10,13 @@ from ctxflow.errors import CtxflowError, ProducerError
 from ctxflow.graph.ahead import slots_ahead, steady_inputs
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import Retry, SlotSpec, label_of
-from ctxflow.masking import Masker
-from ctxflow.models.choice import LOCAL_PREFIX, Chooser
-from ctxflow.models.local.folders import ready_folder
+from ctxflow.models.choice import Chooser
 from ctxflow.plugins.context import Question, RunContext, warn
 from ctxflow.plugins.producer import Producer
-from ctxflow.runtime.chores import ChoreRun, Chores
+from ctxflow.runtime.chores import ChoreRun, Chores, run_chores
 from ctxflow.runtime.effects import Effects
-from ctxflow.runtime.inputs import read_secrets
-from ctxflow.runtime.state import Request
-from ctxflow.runtime.step_models import step_models
-from ctxflow.runtime.stream import EventStream
 from ctxflow.store.database import Connection
 from ctxflow.threads import engine_threads
-from ctxflow.values import freeze
 
 Write = Callable[[Connection], None]
 
@@ -54,14 +46,6 @@ class Preparation:
             raise CtxflowError(
                 "; ".join(f"{label_of(n)} failed: {why}" for n, why in failures.items())
             )
-
-    async def load_models(self, chooser: Chooser) -> None:
-        """Not one that needs a download, whose progress the first question should show."""
-        reporter = EventStream(None, Masker(()))
-        with suppress(CtxflowError):  # The step will meet the same error, and report it.
-            for model, _ in step_models(self._dag, chooser):
-                if not model.name.startswith(LOCAL_PREFIX) or ready_folder(model.name):
-                    await self._effects.prepare(model, reporter)
 
     async def extract_facts(
         self, instance: Instance, chooser: Chooser, turn: int, *, again: bool
@@ -111,18 +95,4 @@ class Preparation:
     async def _run(
         self, chores: Chores, instance: Instance, chooser: Chooser, inputs: Mapping[str, Any]
     ) -> ChoreRun:
-        request = Request(
-            inputs=freeze(inputs),
-            secrets=read_secrets(self._dag.secrets, require=False),
-            chooser=chooser,
-            user=instance.reader.user,
-            session=instance.reader.session,
-            client=instance.reader.client or None,
-            dry_run=False,
-            listener=None,
-            instance=instance,
-            background=True,
-        )
-        run = ChoreRun(chores, request, self._effects)
-        await run.execute()
-        return run
+        return await run_chores(chores, self._dag, self._effects, instance, chooser, inputs)

@@ -16,6 +16,7 @@ from ctxflow.models.calls import ModelCall
 from ctxflow.plugins.context import Call
 from ctxflow.prompts.replies import step_value, without_thinking
 from ctxflow.records.notes import CheckRan
+from ctxflow.runtime.confining import confinement_of
 from ctxflow.runtime.identities import call_identity
 from ctxflow.runtime.model_calls import NodeCall
 from ctxflow.runtime.run_context import run_context
@@ -59,7 +60,7 @@ class Repairs:
         for repairs in range(step.repairs + 1):
             reply = await self._complete(ask, messages)
             text = run.masked(step, reply.text)
-            fields, findings = await self._examine(replace(reply, text=text), task)
+            fields, findings = await self.examine(replace(reply, text=text), task)
             findings = [run.masker.text(finding) for finding in findings]
             run.stream.emit(events.ReplyChecked(run.stream.now(), step.id, text, tuple(findings)))
             if not findings:
@@ -76,7 +77,7 @@ class Repairs:
             await asyncio.sleep(0.01)  # It is then cancelled, unless another run shares it.
         return await ask(messages)
 
-    async def _examine(self, reply: Reply, task: str) -> tuple[dict[str, Any], list[str]]:
+    async def examine(self, reply: Reply, task: str) -> tuple[dict[str, Any], list[str]]:
         """A judge costs a call, so it sees only what has passed every other check."""
         if reply.finish_reason == "length":
             return {}, [wording.CUT_OFF]
@@ -119,6 +120,7 @@ class Repairs:
         if offered.get("code", "") is None and "null" not in parameters["code"].kinds:
             return ["the reply has no fenced block of code"]
         call = Call(run.flow.folder, lambda line: run.stream.notice(f"{step.label}: {line}"))
+        call.confinement = confinement_of(run, check.arguments)
         try:
             async with asyncio.timeout(step.timeout):
                 context = run_context(run, step, step.model.text)

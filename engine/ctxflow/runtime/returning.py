@@ -11,6 +11,7 @@ from ctxflow.errors import InputError
 from ctxflow.language.spec import label_of
 from ctxflow.masking import MASK
 from ctxflow.records import notes, recording
+from ctxflow.records.past import Past
 from ctxflow.records.recording import Recording
 from ctxflow.records.replaying import Replayed
 from ctxflow.records.resuming import Resumed
@@ -40,7 +41,7 @@ def resumed(
     if cut_off not in (None, *CUT_OFF):
         raise InputError(f"`cut_off` cannot be `{cut_off}`; choose repeat or skip")
     if row.replay_of:
-        raise InputError(f"run {row.id} is a replay; resume {row.replay_of}, or replay it again")
+        raise InputError(f"run {row.id} is a replay; resume {heading.origin}, or replay it again")
     if earlier.status == "running" and not takes_over:
         raise InputError(f"run {row.id} is still running; wait for it, or end its process")
     past = Resumed(earlier, skips_cut_off=cut_off == "skip")
@@ -57,11 +58,13 @@ def resumed(
     chooser = compiled.chooser(picked)
     if not chooser.preferred:
         chooser = compiled.chooser(picked, heading.usual_model)
+    is_same = heading.hash == compiled.hash and {**heading.given, **given} == heading.given
+    is_over = is_same and earlier.status == "done"
     return replace(
-        _as_before(compiled, launch, earlier),
+        _as_before(compiled, launch, earlier, past, ["this run was done already"] * is_over),
+        record=launch.record and not is_over,
         inputs=_declared(compiled, heading.given) | given,
         run_id=row.id,
-        past=past,
         chooser=chooser,
     )
 
@@ -72,10 +75,10 @@ def replayed(compiled: Compiled, launch: Launch, earlier: Recording) -> Launch:
     heading, started = earlier.last.heading, next(earlier.last.every(events.RunStarted))
     chooser = compiled.chooser(_with_picks(compiled, heading, launch.model), heading.usual_model)
     chooser.sizing = compiled.chooser(_with_picks(compiled, heading, None), heading.usual_model)
+    past = Replayed(earlier.last, asks_models=bool(launch.model))
     return replace(
-        _as_before(compiled, launch, earlier),
+        _as_before(compiled, launch, earlier, past, []),
         inputs=_declared(compiled, started.inputs),
-        past=Replayed(earlier.last, asks_models=bool(launch.model)),
         chooser=chooser,
         needs_secrets=False,
     )
@@ -85,7 +88,9 @@ def call_text(call: events.ToolCalled) -> str:
     return f"{label_of(call.node)}: {call.tool} {to_json(call.arguments)[:300]}"
 
 
-def _as_before(compiled: Compiled, launch: Launch, earlier: Recording) -> Launch:
+def _as_before(
+    compiled: Compiled, launch: Launch, earlier: Recording, past: Past, warnings: list[str]
+) -> Launch:
     row, heading = earlier.row, earlier.last.heading
     if launch.dry_run:
         raise InputError("a run that is resumed or replayed cannot be a dry run")
@@ -93,7 +98,12 @@ def _as_before(compiled: Compiled, launch: Launch, earlier: Recording) -> Launch
     for kind, name in names.items():
         if getattr(launch, kind) not in (None, name):
             raise InputError(f"run {row.id} has another {kind}; leave the {kind} out")
-    is_edited = heading.hash != compiled.hash
+    warnings += ["the flow has changed since the run was recorded"] * (
+        heading.hash != compiled.hash
+    )
+    warnings += [
+        f"the record has {MASK} in place of what looked like a credential"
+    ] * past.is_masked
     return replace(
         launch,
         user=row.owner,
@@ -102,7 +112,8 @@ def _as_before(compiled: Compiled, launch: Launch, earlier: Recording) -> Launch
         earlier=earlier,
         origin=heading.origin,
         now=datetime.fromisoformat(heading.now),
-        warnings=["the flow has changed since the run was recorded"] * is_edited,
+        warnings=warnings,
+        past=past,
     )
 
 

@@ -4,7 +4,8 @@ import builtins
 import os
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from ctxflow.context.names import check_names
@@ -12,6 +13,7 @@ from ctxflow.durations import parse_duration
 from ctxflow.errors import InputError
 from ctxflow.records import recording
 from ctxflow.records.journal import delete_expired
+from ctxflow.records.recording import Attempt
 from ctxflow.records.report import report, summary
 from ctxflow.records.tuning import tuning
 from ctxflow.store import runs
@@ -57,7 +59,7 @@ class Runs:
             real = (
                 r for r in rows if not r.replay_of and r.status != "running" and r.expires > now
             )
-            return tuning(recording.read(db, row).attempts[0] for row in real)
+            return tuning(_first_attempts(db, real))
 
     def prune(
         self,
@@ -66,8 +68,8 @@ class Runs:
         older_than: str | float | None = None,
         flow: FlowName | None = None,
     ) -> int:
-        """Delete the expired records, those named, and those that began longer ago than
-        `older_than`. It gives their number."""
+        """Delete the expired records, those named, and those (of `flow`) that began longer ago
+        than `older_than`. It gives their number."""
         store, now = run_records(), time.time()
         try:
             age = None if older_than is None else parse_duration(older_than)
@@ -97,3 +99,9 @@ class Runs:
             column, value = ("file", os.path.realpath(flow)) if is_file else ("flow", str(flow))
             where[column] = storable(value)
         return runs.find(db, where, min(max(limit, 0), _ALL))
+
+
+def _first_attempts(db: Connection, rows: Iterable[runs.Row]) -> Iterator[Attempt]:
+    for row in rows:
+        with suppress(InputError):  # One damaged record must not hide the rest.
+            yield recording.read(db, row).attempts[0]

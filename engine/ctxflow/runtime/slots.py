@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ctxflow import events
@@ -12,7 +13,9 @@ from ctxflow.durations import format_duration
 from ctxflow.errors import CtxflowError, ProducerError
 from ctxflow.language.spec import SlotSpec
 from ctxflow.plugins.context import Call
+from ctxflow.plugins.outside import OUTSIDE
 from ctxflow.runtime.budgets import capped_now, within_cap
+from ctxflow.runtime.confining import confinement_of
 from ctxflow.runtime.identities import call_identity, given_files
 from ctxflow.runtime.pins import as_outcome, past_for
 from ctxflow.runtime.run_context import NeedsModel, run_context
@@ -54,6 +57,10 @@ class _Filling:
         self._producer = slot.producer
         self._arguments = arguments
         self._warnings: list[str] = []
+        self._confinement = confinement_of(run, slot.arguments)
+        if self._confinement:  # Before the cache would read them.
+            for path in given_files(run, slot.producer, arguments):
+                self._confinement.check_path(Path(path))
 
     def from_past(self) -> Outcome | None:
         run, slot, producer = self._run, self._slot, self._producer
@@ -71,10 +78,10 @@ class _Filling:
     def start(self) -> Outcome | Job:
         identity = partial(call_identity, self._run, self._producer, self._arguments)
         cached = self._run.cached(self._slot, identity()) if self._slot.cache else None
+        if self._slot.takes_context and (cached or self._run.request.shared):
+            self._run.stream.crosses_sessions()  # Whoever made the value may have.
         if cached is None:
             return self._shared(identity) or self._fill
-        if self._slot.takes_context:
-            self._run.stream.crosses_sessions()  # Whoever made the value may have.
         dry_run = self._run.request.dry_run
         if hit := cached.look_up():
             if hit.stale and not dry_run:
@@ -119,6 +126,7 @@ class _Filling:
         call = Call(
             run.flow.folder, self._warn, slot.id, optional, saw_file, self._say, run.cache_owner
         )
+        call.confinement = self._confinement
         retry, failures = self._slot.retry, 0
         while True:
             try:
@@ -142,7 +150,8 @@ class _Filling:
                 return await run.effects.produce(self._producer, self._arguments, call, context)
         except TimeoutError:
             limit = format_duration(self._slot.timeout)
-            raise ProducerError(f"timed out after {limit}; raise the slot's `timeout`") from None
+            what = "no value was pushed in" if self._producer is OUTSIDE else "timed out after"
+            raise ProducerError(f"{what} {limit}; raise the slot's `timeout`") from None
 
     def _warn(self, message: str) -> None:
         self._warnings.append(self._run.masker.error(message))

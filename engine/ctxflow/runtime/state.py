@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from ctxflow.prompts.budget import Cut
     from ctxflow.runtime.servers import Servers
     from ctxflow.runtime.sharing import SharedSlots
-    from ctxflow.store.records import ToolUse
+    from ctxflow.store.records import ToolUse, Turn
 
 WHEN = "when"
 BODY = ""
@@ -83,6 +83,7 @@ class Request:
     now: datetime | None = None
     past: Past | None = None
     caches_replies: bool = False
+    history: Sequence["Turn"] = ()
     pacing: "Pacing | None" = None
     shared: "SharedSlots | None" = None
 
@@ -337,6 +338,7 @@ class RunState:
             self.tool_uses,
             writes=not (self.request.dry_run or self.request.is_rehearsed),
             on_crossing=self.stream.crosses_sessions,
+            given=self.request.history,
         )
 
     @property
@@ -419,5 +421,5 @@ class RunState:
     def input_files(self) -> frozenset[str]:
         named = self.flow.inputs.items()
         return frozenset(
-            self.request.inputs.get(n, "") for n, spec in named if spec.type == "file"
+            self.request.inputs.get(n) or "" for n, spec in named if spec.type == "file"
         ) - {""}

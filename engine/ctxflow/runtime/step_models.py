@@ -1,10 +1,16 @@
 """The models that a flow's steps may call."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
+from ctxflow.errors import CtxflowError
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import BlockSpec, ForEachSpec, StepSpec
-from ctxflow.models.choice import Chooser, Model
+from ctxflow.masking import Masker
+from ctxflow.models.choice import LOCAL_PREFIX, Chooser, Model
+from ctxflow.models.local.folders import ready_folder
+from ctxflow.runtime.effects import Effects
+from ctxflow.runtime.stream import EventStream
 
 
 def step_models(dag: Dag, chooser: Chooser) -> Iterator[tuple[Model, bool]]:
@@ -16,3 +22,12 @@ def step_models(dag: Dag, chooser: Chooser) -> Iterator[tuple[Model, bool]]:
         elif isinstance(step, BlockSpec):
             for model, sure in step_models(dag.inner[step.id], chooser.within(step.body.models)):
                 yield model, sure and is_certain
+
+
+async def load_models(dag: Dag, chooser: Chooser, effects: Effects) -> None:
+    """Not one that needs a download, whose progress the first question should show."""
+    reporter = EventStream(None, Masker(()))
+    with suppress(CtxflowError):  # The step will meet the same error, and report it.
+        for model, _ in step_models(dag, chooser):
+            if not model.name.startswith(LOCAL_PREFIX) or ready_folder(model.name):
+                await effects.prepare(model, reporter)

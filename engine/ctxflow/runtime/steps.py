@@ -1,6 +1,6 @@
 """Running a model step."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -41,6 +41,7 @@ class StepRun:
         self._step = step
         self._is_expected = bool(run.past and run.past.expects(run.stream.place(step.id)))
         self._frozen: View | None = None
+        self._found: Mapping[str, str] = {}
         self._called = False
         schema = {"schema": step.schema.schema} if step.schema else {}
         self._chain = run.request.chooser.chain(step.model.text, {**step.parameters, **schema})
@@ -108,7 +109,7 @@ class StepRun:
         return self._run.view(self._step)
 
     def _announce(self, prompt: Prompt) -> tuple[Message, ...]:
-        run, messages = self._run, prompt.messages
+        run, messages, self._found = self._run, prompt.messages, prompt.view.found
         run.commit(self._step, prompt.view)
         for cut in prompt.cuts:
             run.report_cut(self._step, cut)

@@ -12,7 +12,7 @@ from ctxflow import events
 from ctxflow.durations import format_duration
 from ctxflow.errors import CtxflowError, StoreError, ToolError
 from ctxflow.language.spec import StepSpec, ToolStepSpec
-from ctxflow.masking import without_passwords
+from ctxflow.masking import MASK, without_passwords
 from ctxflow.plugins.context import Call
 from ctxflow.records.past import ToolRequest
 from ctxflow.runtime.hooks import call_hooks
@@ -25,7 +25,7 @@ from ctxflow.store.records import Audience, ToolUse
 from ctxflow.templates.printing import printed
 from ctxflow.threads import engine_threads
 from ctxflow.tools.approvals import Approval, NotGranted
-from ctxflow.values import FrozenDict, Text, thaw
+from ctxflow.values import FrozenDict, Text, texts_in, thaw
 
 T = TypeVar("T")
 
@@ -75,6 +75,7 @@ class ToolCall:
         try:
             self._go_on()
             tool.check(arguments, self._context)
+            self._check_for_masks(arguments)
             if tool.needs:
                 self._check_for_marks(arguments)
                 await run.approvals.require(tool.needs, partial(self._approval, offer, arguments))
@@ -106,6 +107,14 @@ class ToolCall:
         changed = error.changed if isinstance(error, ToolError) else ()
         return await self._report(events.ToolFinished(*self._head(), None, message, changed))
 
+    def _check_for_masks(self, arguments: Mapping[str, Any]) -> None:
+        past = self._run.past
+        if past and past.is_masked and any(MASK in text for text in texts_in(arguments)):
+            raise ToolError(
+                f"the arguments hold {MASK}, which the run's record has in place of a credential; "
+                "write the call again without that, or start a new run"
+            )
+
     def _check_for_marks(self, arguments: Mapping[str, Any]) -> None:
         for mark in self._masker.marks_in(arguments):
             raise ToolError(
@@ -130,6 +139,8 @@ class ToolCall:
         except TimeoutError:
             limit = format_duration(self._step.timeout)
             self.may_retry = False  # A plain function cannot be stopped, and could act twice.
+            if isinstance(self._step, ToolStepSpec):
+                self._key = ""  # The record then has the call as cut off.
             raise ToolError(
                 f"timed out after {limit}, which is the step's `timeout`; it may still take effect"
             ) from None

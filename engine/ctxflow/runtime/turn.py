@@ -78,7 +78,7 @@ class TurnInProgress:
             if users.was_deleted(db, user, session, self.instance.snapshot):
                 run.stream.notice("nothing was saved: the conversation was deleted during the run")
                 return
-            talks = [(f, out) for f, out in frames if f.flow.conversation and not f.dag.outer]
+            talks = [(f, out) for f, out in frames if _saves_turns(f)]
             if session and talks and turns.named(db, user, session, _turn_id(talks[0][0], "user")):
                 return  # An earlier attempt got this far.
             now = run.effects.now()
@@ -148,6 +148,10 @@ class TurnInProgress:
                     at=_time(now),
                     expires=run.flow.expiry(now),
                 )
+
+
+def _saves_turns(run: RunState) -> bool:
+    return bool(run.flow.conversation and not run.flow.conversation.source and not run.dag.outer)
 
 
 def _turn_id(run: RunState, role: str) -> str:

@@ -40,8 +40,6 @@ class Worker:
 
     async def finish(self, reader: Reader, chooser: Chooser) -> None:
         self.start(reader.user)
-        if reader.session:
-            await self._preparation.load_models(chooser)
         await finish_detached((self, reader.user))
         if reader.session and self._prepares_slots:
             try:

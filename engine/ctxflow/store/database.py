@@ -1,201 +1,94 @@
-"""Connections and transactions. SQLite's errors are translated here, once."""
+"""The store that this process uses: SQLite files in its home, or the PostgreSQL at one URL."""
 
 import os
-import sqlite3
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ctxflow.errors import StoreError
 from ctxflow.home import home
 from ctxflow.store import schema
+from ctxflow.store.sqlite import SqliteFile
 
-Connection = sqlite3.Connection
+if TYPE_CHECKING:
+    from ctxflow.store.postgres import Server
 
-_LOCK_SECONDS = 30.0
-_IDLE_CONNECTIONS = 8
-
-
-def database() -> "Database":
-    return _at(home(), schema.CONTEXT, os.getpid())
+Values = Sequence[Any] | Mapping[str, Any]
 
 
-def run_records() -> "Database":
+class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+
+    def fetchone(self) -> Any: ...
+
+    def fetchall(self) -> list[Any]: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+class Connection(Protocol):
+    """It takes the SQL that both stores know, with SQLite's placeholders."""
+
+    def execute(self, query: str, values: Values = ..., /) -> Cursor: ...
+
+    def executemany(self, query: str, values: Iterable[Values], /) -> object: ...
+
+
+class Database(Protocol):
+    """Safe for any number of threads and processes. Its faults are raised as StoreError."""
+
+    @property
+    def exists(self) -> bool: ...
+
+    def reading(self) -> AbstractContextManager[Connection]:
+        """One consistent view, which never waits for a writer."""
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        """All or nothing, and one writer at a time."""
+
+    def scrub(self, *, thoroughly: bool) -> None:
+        """Remove what is left of deleted rows from the disk, if that can be done from here."""
+
+
+def database() -> Database:
+    return _opened(schema.CONTEXT)
+
+
+def run_records() -> Database:
     """Apart from the conversations, so that writing a record never holds up a turn."""
-    return _at(home(), schema.RUNS, os.getpid())
+    return _opened(schema.RUNS)
+
+
+def shared_server() -> "Server | None":
+    url = os.environ.get("CTXFLOW_STORE", "").strip()
+    return _server(url, os.getpid()) if url else None
+
+
+def _opened(format: schema.Format) -> Database:
+    server = shared_server()
+    return server.database(format) if server else _at(home(), format, os.getpid())
 
 
 @lru_cache(maxsize=8)
-def _at(folder: Path, format: schema.Format, _process: int) -> "Database":
-    return Database(folder / "store" / format.file, format)
+def _at(folder: Path, format: schema.Format, _process: int) -> Database:
+    return SqliteFile(folder / "store" / f"{format.name}.db", format)
 
 
-class Database:
-    """Safe for any number of threads and processes. Readers never wait for a writer."""
-
-    def __init__(self, path: Path, format: schema.Format) -> None:
-        self.path = path
-        self._format = format
-        self._idle: list[tuple[int, Connection]] = []
-        self._guard = threading.Lock()
-
-    def __str__(self) -> str:
-        return str(self.path)
-
-    def __del__(self) -> None:
-        for _, connection in self._idle:
-            connection.close()
-
-    @property
-    def exists(self) -> bool:
-        return os.path.exists(self.path)  # noqa: PTH110  (unlike Path.exists, it never raises)
-
-    @contextmanager
-    def reading(self) -> Iterator[Connection]:
-        """One consistent view. A store that is not there yet reads as empty, and is not made."""
-        with self._connection() if self.exists else closing(_empty(self._format)) as connection:
-            connection.execute("BEGIN")
-            yield connection
-
-    @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """All or nothing, and on the disk when the block ends."""
-        with self._connection() as connection:
-            connection.execute("BEGIN IMMEDIATE")
-            if _version(connection) != len(self._format.migrations):
-                self._check(connection)  # A later ctxflow has migrated it meanwhile.
-            yield connection
-            connection.commit()
-
-    def scrub(self, *, thoroughly: bool) -> None:
-        """Remove what is left of deleted rows from the files."""
-        with self._connection() as connection:
-            if not scrubbed(connection, rewrite=thoroughly):
-                raise StoreError(
-                    f"it is deleted, but a program that is reading {self.path} keeps traces of it "
-                    "in the log beside that file; close that program and delete again"
-                )
-
-    @contextmanager
-    def _connection(self) -> Iterator[Connection]:
-        try:
-            inode, connection = self._idle_connection() or self._connect()
-            try:
-                yield connection
-            finally:
-                connection.rollback()
-                with self._guard:
-                    self._idle.append((inode, connection))
-                    while len(self._idle) > _IDLE_CONNECTIONS:
-                        self._idle.pop(0)[1].close()
-        except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"cannot use the store {self.path} {_explain(error)}") from None
-
-    def _idle_connection(self) -> tuple[int, Connection] | None:
-        with self._guard:
-            while self._idle:
-                inode, connection = self._idle.pop()
-                with suppress(FileNotFoundError):  # The file may have been moved or replaced.
-                    if self.path.stat().st_ino == inode:
-                        return inode, connection
-                connection.close()
-        return None
-
-    def _connect(self) -> tuple[int, Connection]:
-        # Not by opening it: closing any handle on the file would drop this process's locks.
-        with self._guard:
-            if not self.exists:
-                self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self.path.parent.mkdir(mode=0o700, exist_ok=True)
-                self.path.touch(mode=0o600)  # SQLite gives its side files the same mode.
-        connection = _open(str(self.path))
-        try:
-            self._check(connection)
-            _use_log(connection)
-            connection.execute(f"PRAGMA synchronous = {self._format.synchronous}")
-            connection.execute("PRAGMA secure_delete = ON")
-            if _version(connection) < len(self._format.migrations):
-                _migrate(connection, self._format)
-        except BaseException:
-            connection.close()
-            raise
-        return self.path.stat().st_ino, connection
-
-    def _check(self, connection: Connection) -> None:
-        version, owner, tables = connection.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_master)"
-            " FROM pragma_user_version, pragma_application_id"
-        ).fetchone()
-        if tables and owner != self._format.application_id:
-            raise StoreError(f"{self.path} is another program's database; move it away")
-        if version > len(self._format.migrations):
-            raise StoreError(
-                f"the store {self.path} has format {version}, and this ctxflow knows formats up "
-                f"to {len(self._format.migrations)}; upgrade ctxflow, or set CTXFLOW_HOME elsewhere"
-            )
-
-
-def scrubbed(connection: Connection, *, rewrite: bool) -> bool:
-    """`secure_delete` blanks a row, but not its copies in the log or in pages' unused space."""
-    (patience,) = connection.execute("PRAGMA busy_timeout").fetchone()
-    # Without a rewrite, a question is waiting, so this does not wait for readers.
-    connection.execute("VACUUM" if rewrite else "PRAGMA busy_timeout = 50")
+@lru_cache(maxsize=2)
+def _server(url: str, _process: int) -> "Server":
+    scheme, _, rest = url.partition("://")
+    if scheme not in ("postgres", "postgresql", "postgresql+psycopg"):
+        raise StoreError(
+            "CTXFLOW_STORE must be a URL such as postgresql://user@host/name, or unset"
+        )
     try:
-        return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-    finally:
-        connection.execute(f"PRAGMA busy_timeout = {patience}")
-
-
-def _open(name: str) -> Connection:
-    connection = sqlite3.connect(
-        name, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False
-    )
-    connection.execute("PRAGMA foreign_keys = ON")
-    return connection
-
-
-def _empty(format: schema.Format) -> Connection:
-    connection = _open(":memory:")
-    _migrate(connection, format)
-    return connection
-
-
-def _use_log(connection: Connection) -> None:
-    """SQLite does not wait for the lock that this change needs, so first users would collide."""
-    deadline = time.monotonic() + _LOCK_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if "locked" not in str(error) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-
-
-def _version(connection: Connection) -> int:
-    return int(connection.execute("PRAGMA user_version").fetchone()[0])
-
-
-def _migrate(connection: Connection, format: schema.Format) -> None:
-    connection.execute("BEGIN IMMEDIATE")
-    for script in format.migrations[_version(connection) :]:
-        for statement in script.split(";\n"):  # `executescript` would commit halfway.
-            connection.execute(statement)
-        connection.execute(f"PRAGMA user_version = {_version(connection) + 1}")
-    connection.execute(f"PRAGMA application_id = {format.application_id}")
-    connection.commit()
-
-
-def _explain(error: Exception) -> str:
-    if "locked" in str(error):
-        return f"(it has been locked for {_LOCK_SECONDS:.0f}s); close the program that holds it"
-    if "full" in str(error) or "No space" in str(error):
-        return "(the disk is full); free some space"
-    if type(error) is sqlite3.DatabaseError:
-        return f"({error}); restore it from a backup, or move it away to start with an empty one"
-    reason = getattr(error, "strerror", None) or error
-    return f"({reason}); check its folder's permissions and free space, or set CTXFLOW_HOME"
+        from ctxflow.store.postgres import Server
+    except ImportError:
+        raise StoreError(
+            "CTXFLOW_STORE needs the `postgres` extra: run `pip install '.[postgres]'` in a "
+            "checkout of ctxflow"
+        ) from None
+    return Server(f"postgresql://{rest}")

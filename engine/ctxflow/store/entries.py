@@ -54,9 +54,12 @@ def after(db: Connection, user: str, seq: int) -> list[Entry]:
 
 
 def texts(db: Connection, seqs: Iterable[int]) -> dict[int, str]:
-    query = """SELECT e.seq, coalesce(m.text, t.content) FROM entries e
-        JOIN turns t ON t.seq = e.turn LEFT JOIN memories m ON m.seq = e.memory WHERE e.seq = ?"""
-    return dict(row for seq in seqs for row in db.execute(query, [seq]))
+    wanted = [int(seq) for seq in seqs]
+    query = f"""SELECT e.seq, coalesce(m.text, t.content) FROM entries e
+        JOIN turns t ON t.seq = e.turn LEFT JOIN memories m ON m.seq = e.memory
+        WHERE e.seq IN ({", ".join("?" * len(wanted))})"""
+    found = dict(db.execute(query, wanted).fetchall()) if wanted else {}
+    return {seq: found[seq] for seq in wanted if seq in found}
 
 
 def add_vectors(
@@ -64,7 +67,8 @@ def add_vectors(
 ) -> None:
     """Those of entries that have been deleted meanwhile are passed over."""
     db.executemany(
-        "INSERT OR IGNORE INTO vectors SELECT NULL, seq, ?, ?, ? FROM entries WHERE seq = ?",
+        "INSERT INTO vectors (entry, user, model, vector) SELECT seq, ?, ?, ? FROM entries"
+        " WHERE seq = ? ON CONFLICT DO NOTHING",
         [(user, model, vector, seq) for seq, vector in vectors],
     )
 

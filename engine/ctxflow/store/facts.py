@@ -11,13 +11,12 @@ from ctxflow.store.records import Audience, Fact, Reader, Turn, storable
 
 def add(db: Connection, user: str, source: Turn, audience: Audience, text: str) -> int:
     text = storable(text)
-    seq = db.execute(
-        "INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?)",
+    ((seq,),) = db.execute(
+        "INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?) RETURNING seq",
         [source.seq, user, audience.agent, audience.client, audience.public, text],
-    ).lastrowid
-    assert seq is not None
+    )
     entries.add(db, user, source, analyse(text, source.day), seq)
-    return seq
+    return int(seq)
 
 
 def supersede(db: Connection, old: int, new: int) -> None:
@@ -25,7 +24,9 @@ def supersede(db: Connection, old: int, new: int) -> None:
 
 
 def link(db: Connection, one: int, other: int) -> None:
-    db.executemany("INSERT OR IGNORE INTO links VALUES (?, ?)", [(one, other), (other, one)])
+    db.executemany(
+        "INSERT INTO links VALUES (?, ?) ON CONFLICT DO NOTHING", [(one, other), (other, one)]
+    )
 
 
 def numbered(db: Connection, seqs: Iterable[int]) -> list[Fact]:

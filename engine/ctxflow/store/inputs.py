@@ -16,7 +16,8 @@ _ONE = "(user, session, agent, client, name) = (?, ?, ?, ?, ?)"
 
 def put(db: Connection, user: str, kept: Remembered, content: bytes | None) -> None:
     row = [*_key(user, kept), kept.expires, kept.digest, json.dumps(kept.value), content]
-    db.execute("REPLACE INTO inputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+    db.execute(f"DELETE FROM inputs WHERE {_ONE}", _key(user, kept))
+    db.execute("INSERT INTO inputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
 def readable(db: Connection, reader: Reader) -> dict[str, Remembered]:

@@ -85,7 +85,8 @@ def release(db: Connection, job: Job) -> None:
 def fail(db: Connection, job: Job, error: str, now: float) -> None:
     """The pause before another try doubles each time."""
     changes = (
-        "holder = NULL, error = ?, held_until = ? + ? * (1 << failures), failures = failures + 1"
+        "holder = NULL, error = ?, failures = failures + 1,"
+        " held_until = ? + ? * (1 << CAST(failures AS INTEGER))"
     )
     _update(db, job, changes, storable(error), now, _FIRST_PAUSE_SECONDS)
 

@@ -6,16 +6,18 @@ from datetime import datetime
 from ctxflow.store.database import Connection
 from ctxflow.store.records import VISIBLE, Audience, Note, Reader
 
+_ONE = "(user, scope, agent, client, name) = (?, ?, ?, ?, ?)"
+
 
 def put(db: Connection, user: str, note: Note) -> None:
     rest = [note.session, note.audience.public, note.at, _moment(note), note.expires]
-    query = "REPLACE INTO notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+    db.execute(f"DELETE FROM notes WHERE {_ONE}", _key(user, note))
+    query = "INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
     db.execute(query, [*_key(user, note), *rest, json.dumps(note.value)])
 
 
 def put_if_newer(db: Connection, user: str, note: Note) -> bool:
-    query = "SELECT moment FROM notes WHERE (user, scope, agent, client, name) = (?, ?, ?, ?, ?)"
-    known = db.execute(query, _key(user, note)).fetchone()
+    known = db.execute(f"SELECT moment FROM notes WHERE {_ONE}", _key(user, note)).fetchone()
     if is_newer := not known or known[0] < _moment(note):
         put(db, user, note)
     return is_newer

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
-VISIBLE = "(:agent IS NULL OR (({0}.public OR {0}.agent = :agent) AND {0}.client IN ('', :client)))"
+VISIBLE = (
+    "(:agent IS NULL OR (({0}.public = 1 OR {0}.agent = :agent) AND {0}.client IN ('', :client)))"
+)
 """SQL for `Reader.sees`. Format it with a table's name, and bind `vars(reader)`."""
 
 

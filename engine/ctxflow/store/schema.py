@@ -1,17 +1,28 @@
 """The store's formats. A version is the number of migrations applied, kept as `user_version`.
 
+`dialect` makes them fit PostgreSQL.
 A released migration is never edited: a change of format is another one at the end.
 """
 
 from dataclasses import dataclass
 
+from ctxflow.errors import StoreError
+
 
 @dataclass(frozen=True)
 class Format:
-    file: str
+    name: str
     application_id: int
-    synchronous: str
+    is_durable: bool
+    """Whether a write survives a power cut, and not only the death of the process."""
     migrations: tuple[str, ...]
+
+    def check(self, version: int, place: str) -> None:
+        if version > len(self.migrations):
+            raise StoreError(
+                f"the store {place} has format {version}, and this ctxflow knows formats up to "
+                f"{len(self.migrations)}; upgrade ctxflow, or use another store"
+            )
 
 
 _VERSION_1 = """
@@ -126,8 +137,7 @@ CREATE INDEX tool_uses_in_order ON tool_uses (user, session, moment);
 CREATE INDEX tool_uses_expiring ON tool_uses (expires) WHERE expires IS NOT NULL;
 """
 
-# FULL, so that an acknowledged turn survives a power cut too.
-CONTEXT = Format("context.db", 0x63747866, "FULL", (_VERSION_1, _VERSION_2))  # "ctxf"
+CONTEXT = Format("context", 0x63747866, True, (_VERSION_1, _VERSION_2))  # "ctxf"
 
 _RUNS_1 = """
 CREATE TABLE runs (
@@ -161,5 +171,12 @@ CREATE TABLE bulk_uses (
 CREATE INDEX uses_of_bulk ON bulk_uses (digest);
 """
 
-# NORMAL survives the death of the process. A power cut can cost the last moments, but no more.
-RUNS = Format("runs.db", 0x63747872, "NORMAL", (_RUNS_1,))  # "ctxr"
+RUNS = Format("runs", 0x63747872, False, (_RUNS_1,))  # "ctxr"
+
+_CACHE_1 = """
+CREATE TABLE cache (key TEXT PRIMARY KEY, tag TEXT, expires REAL NOT NULL, data BLOB NOT NULL);
+CREATE INDEX cache_by_tag ON cache (tag);
+CREATE INDEX cache_expiring ON cache (expires);
+"""
+
+CACHE = Format("cache", 0, False, (_CACHE_1,))  # Only in PostgreSQL.

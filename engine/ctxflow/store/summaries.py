@@ -23,8 +23,9 @@ def put(db: Connection, reader: Reader, recipe: str, text: str, through: Turn) -
     known = get(db, reader, recipe)
     if known is None or (known[1].moment, known[1].seq) <= (through.moment, through.seq):
         db.execute(
-            "REPLACE INTO summaries"
-            " VALUES (:user, :session, :agent, :client, :recipe, :seq, :text)",
+            "INSERT INTO summaries VALUES (:user, :session, :agent, :client, :recipe, :seq, :text)"
+            " ON CONFLICT (user, session, agent, client, recipe)"
+            " DO UPDATE SET through = :seq, text = :text",
             {**vars(reader), "recipe": recipe, "seq": through.seq, "text": storable(text)},
         )
 

@@ -16,7 +16,9 @@ def add(db: Connection, user: str, use: ToolUse) -> bool:
         *(use.step, storable(use.tool), use.at, moment, use.expires),
         *(json.dumps(use.arguments), storable(use.result)),
     ]
-    query = f"INSERT OR IGNORE INTO tool_uses VALUES (NULL, {', '.join('?' * len(row))})"
+    query = (
+        f"INSERT INTO tool_uses VALUES (NULL, {', '.join('?' * len(row))}) ON CONFLICT DO NOTHING"
+    )
     return db.execute(query, row).rowcount > 0
 
 
@@ -24,10 +26,11 @@ def before(
     db: Connection, reader: Reader, moment: float, last: int, tools: list[str] | None
 ) -> list[ToolUse]:
     """The last of the reader's session, the oldest first."""
+    named = {f"tool{number}": storable(name) for number, name in enumerate(tools or ())}
+    of_tools = f"AND tool IN (:{', :'.join(named)})" if named else ""
     where = f"""session = :session AND moment < :moment AND {VISIBLE.format("tool_uses")}
-        AND (:tools IS NULL OR tool IN (SELECT value FROM json_each(:tools)))
-        ORDER BY moment DESC, seq DESC LIMIT :last"""
-    values = {"moment": moment, "last": last, "tools": json.dumps(tools) if tools else None}
+        {of_tools} ORDER BY moment DESC, seq DESC LIMIT :last"""
+    values = {"moment": moment, "last": last, **named}
     return _select(db, where, vars(reader) | values)[::-1]
 
 

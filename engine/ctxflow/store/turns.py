@@ -19,8 +19,8 @@ _READABLE = f"t.user = :user AND {VISIBLE.format('t')}"
 def add(db: Connection, user: str, turn: Turn) -> Turn:
     """The turn as stored, with its `seq`."""
     content, audience = storable(turn.content), turn.audience
-    cursor = db.execute(
-        "INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    ((seq,),) = db.execute(
+        "INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING seq",
         [
             *(user, turn.session, turn.id, audience.agent, audience.client, audience.public),
             *(turn.role, turn.name, turn.at, turn.moment, turn.expires),
@@ -28,11 +28,10 @@ def add(db: Connection, user: str, turn: Turn) -> Turn:
             "" if turn.role == "tool" else content,
         ],
     )
-    assert cursor.lastrowid is not None
     if turn.role == "tool":
-        row = [cursor.lastrowid, turn.tool_call_id or "", content]
+        row = [seq, turn.tool_call_id or "", content]
         db.execute("INSERT INTO tool_results VALUES (NULL, ?, ?, ?)", row)
-    return replace(turn, content=content, seq=cursor.lastrowid)
+    return replace(turn, content=content, seq=seq)
 
 
 def numbered(db: Connection, seq: int) -> Turn | None:
@@ -45,7 +44,7 @@ def named(db: Connection, user: str, session: str, id: str) -> Turn | None:
 
 
 def history(
-    db: Connection, reader: Reader, last_turn: int, *, last: int = -1, after: Turn | None = None
+    db: Connection, reader: Reader, last_turn: int, *, last: int = 10**9, after: Turn | None = None
 ) -> list[Turn]:
     """The reader's session in time order, as it was when `last_turn` was the latest of all."""
     where = f"{_READABLE} AND t.session = :session AND t.seq <= :last_turn AND t.role != 'system'"
@@ -73,20 +72,24 @@ def latest_moment(db: Connection, user: str, session: str) -> float | None:
 
 def sessions(db: Connection, reader: Reader) -> list[dict[str, Any]]:
     rows = db.execute(
-        "SELECT session, count(*), at, max(moment) AS latest, json_group_array(DISTINCT agent)"
-        " FROM turns WHERE user = :user AND (:session IS NULL OR session = :session)"
-        " GROUP BY session ORDER BY latest",
+        """SELECT g.*, (SELECT at FROM turns t WHERE t.user = :user AND t.session = g.session
+                        ORDER BY moment DESC, seq DESC LIMIT 1)
+           FROM (SELECT session, agent, count(*), max(moment) AS latest FROM turns
+                 WHERE user = :user AND (:session IS NULL OR session = :session)
+                 GROUP BY session, agent) g ORDER BY latest""",
         vars(reader),
     )
-    return [
-        {
+    found: dict[str, dict[str, Any]] = {}
+    for name, agent, count, _, at in rows:
+        known = found.pop(name, {"turns": 0, "agents": []})
+        agents = sorted(filter(None, [*known["agents"], agent]))
+        found[name] = {
             "session": name,
-            "turns": count,
+            "turns": known["turns"] + count,
             "last_at": at,
-            "agents": sorted(filter(None, json.loads(by))),
+            "agents": agents,
         }
-        for name, count, at, _, by in rows
-    ]
+    return list(found.values())
 
 
 def _select(db: Connection, where: str, values: dict[str, Any]) -> Iterator[Turn]:

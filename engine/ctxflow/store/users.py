@@ -17,7 +17,8 @@ def advance(db: Connection, user: str, *, generation: bool = False) -> None:
     """The revision follows the clock, so that a restored or replaced store repeats none."""
     db.execute(
         "INSERT INTO users VALUES (:key, :step, :now) ON CONFLICT (key)"
-        " DO UPDATE SET generation = generation + :step, revision = max(revision + 1, :now)",
+        " DO UPDATE SET generation = users.generation + :step,"
+        " revision = CASE WHEN users.revision < :now THEN :now ELSE users.revision + 1 END",
         {"key": key_of(user), "step": int(generation), "now": time.time_ns()},
     )
 
@@ -25,7 +26,8 @@ def advance(db: Connection, user: str, *, generation: bool = False) -> None:
 def mark_deleted(db: Connection, user: str, session: str | None) -> None:
     advance(db, user, generation=True)
     key = key_of(user) if session is None else key_of(user, session)
-    db.execute("REPLACE INTO deletions VALUES (?, ?)", [key, snapshot(db, user).generation])
+    db.execute("DELETE FROM deletions WHERE key = ?", [key])
+    db.execute("INSERT INTO deletions VALUES (?, ?)", [key, snapshot(db, user).generation])
 
 
 def was_deleted(db: Connection, user: str, session: str | None, since: Snapshot) -> bool:

@@ -1,0 +1,42 @@
+"""`ctxflow worker`."""
+
+import click
+
+import ctxflow
+from ctxflow_cli import options, streams
+from ctxflow_cli.extras import require
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="FLOW...")
+@click.option("--temporal", "address", default="localhost:7233", help="[localhost:7233]")
+@options.queue_option
+@click.option("-j", "--concurrency", type=click.IntRange(1), default=8, help="Rows at once. [8]")
+@options.workspace_option
+@options.allow_option
+@options.verbose_option
+def worker(
+    files: tuple[str, ...],
+    address: str,
+    queue: str,
+    concurrency: int,
+    workspace: str | None,
+    allow: tuple[str, ...],
+) -> None:
+    """Run the rows that `ctxflow batch --temporal` sends for these flows."""
+    require("temporal", "temporalio")
+    import logging
+
+    from ctxflow_cli.display import Display
+    from ctxflow_cli.loops import run_until_done
+    from ctxflow_cli.temporal.working import work
+
+    streams.reserve_stdout()
+    Display().take_log()
+    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # A failed row is said once.
+    flows = [options.load_flow(file, workspace) for file in files]
+    if len({flow.name for flow in flows}) < len(flows):
+        raise ctxflow.InputError("two of these flows have the same `name`; rename one")
+    ctxflow.Batch(flows[0], allow=allow)
+    ctxflow.Runs().list(limit=1)  # A store that cannot be used is better found now.
+    run_until_done(work(flows, address, queue, concurrency, allow))

@@ -1,0 +1,1 @@
+"""`ctxflow serve`: flows and their context over HTTP."""

@@ -1,0 +1,115 @@
+"""What the routes share."""
+
+import asyncio
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Request
+from pydantic import BaseModel, ConfigDict, Field
+
+import ctxflow
+from ctxflow_cli.service.access import Caller
+from ctxflow_cli.service.active import Active, Registry
+from ctxflow_cli.service.flows import Flows
+from ctxflow_cli.service.metrics import Metrics
+from ctxflow_cli.service.problems import Problem
+from ctxflow_cli.service.uploads import Uploads
+
+T = TypeVar("T")
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Addressed(Body):
+    flow: str = Field(description="The flow's name.")
+    user: str | None = Field(
+        default=None, description="Needed with a session, unless the token has one."
+    )
+    session: str | None = None
+    client: str | None = Field(
+        default=None, description="What is saved is then private to this device."
+    )
+
+
+class Started(Addressed):
+    inputs: dict[str, Any] = Field(
+        default={}, description="A file input takes the id of an upload."
+    )
+
+
+@dataclass(frozen=True)
+class Service:
+    flows: Flows
+    runs: Registry
+    uploads: Uploads
+    metrics: Metrics
+    models: dict[str, str]
+
+
+class Visit:
+    """One request."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.service: Service = request.app.state.service
+        self.caller: Caller = request.scope["caller"]
+
+    def whose(self, body: Addressed, *, needs_user: bool = False) -> dict[str, Any]:
+        """As arguments of the flow's methods. An alias that the flow lacks is another flow's."""
+        aliases = self.service.flows.named(body.flow).models().keys()
+        return {
+            "user": self.caller.user(body.user, body.session, is_needed=needs_user),
+            "session": body.session,
+            "client": body.client,
+            "model": {alias: m for alias, m in self.service.models.items() if alias in aliases},
+        }
+
+    async def start(self, body: Started, **options: Any) -> Active:
+        flow, whose = self.service.flows.named(body.flow), self.whose(body)
+        inputs = self.service.uploads.resolved(flow, body.inputs, whose["user"])
+        return await self.service.runs.start(flow, inputs, **whose, **options)
+
+    async def while_connected(self, work: Awaitable[T], active: Active | None = None) -> T:
+        """If the client leaves first, the work is cancelled, and so is the `active` run."""
+        task, gone = asyncio.ensure_future(work), asyncio.ensure_future(self._leaving())
+        try:
+            await asyncio.wait([task, gone], return_when=asyncio.FIRST_COMPLETED)
+            if task.done():
+                return task.result()
+            raise Problem(499, "the client has left")
+        finally:
+            gone.cancel()
+            if task.cancel() and active:
+                active.handle.cancel()
+
+    async def _leaving(self) -> None:
+        while (await self.request.receive())["type"] != "http.disconnect":
+            pass
+
+    async def record(self, run_id: str) -> dict[str, Any]:
+        """For a run that ended a while ago, or that another replica has."""
+        try:
+            if len(run_id) != 32:
+                raise ctxflow.InputError
+            found = await asyncio.to_thread(
+                ctxflow.Runs(self.caller.only).show, run_id, tokens=False
+            )
+        except ctxflow.InputError:
+            raise Problem(404, "there is no run with this id", "run_id") from None
+        return {key: found[key] for key in _OF_RECORD} | {"waiting_for": []}
+
+
+_OF_RECORD = (
+    *("run_id", "flow", "user", "status", "output", "error"),
+    *("slots", "steps", "usage", "changed_files", "notices"),
+)
+
+
+async def _visit(request: Request) -> Visit:
+    return Visit(request)
+
+
+Visiting = Annotated[Visit, Depends(_visit)]

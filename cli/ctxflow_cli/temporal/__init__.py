@@ -1,0 +1,1 @@
+"""A batch's rows on other machines, through Temporal."""

@@ -1,0 +1,376 @@
+"""`ctxflow serve`, as a process, with a scripted model server behind it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import openai
+import pytest
+
+from support.command import ROOT, ctxflow, wait_until
+from support.model_server import ScriptedServer, calling, error, raw, reply
+from support.service import Service, refusal, sent_events
+
+ADMIN, ANN = "admin-token-0123456789", "ann-token-0123456789"
+FLOWS = {
+    "chat": """
+        inputs: {q: {type: string}, n: {type: integer, default: 1}}
+        conversation: {input: q}
+        slots: {h: {use: history}}
+        steps: {answer: {history: slots.h, prompt: "{{ inputs.q }}", retry: 0}}
+    """,
+    "agent": """
+        inputs: {q: {type: string}}
+        steps: {s: {prompt: "{{ inputs.q }}", tools: [list_files, create_file]}}
+    """,
+    "reader": """
+        inputs: {f: {type: file, required: false}, path: {default: reader.yaml}}
+        slots: {s: {use: file, with: {path: "{{ inputs.f or inputs.path }}"}}}
+        output: "{{ slots.s.name }}: {{ slots.s }}"
+    """,
+    "pushed": "{slots: {mood: {outside: true}}, output: '{{ slots.mood }}'}",
+    "sourced": """
+        inputs: {q: {type: string}}
+        conversation:
+          input: q
+          source: {use: http, with: {url: "MEMORY/{{ run.user | urlencode }}"}}
+        slots: {h: {use: history}}
+        steps: {answer: {history: slots.h, prompt: "{{ inputs.q }}"}}
+    """,
+}
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    (folder / "tokens").write_text(f"# who may call\r\n{ADMIN}\r\n{ANN}  ann\r\n", "utf-8-sig")
+    with ScriptedServer() as backend:
+        for name, text in FLOWS.items():
+            (folder / f"{name}.yaml").write_text(
+                textwrap.dedent(text).replace("MEMORY", backend.url)
+            )
+        env = {
+            "CTXFLOW_HOME": str(folder / "home"),
+            "CTXFLOW_EMBEDDING_MODEL": "none",
+            "OPENAI_BASE_URL": backend.url,
+            "OPENAI_API_KEY": "unused",
+        }
+        options = ("--tokens", "tokens", "--model", "openai/m", "--max-body", "1")
+        options += ("--allow-origin", "https://app.example.com")
+        with Service(".", ROOT / "flows/assistant.yaml", *options, env=env, cwd=folder) as service:
+            service.headers["Authorization"] = f"Bearer {ADMIN}"
+            yield service, backend
+
+
+@pytest.fixture
+def api(running):
+    return running[0]
+
+
+@pytest.fixture
+def backend(running):
+    running[1].script, running[1].requests = [reply("ok")], []
+    return running[1]
+
+
+@pytest.fixture
+def client(api):
+    return openai.OpenAI(base_url=f"{api.url}/v1", api_key=ANN)
+
+
+def test_a_run_is_started_followed_and_read(api, backend):
+    go = threading.Event()
+    backend.script = [reply("你", go, "好")]
+    started = api.post("/v1/runs", json={"flow": "chat", "inputs": {"q": "hi"}})
+    path = f"/v1/runs/{started.json()['run_id']}"
+    assert (started.status_code, api.ok("GET", path)["status"]) == (202, "running")
+    with api.stream("GET", f"{path}/events") as left_early:
+        next(line for line in left_early.iter_lines() if "你" in line)
+    go.set()
+    seen = sent_events(api.get(f"{path}/events").text)
+    assert [data["text"] for _, name, data in seen if name == "TextStreamed"] == ["你", "好"]
+    assert seen[-1][2]["result"]["output"] == api.ok("GET", path)["output"] == "你好"
+    later = api.get(f"{path}/events", headers={"Last-Event-ID": seen[-2][0]})
+    assert sent_events(later.text) == seen[-1:]
+    assert (
+        'ctxflow_slot_reads_total{flow="chat",slot="h",status="filled"}' in api.get("/metrics").text
+    )
+
+
+def test_a_cancelled_run_saves_no_turn(api, backend):
+    backend.script = [reply(threading.Event())]
+    run = api.ok("POST", "/v1/runs", flow="chat", user="c", session="s", inputs={"q": "hi"})
+    ended = api.ok("POST", f"/v1/runs/{run['run_id']}/cancel")
+    assert (ended["status"], ended["error"], api.turns("c", "s")) == ("failed", "interrupted", [])
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/runs", {"flow": "chat", "inputs": {"q": "hi"}, "stream": True}),
+        ("/v1/runs", {"flow": "chat", "inputs": {"q": "hi"}, "wait": True}),
+        ("/v1/chat/completions", {"model": "chat", "stream": True}),
+        ("/v1/chat/completions", {"model": "chat"}),
+    ],
+)
+def test_a_client_that_leaves_cancels_its_run(api, backend, path, body):
+    backend.script = [reply("half", threading.Event())]
+    body = body | ({"messages": [{"role": "user", "content": "hi"}]} if "model" in body else {})
+    with pytest.raises(httpx.ReadTimeout):
+        api.post(path, json=body, timeout=1)
+    wait_until(lambda: "ctxflow_active_runs 0.0" in api.get("/metrics").text, 10)
+
+
+def test_the_openai_client_lists_flows_and_chats_with_or_without_a_session(api, backend, client):
+    assert {each.id for each in client.models.list()} == {"agent", "assistant", "chat", "sourced"}
+    said = [{"role": role, "content": role} for role in ("system", "user", "assistant")]
+    parts = {"role": "user", "content": [{"type": "text", "text": "last"}]}
+    answer = client.chat.completions.create(model="chat", messages=[*said, parts], temperature=1)
+    assert (answer.choices[0].message.content, answer.usage.total_tokens) == ("ok", 16)
+    assert [m["content"] for m in backend.requests[0].body["messages"]] == [
+        "user",
+        "assistant",
+        "last",
+    ]
+    backend.script = [reply("a", "b", finish="length")]
+    options = {
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "extra_body": {"session": "会话"},
+    }
+    *chunks, usage = client.chat.completions.create(model="chat", messages=said, **options)
+    assert [each.choices[0].delta.content for each in chunks] == ["a", "b", None]
+    assert (chunks[-1].choices[0].finish_reason, usage.usage.prompt_tokens) == ("length", 11)
+    assert api.turns("ann", "会话") == ["user", "ab"]
+
+
+def test_the_openai_client_is_told_of_failures_and_does_not_repeat_them(backend, client):
+    asking = {"model": "chat", "messages": [{"role": "user", "content": "hi"}]}
+    with pytest.raises(openai.NotFoundError):
+        client.chat.completions.create(**asking | {"model": "nosuch"})
+    backend.script = [error(500)]
+    with pytest.raises(openai.InternalServerError, match="scripted fault"):
+        client.chat.completions.create(**asking, stream=True)
+    assert len(backend.requests) == 1
+    backend.script = [reply("half", finish=None, fault=True)]
+    with pytest.raises(openai.APIError, match="broke off"):
+        list(client.chat.completions.create(**asking, stream=True))
+
+
+def test_tools_have_no_grant_and_no_files_of_the_servers_and_remarks_are_not_streamed(
+    backend, client
+):
+    calls = ("list_files", {}), ("create_file", {"path": "x", "content": ""})
+    backend.script = [calling(*calls, saying=["Let me look."]), reply("done")]
+    messages = [{"role": "user", "content": "go"}]
+    chunks = client.chat.completions.create(model="agent", messages=messages, stream=True)
+    assert "".join(each.choices[0].delta.content or "" for each in chunks) == "done"
+    listed, created = backend.results()
+    assert "no files" in listed and "needs approval" in created
+
+
+def test_files_come_by_upload_alone(api):
+    file = api.post(
+        "/v1/files",
+        files={"file": ("../../工单.txt", "内容".encode("gbk") * 9)},
+        data={"user": "f"},
+    )
+    assert api.run("reader", "f", f=file.json()["id"])["output"] == "工单.txt: " + "内容" * 9
+    for user, value in (("g", file.json()["id"]), ("f", "tokens"), ("f", ["x"])):
+        refused = api.post(
+            "/v1/runs", json={"flow": "reader", "user": user, "inputs": {"f": value}}
+        )
+        assert refusal(refused) == (400, "inputs.f")
+    assert "may not choose this path" in api.run("reader", path="tokens")["error"]
+
+
+def test_an_agent_writes_a_turn_takes_messages_and_hands_back_its_answer(api, backend):
+    whose = {"flow": "chat", "user": "w", "session": "s"}
+    for added in (2, 0):
+        assert (
+            api.ok("POST", "/v1/turns", **whose, id="1", question="Q", answer="A")["added"] == added
+        )
+    instance = api.ok("POST", "/v1/instances", **whose, inputs={"q": "next"})["run_id"]
+    step = f"/v1/instances/{instance}/steps/answer"
+    assert [m["content"] for m in api.ok("GET", f"{step}/messages")["messages"]] == [
+        "Q",
+        "A",
+        "next",
+    ]
+    assert api.ok("POST", f"{step}/result", text="B")["status"] == "done"
+    assert api.post(f"{step}/result", json={"text": "again"}).status_code == 409
+    assert (api.turns("w", "s"), backend.requests) == (["Q", "A", "next", "B"], [])
+    assert api.ok("POST", "/v1/context/rebuild", user="w", flow="chat")["turns"] == 4
+    left_open = api.ok("POST", "/v1/instances", **whose, inputs={"q": "x"})["run_id"]
+    assert refusal(api.delete("/v1/context?user=w&sesion=s")) == (400, "sesion")
+    assert api.ok("DELETE", "/v1/context?user=w") == {"deleted": 4}
+    assert [api.get(f"/v1/runs/{each}").status_code for each in (instance, left_open)] == [404] * 2
+
+
+def test_the_example_agent_remembers(api, backend):
+    backend.script = [reply("noted")]
+    env = {
+        **os.environ,
+        "OPENAI_BASE_URL": backend.url,
+        "OPENAI_API_KEY": "k",
+        "CTXFLOW_TOKEN": ANN,
+    }
+    command = [
+        sys.executable,
+        ROOT / "examples/agent.py",
+        api.url,
+        "own",
+        "I like tea.",
+        "And you?",
+    ]
+    assert subprocess.run(command, env=env, capture_output=True).stdout.split() == [b"noted"] * 2
+    last = [each.body for each in backend.requests if each.body["model"] == "own"][-1]
+    assert [each["content"] for each in last["messages"][1:3]] == ["I like tea.", "noted"]
+
+
+def test_a_notice_reads_the_turns_from_their_source(api, backend):
+    messages = [
+        {"id": n, "role": role, "content": role} for n, role in enumerate(("user", "assistant"))
+    ]
+    backend.script = [
+        raw(
+            json.dumps({"messages": messages}).encode(),
+            headers={"Content-Type": "application/json"},
+        )
+    ]
+    notice = {"flow": "sourced", "user": "张三", "session": "s"}
+    with ThreadPoolExecutor(4) as pool:
+        counts = list(pool.map(lambda _: api.ok("POST", "/v1/notices", **notice), range(4)))
+    assert (sum(each["added"] for each in counts), api.turns("张三", "s")) == (
+        2,
+        ["user", "assistant"],
+    )
+    backend.script = [raw(status=500)]
+    assert api.post("/v1/notices", json=notice).status_code == 502
+
+
+def test_a_value_is_pushed_to_a_run_or_to_a_user(api):
+    first, second = (
+        api.ok("POST", "/v1/runs", flow="pushed", user="p")["run_id"] for _ in range(2)
+    )
+    api.ok("PUT", f"/v1/runs/{first}/slots/mood", value="once")
+    api.ok("PUT", "/v1/slots/mood", flow="pushed", user="p", value={"for": "all"})
+    ends = [sent_events(api.get(f"/v1/runs/{each}/events").text)[-1] for each in (first, second)]
+    assert [data["result"]["output"] for *_, data in ends] == ["once", {"for": "all"}]
+    assert api.put(f"/v1/runs/{first}/slots/mood", json={"value": 1}).status_code == 409
+
+
+def test_a_limited_token_reaches_only_its_user(api, backend):
+    theirs, ann = (
+        api.run("chat", "bob", "s", q="private")["run_id"],
+        {"Authorization": f"Bearer {ANN}"},
+    )
+    whose = {"flow": "chat", "user": "bob", "session": "s"}
+    for method, path, body in [
+        ("POST", "/v1/runs", whose),
+        ("POST", "/v1/instances", whose),
+        ("POST", "/v1/notices", whose),
+        ("POST", "/v1/turns", whose | {"question": "q", "answer": "a"}),
+        ("PUT", "/v1/slots/x", whose | {"value": 1}),
+        ("POST", "/v1/context/rebuild", whose),
+        ("GET", "/v1/context?user=bob", None),
+        ("DELETE", "/v1/context?user=bob", None),
+        ("GET", "/metrics", None),
+    ]:
+        assert api.request(method, path, json=body, headers=ann).status_code == 403, path
+    for method, path in [("GET", ""), ("GET", "/events"), ("POST", "/cancel")]:
+        assert api.request(method, f"/v1/runs/{theirs}{path}", headers=ann).status_code == 404
+    assert api.get(f"/v1/instances/{theirs}/steps/answer/messages", headers=ann).status_code == 404
+    assert [api.get(f"/v1/runs/{each}").status_code for each in ("last", theirs[:8])] == [404] * 2
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Authorization": ""}, 401),
+        ({"Authorization": f"Bearer {ADMIN}x"}, 401),
+        ({"Host": "rebound.example.com"}, 403),
+        ({"Host": "localhost.example.com:80"}, 403),
+        ({"Origin": "https://example.com"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Origin": "https://app.example.com"}, 200),
+        ({"Host": "[::1]:80"}, 200),
+    ],
+)
+def test_the_gate(api, headers, status):
+    assert api.get("/v1/flows", headers=headers).status_code == status
+    assert httpx.get(f"{api.url}/healthz", trust_env=False).json()["status"] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ({"flow": "chat", "session": "s", "inputs": {"q": "x"}}, (400, "user")),
+        ({"flow": "chat", "user": "", "inputs": {"q": "x"}}, (400, "user")),
+        ({"flow": "chat", "user": "u", "session": "s" * 999}, (400, "session")),
+        ({"flow": "chat", "inputs": {"q": "x", "n": "many"}}, (400, "inputs.n")),
+        ({"flow": "chat"}, (400, "inputs.q")),
+        ({"flow": "chat", "model": "other"}, (422, "model")),
+        ({"flow": "../chat"}, (404, "flow")),
+        (b"{oops", (422, "body")),
+        (b"[" * 100_000, (400, None)),
+        (b" " * (2**20 + 1), (413, "body")),
+        ([b" " * 2**19] * 3, (413, "body")),
+    ],
+    ids=lambda each: str(each)[:40],
+)
+def test_bad_input_names_its_field(api, body, expected):
+    content = json.dumps(body) if isinstance(body, dict) else body
+    response = api.post("/v1/runs", content=content, headers={"Content-Type": "application/json"})
+    assert refusal(response) == expected
+
+
+def test_an_edit_is_served_and_a_broken_one_is_not(write):
+    write("flow.yaml", "{plugins: [p.py], slots: {a: {use: p}}, output: 'v1 {{ slots.a }}'}")
+    plugin = "import ctxflow\n@ctxflow.producer\ndef p(): return %s"
+    write("p.py", plugin % 1)
+    with Service("flow.yaml") as api:
+        write("p.py", plugin % "(")
+        wait_until(lambda: api.ok("GET", "/healthz")["broken_flows"])
+        assert api.run("flow")["output"] == "v1 1" and "last good version" in api.log
+        write("p.py", plugin % 22)
+        wait_until(lambda: api.run("flow")["output"] == "v1 22")
+        write("flow.yaml", "output: v2")
+        wait_until(lambda: api.run("flow")["output"] == "v2")
+
+
+def test_overload_is_refused_and_sigterm_lets_runs_end(write):
+    write("flow.yaml", """
+        inputs: {q: {}}
+        conversation: {input: q}
+        steps: {s: {tool: run_command, with: {command: "until test -e go; do sleep 0.05; done"}}}
+    """)  # fmt: skip
+    body = {"flow": "flow", "user": "u", "inputs": {"q": "hi"}}
+    options = ("--max-runs", 2, "--allow", "run", "--workspace", ".")
+    with Service("flow.yaml", *options) as api, ThreadPoolExecutor() as pool:
+        api.ok("POST", "/v1/runs", **body, session="a")
+        waiting = pool.submit(api.run, "flow", "u", "b", q="hi")
+        wait_until(lambda: "ctxflow_active_runs 2.0" in api.get("/metrics").text)
+        refused = api.post("/v1/runs", json=body)
+        assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
+        api.process.send_signal(signal.SIGTERM)
+        with pytest.raises(httpx.TransportError):
+            wait_until(lambda: not api.get("/healthz"))
+        write("go", "")
+        assert (waiting.result()["status"], api.process.wait(30)) == ("done", 0)
+    assert len(ctxflow("context", "export", "--user", "u").stdout.splitlines()) == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "token", "says"),
+    [(["--host", "0.0.0.0"], "", "needs a token"), ([], "short", "at least 16")],
+)
+def test_it_does_not_start_unguarded(write, options, token, says):
+    done = ctxflow("serve", write("flow.yaml", "output: x"), *options, env={"CTXFLOW_TOKEN": token})
+    assert (done.returncode, says in done.stderr) == (2, True)
