@@ -8,6 +8,7 @@ from hypothesis import settings
 
 import ctxflow
 from ctxflow.plugins.declared import program_plugins
+from ctxflow.store.database import shared_server
 from support.model_server import ScriptedServer
 from support.postgres import running_postgres
 
@@ -74,6 +75,9 @@ def on_postgres(postgres_server, monkeypatch):
     with psycopg.connect(postgres_server.url(), autocommit=True) as db:
         db.execute(f"CREATE DATABASE {name}")
     monkeypatch.setenv("CTXFLOW_STORE", postgres_server.url(name))
+    server = shared_server()
+    yield
+    server.close()
 
 
 @pytest.fixture

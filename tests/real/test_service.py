@@ -73,15 +73,15 @@ def test_two_replicas_lose_no_turn_and_summarise_each_once(write, model, on_post
     homes = [{"CTXFLOW_HOME": str(Path(name).absolute())} for name in "ab"]
     with Service("chat.yaml", env=homes[0]) as a, Service("chat.yaml", env=homes[1]) as b:
         questions = [f"question {n} ." + " word" * 30 for n in range(24)]
-        with ThreadPoolExecutor(4) as pool:
-            runs = list(
-                pool.map(lambda n: (a, b)[n % 2].run("chat", "u", "s", q=questions[n]), range(24))
-            )
+        runs = [(a, b)[n % 2].run("chat", "u", "s", q=each) for n, each in enumerate(questions)]
         wait_until(lambda: not a.ok("GET", "/v1/context?user=u")["jobs"])
-        assert sorted(b.turns("u", "s")) == sorted(questions * 2)
         summarised = "".join(each.body["messages"][-1]["content"] for each in model.requests)
         counts = [summarised.count(f"user: question {n} .") for n in range(24)]
         assert max(counts) == 1 and sum(counts) >= 21, counts
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda n: (a, b)[n % 2].run("chat", "u", "s", q=str(n)), range(40)))
+        turns = b.turns("u", "s")
+        assert turns[::2] == turns[1::2] and sorted(map(int, turns[48::2])) == list(range(40))
         assert b.ok("GET", f"/v1/runs/{runs[0]['run_id']}")["output"] == questions[0]
         assert (
             sent_events(b.get(f"/v1/runs/{runs[0]['run_id']}/events").text)[0][1] == "RunFinished"

@@ -44,10 +44,12 @@ class Memory:
         writes: bool,
         on_crossing: Callable[[], None] = lambda: None,
         given: Sequence[Turn] = (),
+        is_preparing: bool = False,
     ) -> None:
         """`on_crossing` is called when something is read from beyond the session. `given` is the
         history of a run that has no session."""
         self._given = list(given)
+        self._is_preparing = is_preparing
         self._on_crossing = on_crossing
         self._store = store
         self._reader = reader
@@ -126,8 +128,9 @@ class Memory:
             return Summary("", _grouped(self._given))
         last_turn = self._snapshot.last_turn
         with self._store.reading() as db:
-            known = summaries.get(db, self._reader, key_of(recipe))
-            text, through = known if known and known[1].seq <= last_turn else ("", None)
+            if self._is_preparing:  # Another process may have got further than this one's turn.
+                last_turn = users.snapshot(db, self._reader.user).last_turn
+            text, through = summaries.get(db, self._reader, key_of(recipe), last_turn) or ("", None)
             return Summary(
                 text, _grouped(turns.history(db, self._reader, last_turn, after=through))
             )

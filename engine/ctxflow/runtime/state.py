@@ -339,6 +339,7 @@ class RunState:
             writes=not (self.request.dry_run or self.request.is_rehearsed),
             on_crossing=self.stream.crosses_sessions,
             given=self.request.history,
+            is_preparing=self.request.background,
         )
 
     @property

@@ -47,7 +47,7 @@ class Server:
         self._pool = ConnectionPool(
             kwargs=self._options, min_size=1, max_size=_CONNECTIONS, timeout=10, open=False
         )
-        weakref.finalize(self, self._pool.close, 0.5)
+        self.close = weakref.finalize(self, self._pool.close, 0.5)
         self._databases: dict[schema.Format, _Tables] = {}
         self._guard = threading.Lock()
         self._locks: set[str] = set()

@@ -1,4 +1,8 @@
-"""Rolling summaries: one for each session, reader and way of making it."""
+"""Rolling summaries, for each session, reader and way of making them.
+
+The last few are kept, since a run may not use one that covers turns from after its start. Each is
+stored under its recipe, then `@` and the number of its last turn.
+"""
 
 from typing import Any
 
@@ -6,39 +10,55 @@ from ctxflow.store import turns
 from ctxflow.store.database import Connection
 from ctxflow.store.records import Reader, Turn, storable
 
+_KEPT = 3
+_OF_READER = "(s.user, s.session, s.agent, s.client) = (:user, :session, :agent, :client)"
 
-def get(db: Connection, reader: Reader, recipe: str) -> tuple[str, Turn] | None:
-    """The text, and the last turn that it covers."""
-    row = db.execute(
-        "SELECT text, through FROM summaries WHERE (user, session, agent, client, recipe)"
-        " = (:user, :session, :agent, :client, :recipe)",
-        {**vars(reader), "recipe": recipe},
-    ).fetchone()
-    through = turns.numbered(db, row[1]) if row else None
-    return (row[0], through) if through else None
+
+def get(db: Connection, reader: Reader, recipe: str, last_turn: int) -> tuple[str, Turn] | None:
+    """The text of the fullest that covers nothing after `last_turn`, and its own last turn."""
+    for _, text, seq in _fullest_first(db, reader, recipe):
+        if seq <= last_turn and (through := turns.numbered(db, seq)):
+            return text, through
+    return None
 
 
 def put(db: Connection, reader: Reader, recipe: str, text: str, through: Turn) -> None:
-    """Unless the one that is there covers more."""
-    known = get(db, reader, recipe)
-    if known is None or (known[1].moment, known[1].seq) <= (through.moment, through.seq):
-        db.execute(
-            "INSERT INTO summaries VALUES (:user, :session, :agent, :client, :recipe, :seq, :text)"
-            " ON CONFLICT (user, session, agent, client, recipe)"
-            " DO UPDATE SET through = :seq, text = :text",
-            {**vars(reader), "recipe": recipe, "seq": through.seq, "text": storable(text)},
-        )
+    values = {"recipe": f"{recipe}@{through.seq}", "seq": through.seq, "text": storable(text)}
+    db.execute(
+        "INSERT INTO summaries VALUES (:user, :session, :agent, :client, :recipe, :seq, :text)"
+        " ON CONFLICT (user, session, agent, client, recipe) DO UPDATE SET text = :text",
+        vars(reader) | values,
+    )
+    for old, _, _ in _fullest_first(db, reader, recipe)[_KEPT:]:
+        query = f"DELETE FROM summaries AS s WHERE {_OF_READER} AND recipe = :recipe"
+        db.execute(query, vars(reader) | {"recipe": old})
+
+
+def _fullest_first(db: Connection, reader: Reader, recipe: str) -> list[tuple[str, str, int]]:
+    return db.execute(
+        "SELECT s.recipe, s.text, s.through FROM summaries s JOIN turns t ON t.seq = s.through"
+        f" WHERE {_OF_READER} AND s.recipe BETWEEN :recipe AND :past"
+        " ORDER BY t.moment DESC, t.seq DESC",
+        vars(reader) | {"recipe": recipe, "past": f"{recipe}@~"},
+    ).fetchall()
 
 
 def every(db: Connection, reader: Reader) -> list[dict[str, Any]]:
+    """The fullest of each."""
     rows = db.execute(
-        "SELECT s.session, s.agent, t.id, s.text FROM summaries s JOIN turns t ON t.seq = s.through"
-        " WHERE s.user = :user AND (:session IS NULL OR s.session = :session)",
+        "SELECT s.recipe, s.client, s.session, s.agent, t.id, s.text"
+        " FROM summaries s JOIN turns t ON t.seq = s.through"
+        " WHERE s.user = :user AND (:session IS NULL OR s.session = :session)"
+        " ORDER BY t.moment, t.seq",
         vars(reader),
     )
-    return [dict(zip(("session", "agent", "through", "text"), row, strict=True)) for row in rows]
+    latest = {(recipe.partition("@")[0], client, *row[:2]): row for recipe, client, *row in rows}
+    keys = ("session", "agent", "through", "text")
+    return [dict(zip(keys, row, strict=True)) for row in latest.values()]
 
 
 def drop(db: Connection, user: str, session: str | None) -> int:
+    count = len(every(db, Reader(user, session)))
     query = "DELETE FROM summaries WHERE user = :user AND (:session IS NULL OR session = :session)"
-    return db.execute(query, {"user": user, "session": session}).rowcount
+    db.execute(query, {"user": user, "session": session})
+    return count
