@@ -21,6 +21,13 @@ from ctxflow.values import thaw
 
 # litellm's own timeout is for each read. The step's `timeout` bounds the whole call.
 _READ_TIMEOUT = 24 * 3600.0
+# The first call would import these on the event loop, stalling every producer and its own reply.
+_USED_BY_A_CALL = (
+    "openai.resources.chat",
+    "anyio._backends._asyncio",
+    "litellm.litellm_core_utils.default_encoding",
+    "litellm.proxy.openai_files_endpoints.common_utils",
+)
 
 
 def import_litellm() -> Any:
@@ -32,8 +39,9 @@ def import_litellm() -> Any:
     litellm.suppress_debug_info = True  # It would print to stdout.
     if "LITELLM_LOG" not in os.environ:
         logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
-    # The first call would import these on the event loop, stalling every producer.
-    import_module("openai.resources.chat")
+    for module in _USED_BY_A_CALL:
+        with suppress(ImportError):
+            import_module(module)
     return litellm
 
 
