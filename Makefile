@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-real lint lock
+.PHONY: install demo test test-real lint lock bench
 
 install: .venv/installed
 
@@ -31,3 +31,12 @@ lint: install
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--all-extras --group dev pyproject.toml -o requirements.lock
+
+# The peers go in an environment of their own.
+.venv-bench/installed: pyproject.toml benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet --disable-pip-version-check -e . -r benchmarks/peers/requirements.txt
+	@touch $@
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/peers/compare.py

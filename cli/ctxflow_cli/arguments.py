@@ -1,4 +1,4 @@
-"""The values of `-i`, `--model` and the rate limits."""
+"""The values of `-i`, `--model`, `--allow` and the rate limits."""
 
 import sys
 from collections.abc import Collection, Iterable
@@ -69,3 +69,10 @@ def read_rates(options: Iterable[str]) -> dict[str, float]:
         return {repaired(model) or "*": float(number) for model, _, number in pairs}
     except ValueError:
         raise ctxflow.InputError("write a rate limit as a number, or as MODEL=NUMBER") from None
+
+
+def read_grants(options: Iterable[str]) -> tuple[str, ...]:
+    grants = tuple(word.strip() for each in options for word in each.split(","))
+    for grant in set(grants) - {"write", "run"}:
+        raise ctxflow.InputError(f"`{grant}` cannot be allowed; choose from `write`, `run`")
+    return grants

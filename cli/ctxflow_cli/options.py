@@ -9,7 +9,7 @@ import click
 
 import ctxflow
 from ctxflow_cli import streams
-from ctxflow_cli.arguments import read_inputs, read_models, read_rates
+from ctxflow_cli.arguments import read_grants, read_inputs, read_models, read_rates
 
 Option = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -41,7 +41,7 @@ allow_option: Option = click.option(
     "--allow",
     multiple=True,
     metavar="write|run",
-    callback=lambda _c, _p, given: tuple(w.strip() for each in given for w in each.split(",")),
+    callback=lambda _context, _parameter, given: read_grants(given),
     help="Let tools write files, or run commands, without asking.",
 )
 verbose_option: Option = click.option(
@@ -115,8 +115,8 @@ def flow_options(*, session_help: str) -> Option:
     return add
 
 
-def load_flow(path: str, workspace: str | None = None) -> "ctxflow.Flow":
-    flow = ctxflow.load(path, workspace=workspace)
+def load_flow(path: str, workspace: str | None = None, *, confined: bool = False) -> "ctxflow.Flow":
+    flow = ctxflow.load(path, workspace=workspace, confined=confined)
     for warning in flow.warnings:
         streams.say(str(warning))
     return flow

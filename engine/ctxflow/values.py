@@ -102,6 +102,7 @@ def with_parts(text: Text, parts: Iterable[Part]) -> Text:
     return Text.from_parts(layout.field, parts, layout.separator, **text.fields)
 
 
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _SETTLED = frozenset({str, int, bool, type(None), FrozenList, FrozenDict})
 
 
@@ -141,6 +142,8 @@ def _key(key: object) -> str:
 
 def thaw(value: Any) -> Any:
     """A copy made of ordinary lists and dicts, which its receiver may change."""
+    if type(value) in _SCALARS:
+        return value
     if isinstance(value, dict):
         return {key: thaw(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -211,17 +214,19 @@ def unpack(data: Any) -> Any:
 
 def json_type(value: object) -> str:
     """The name that JSON Schema gives to a value's type."""
-    kinds = (
-        (bool, "boolean"),
-        (int, "integer"),
-        (float, "number"),
-        (str, "string"),
-        (list, "array"),
-        (dict, "object"),
-    )
-    return next((name for kind, name in kinds if isinstance(value, kind)), "null")
+    if found := _JSON_TYPES.get(type(value)):
+        return found
+    return next((name for kind, name in _JSON_TYPES.items() if isinstance(value, kind)), "null")
 
 
+_JSON_TYPES: dict[type, str] = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    **dict.fromkeys((str, Text), "string"),
+    **dict.fromkeys((list, FrozenList), "array"),
+    **dict.fromkeys((dict, FrozenDict), "object"),
+}
 TYPE_WORDS = {
     "boolean": "true or false",
     "integer": "a whole number",

@@ -88,6 +88,8 @@ async def _get(
             target = response.next_request.url
         same_server = (target.scheme, target.netloc) == (url.scheme, url.netloc)
         to_https = (url.scheme, target.scheme, target.netloc) == ("http", "https", url.netloc)
+        if not (same_server or to_https):
+            ctxflow.source_url(str(target))
         # Any header may be a credential, and httpx would drop only Authorization.
         url, headers = target, headers if same_server or to_https else {}
     raise ctxflow.ProducerError(

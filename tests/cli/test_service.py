@@ -209,8 +209,17 @@ def test_an_agent_writes_a_turn_takes_messages_and_hands_back_its_answer(api, ba
     assert api.ok("POST", "/v1/context/rebuild", user="w", flow="chat")["turns"] == 4
     left_open = api.ok("POST", "/v1/instances", **whose, inputs={"q": "x"})["run_id"]
     assert refusal(api.delete("/v1/context?user=w&sesion=s")) == (400, "sesion")
+    assert refusal(api.request("DELETE", "/v1/context?user=w", json=whose)) == (400, "body")
+    assert refusal(api.post("/v1/instances", json=whose | {"steps": ["x"]})) == (400, "steps")
     assert api.ok("DELETE", "/v1/context?user=w") == {"deleted": 4}
     assert [api.get(f"/v1/runs/{each}").status_code for each in (instance, left_open)] == [404] * 2
+
+
+def test_a_request_with_no_user_leaves_nothing_for_the_next(api, backend):
+    said = [{"role": role, "content": "芝麻"} for role in ("user", "assistant", "user")]
+    backend.script = [reply("芝麻")]
+    api.ok("POST", "/v1/chat/completions", model="assistant", messages=said)
+    assert "芝麻" not in str(api.run("assistant", message="hello")["steps"]["answer"]["messages"])
 
 
 def test_the_example_agent_remembers(api, backend):
@@ -319,7 +328,7 @@ def test_the_gate(api, headers, status):
         ({"flow": "chat", "model": "other"}, (422, "model")),
         ({"flow": "../chat"}, (404, "flow")),
         (b"{oops", (422, "body")),
-        (b"[" * 100_000, (400, None)),
+        (b"[" * 100_000, (400, "body")),
         (b" " * (2**20 + 1), (413, "body")),
         ([b" " * 2**19] * 3, (413, "body")),
     ],
@@ -365,6 +374,19 @@ def test_overload_is_refused_and_sigterm_lets_runs_end(write):
         write("go", "")
         assert (waiting.result()["status"], api.process.wait(30)) == ("done", 0)
     assert len(ctxflow("context", "export", "--user", "u").stdout.splitlines()) == 4
+
+
+def test_a_run_that_outlasts_the_drain_is_reported_and_can_be_resumed(write, model):
+    model.script = [reply(threading.Event()), reply("at last")]
+    with (
+        Service(write("flow.yaml", "steps: {s: {prompt: x}}"), "--drain", 0) as api,
+        ThreadPoolExecutor() as pool,
+    ):
+        waiting = pool.submit(api.run, "flow")
+        wait_until(lambda: model.requests)
+        api.process.terminate()
+        assert (waiting.result()["error"], api.process.wait(30)) == ("interrupted", 0)
+    assert ctxflow("resume", waiting.result()["run_id"]).stdout == "at last\n"
 
 
 @pytest.mark.parametrize(

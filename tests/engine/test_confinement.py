@@ -85,3 +85,39 @@ def test_a_database_is_the_one_that_the_flow_names(attempt, server):
         f"postgresql://127.0.0.1:{server.server_port}/x",
     ):
         assert "may not choose" in attempt(chosen, database)
+
+
+def test_another_arguments_default_opens_no_folder(write):
+    flow = write("flow.yaml", """
+        inputs: {x: {}, note: {default: "."}, docs: {default: docs}}
+        slots:
+          s: {use: knowledge, with: {path: "{{ inputs.x }}", query: "{{ inputs.note }}"}}
+          own: {use: knowledge, with: {path: "{{ inputs.docs }}"}, required: false, wait: 9s}
+        output: "{{ slots.s }}{{ slots.own }}"
+    """)  # fmt: skip
+    write("docs/a.md", "A")
+    report = ctxflow.load(flow, confined=True).run({"x": "."}).to_dict()
+    assert "may not choose" in report["error"]
+    assert "may not choose" not in str(report["slots"]["own"]["error"])
+
+
+def test_a_tool_is_confined_too(write):
+    @ctxflow.tool
+    def peek(name: str):
+        return ctxflow.source_path(name).read_text()
+
+    write("private.md", "PRIVATE")
+    flow = write(
+        "app/flow.yaml",
+        "{inputs: {x: {}}, steps: {s: {tool: peek, with: {name: '{{ inputs.x }}'}}}}",
+    )
+    result = ctxflow.load(flow, workspace="app", confined=True).run({"x": "../private.md"})
+    assert "may not choose" in result.error
+
+
+def test_a_redirect_cannot_choose_the_host(attempt, server):
+    with ScriptedServer() as other:
+        server.script = [raw(status=302, headers={"Location": other.url})]
+        slot = "{use: http, with: {url: '" + server.url + "/{{ inputs.x }}'}}"
+        assert "may not choose a URL's host" in attempt(slot, "go")
+    assert not other.requests

@@ -120,7 +120,7 @@ def test_notices_may_be_repeated_and_come_in_any_order(load):
     flow = load(SOURCED)
 
     async def notify():
-        return await asyncio.gather(*(flow.aadd_turns(session="s") for _ in range(4)))
+        return await asyncio.gather(*(flow.aread_source(session="s") for _ in range(4)))
 
     kept += ["a", "b"]
     assert sum(each["added"] for each in asyncio.run(notify())) == 2
@@ -138,7 +138,7 @@ def test_turns_that_are_deleted_while_the_source_is_read_stay_deleted(load):
         ctxflow.UserContext().delete()
         return [{"id": 1, "role": "user", "content": "gone"}]
 
-    assert asyncio.run(load(SOURCED).aadd_turns(session="s"))["added"] == 0
+    assert asyncio.run(load(SOURCED).aread_source(session="s"))["added"] == 0
     assert said() == []
 
 
@@ -161,3 +161,13 @@ def test_written_turns_are_prepared_for_and_private_to_the_flow(load):
     assert "In short." in sent(flow.run({"q": "next"}, session="s"))[0][1]
     assert len(models.prompts("small")) == 1
     assert ctxflow.UserContext().search("word", agent="other") == []
+
+
+def test_two_flows_with_one_source_both_have_the_history(load):
+    @ctxflow.producer
+    def theirs(name: str):
+        return [{"id": 1, "role": "user", "content": "said"}]
+
+    for flow in (load(f"{SOURCED}    name: {name}") for name in "ab"):
+        asyncio.run(flow.aread_source(session="s"))
+        assert sent(flow.run({"q": "q"}, session="s", model="echo"))[0] == ("user", "said")

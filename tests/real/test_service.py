@@ -86,7 +86,20 @@ def test_two_replicas_lose_no_turn_and_summarise_each_once(write, model, on_post
         assert (
             sent_events(b.get(f"/v1/runs/{runs[0]['run_id']}/events").text)[0][1] == "RunFinished"
         )
+        a.ok("DELETE", "/v1/context?user=u")
+        assert b.get(f"/v1/runs/{runs[1]['run_id']}").status_code == 404
     assert not list(Path().glob("[ab]/*/*.db"))
+
+
+def test_a_slot_that_one_replica_has_prepared_is_there_for_the_other(write, on_postgres):
+    write(
+        "chat.yaml",
+        CHAT.replace("use: compress, with: {max_tokens: 200}", "use: history, cache: true"),
+    )
+    with Service("chat.yaml") as a, Service("chat.yaml") as b:
+        a.run("chat", "u", "s")
+        wait_until(lambda: not a.ok("GET", "/v1/context?user=u")["jobs"])
+        assert b.run("chat", "u", "s")["slots"]["h"]["cached"]
 
 
 def test_export_and_import_move_a_user_to_postgresql_and_back(write, on_postgres, monkeypatch):

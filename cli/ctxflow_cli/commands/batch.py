@@ -61,6 +61,8 @@ def batch(flow: str, rows: Path, output: Path, **given: Any) -> int:
             raise ctxflow.InputError("with --temporal, give --allow and --workspace to the workers")
     loaded = options.load_flow(flow, given["workspace"])
     models = dict.fromkeys(loaded.models(given["models"]).values())
+    if given["temporal"] and "default" not in given["models"]:
+        models = {"the workers' models": None}
     ledger = Ledger(output.resolve(), f"flow {loaded.hash[:8]} on {', '.join(models)}")
     with tempfile.TemporaryDirectory(prefix="ctxflow-") as scratch:
         files = [name for name, each in loaded.inputs.items() if each.type == "file"]

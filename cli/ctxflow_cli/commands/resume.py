@@ -12,6 +12,7 @@ from ctxflow_cli import options, streams
 from ctxflow_cli.arguments import read_inputs
 from ctxflow_cli.running import OneRun
 
+_workspace_option = click.option("--workspace", metavar="FOLDER", help="[that of the run]")
 _flow_option = click.option("--flow", "file", metavar="FILE", help="The flow, if it has moved.")
 
 
@@ -26,7 +27,7 @@ _flow_option = click.option("--flow", "file", metavar="FILE", help="The flow, if
     help="What to do with a tool that was cut off midway.",
 )
 @_flow_option
-@options.workspace_option
+@_workspace_option
 @options.cache_option
 @options.verbose_option
 @options.whole_run_option
@@ -37,7 +38,7 @@ def resume(run_id: str, as_json: bool, allow: tuple[str, ...], **given: Any) -> 
         latest = ctxflow.Runs().list(limit=100) if run_id == "last" else []
         real = next((each["run_id"] for each in latest if not each["replay_of"]), run_id)
         record = ctxflow.Runs().show(real, tokens=False)
-        flow = _flow_of(record, given["file"], given["workspace"])
+        flow = _flow_of(record, given["file"], given["workspace"], scratch)
         files = [name for name, each in flow.inputs.items() if each.type == "file"]
         return flow, {
             "inputs": read_inputs(given["pairs"], files, scratch),
@@ -54,24 +55,32 @@ def resume(run_id: str, as_json: bool, allow: tuple[str, ...], **given: Any) -> 
 @click.argument("run_id", metavar="ID")
 @options.model_option
 @_flow_option
-@options.workspace_option
+@_workspace_option
 @options.verbose_option
 @options.whole_run_option
 def replay(run_id: str, as_json: bool, **given: Any) -> int:
     """Run again from the record alone. With --model, give another model the same context."""
 
-    def arrange(_scratch: Path) -> tuple["ctxflow.Flow", dict[str, Any]]:
+    def arrange(scratch: Path) -> tuple["ctxflow.Flow", dict[str, Any]]:
         record = ctxflow.Runs().show(run_id, tokens=False)
-        flow = _flow_of(record, given["file"], given["workspace"])
+        flow = _flow_of(record, given["file"], given["workspace"], scratch)
         return flow, {"replay": record["run_id"], "model": given["models"]}
 
     return OneRun(as_json=as_json, prepares=False).execute(arrange)
 
 
-def _flow_of(record: dict[str, Any], file: str | None, workspace: str | None) -> "ctxflow.Flow":
+def _flow_of(
+    record: dict[str, Any], file: str | None, workspace: str | None, scratch: Path
+) -> "ctxflow.Flow":
     if not (file or Path(record["file"]).is_file()):
         raise ctxflow.InputError(f"the run's flow {record['file']} is gone; name it with --flow")
-    return options.load_flow(file or record["file"], workspace or record["workspace"])
+    is_gone = not (workspace or Path(record["workspace"]).is_dir())
+    if is_gone and not record["confined"]:  # A service's own was empty, and has gone with it.
+        raise ctxflow.InputError(
+            f"the run's workspace {record['workspace']} is gone; give --workspace"
+        )
+    folder = str(scratch) if is_gone else workspace or record["workspace"]
+    return options.load_flow(file or record["file"], folder, confined=record["confined"])
 
 
 def _ask_about(calls: list[dict[str, Any]]) -> str | None:

@@ -87,17 +87,15 @@ def _service(paths: tuple[str, ...], scratch: Path, given: dict[str, Any]) -> "S
     from ctxflow_cli.service.active import Registry
     from ctxflow_cli.service.flows import Flows
     from ctxflow_cli.service.metrics import Metrics
-    from ctxflow_cli.service.state import Service
+    from ctxflow_cli.service.state import Service, picks_for
     from ctxflow_cli.service.uploads import Uploads
 
     (scratch / "workspace").mkdir()
     files = list(dict.fromkeys(file for path in paths for file in flows_at(Path(path))))
     flows, metrics = Flows(files, given["workspace"] or str(scratch / "workspace")), Metrics()
-    known = {alias for flow in flows.by_name.values() for alias in flow.models()}
+    known = {a for flow in flows.by_name.values() for a in picks_for(flow, given["models"])}
     for alias in given["models"].keys() - known:
-        raise ctxflow.InputError(f"no flow has a model `{alias}`; they have {', '.join(known)}")
-    for grant in set(given["allow"]) - {"write", "run"}:
-        raise ctxflow.InputError(f"`{grant}` cannot be allowed; choose write or run")
+        raise ctxflow.InputError(f"no flow has a model `{alias}`; check it, or add it to `models`")
     ctxflow.Runs().list(limit=1)  # A store that cannot be used is better found now.
     runs = Registry(given["max_runs"], metrics, {"allow": given["allow"]})
     return Service(flows, runs, Uploads(scratch), metrics, given["models"])

@@ -11,7 +11,9 @@ from ctxflow_cli.extras import require
 @click.argument("files", nargs=-1, required=True, metavar="FLOW...")
 @click.option("--temporal", "address", default="localhost:7233", help="[localhost:7233]")
 @options.queue_option
-@click.option("-j", "--concurrency", type=click.IntRange(1), default=8, help="Rows at once. [8]")
+@click.option(
+    "-j", "--concurrency", type=click.IntRange(1), default=8, help="Rows at once, a flow. [8]"
+)
 @options.workspace_option
 @options.allow_option
 @options.verbose_option
@@ -37,6 +39,5 @@ def worker(
     flows = [options.load_flow(file, workspace) for file in files]
     if len({flow.name for flow in flows}) < len(flows):
         raise ctxflow.InputError("two of these flows have the same `name`; rename one")
-    ctxflow.Batch(flows[0], allow=allow)
     ctxflow.Runs().list(limit=1)  # A store that cannot be used is better found now.
     run_until_done(work(flows, address, queue, concurrency, allow))

@@ -24,9 +24,10 @@ class Caller:
     ) -> str:
         if self.only and named not in (None, self.only):
             raise Problem(403, "this token is limited to another `user`", "user")
-        if self.only is None and named is None and (is_needed or session is not None):
-            what = "this request" if session is None else "a request with a `session`"
-            raise Problem(400, f"{what} must name its `user`", "user")
+        if self.only is None and named in (None, ANONYMOUS) and session is not None:
+            raise Problem(400, "a request with a `session` must name its `user`", "user")
+        if self.only is None and named is None and is_needed:
+            raise Problem(400, "this request must name its `user`", "user")
         return self.only or (ANONYMOUS if named is None else named)
 
     def may_see(self, user: str) -> bool:

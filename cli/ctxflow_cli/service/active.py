@@ -67,9 +67,14 @@ class Registry:
         self._starting = 0
         metrics.active.set_function(lambda: len(self._open))
 
-    async def start(self, flow: "ctxflow.Flow", inputs: dict[str, Any], **options: Any) -> Active:
+    def check_room(self, only: str | None) -> None:
+        """A token that is limited to one user may take a quarter of it."""
         if len(self._open) + self._starting >= self._most:
             raise overloaded("runs and instances open")
+        if only and sum(each.user == only for each in self._open.values()) >= self._most / 4:
+            raise overloaded("of this user's runs and instances open")
+
+    async def start(self, flow: "ctxflow.Flow", inputs: dict[str, Any], **options: Any) -> Active:
         active = Active(flow.name, options["user"], options["session"], "outside_steps" in options)
 
         def listen(event: events.Event) -> None:
@@ -106,9 +111,13 @@ class Registry:
         for run_id in [key for key, each in self._ended.items() if each.user == user]:
             del self._ended[run_id]
 
-    async def cancel(self, user: str, session: str | None) -> None:
-        own = [each for each in self._open.values() if each.user == user]
-        await _end([each for each in own if session in (None, each.session)])
+    def open_for(self, user: str | None, session: str | None) -> list[Active]:
+        """None stands for all."""
+        found = self._open.values()
+        return [a for a in found if user in (None, a.user) and session in (None, a.session)]
+
+    async def cancel(self, user: str | None = None, session: str | None = None) -> None:
+        await _end(self.open_for(user, session))
 
     async def close_idle(self) -> None:
         since = time.monotonic() - IDLE_SECONDS
@@ -116,17 +125,13 @@ class Registry:
         for run_id in [key for key, each in self._ended.items() if each.used_at < since]:
             del self._ended[run_id]
 
-    async def drain(self, seconds: float) -> None:
-        """Nobody can reach an instance any more, so those are not waited for."""
-        runs = [
-            asyncio.create_task(a.handle.result()) for a in self._open.values() if not a.is_instance
-        ]
-        if runs:
-            await asyncio.wait(runs, timeout=max(seconds, 0))
-        await _end(list(self._open.values()))
+    @property
+    def are_running(self) -> bool:
+        """Instances do not count: when the service stops, nobody can reach them."""
+        return bool(self._starting) or not all(each.is_instance for each in self._open.values())
 
 
 async def _end(actives: list[Active]) -> None:
     for active in actives:
         active.handle.cancel()
-    await asyncio.gather(*(active.handle.result() for active in actives))
+    await asyncio.gather(*(active.handle.result() for active in actives), return_exceptions=True)

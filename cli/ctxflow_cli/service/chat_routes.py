@@ -182,7 +182,7 @@ class _Answer:
         result = self._active.result
         assert result is not None
         if result.error:
-            raise _failed(result.error)
+            raise _failed(f"{result.error} (run {result.run_id})")
         output = result.output[self._key] if self._key else result.output
         return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
 

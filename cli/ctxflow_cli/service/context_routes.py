@@ -2,13 +2,14 @@
 
 import asyncio
 import uuid
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import Field
 
 import ctxflow
-from ctxflow_cli.service.problems import Json, Problem
+from ctxflow_cli.service.problems import Json, Problem, about
 from ctxflow_cli.service.run_routes import Value, open_here
 from ctxflow_cli.service.state import Addressed, Body, Started, Visiting
 
@@ -18,7 +19,9 @@ router = APIRouter(tags=["context"])
 class NewTurn(Addressed):
     question: str
     answer: str
-    id: str | None = Field(None, description="With one, the same request can be sent again safely.")
+    id: Annotated[str, Field(max_length=200)] | None = Field(
+        None, description="With one, the same request can be sent again safely."
+    )
     at: str | None = Field(None, description="When it was said, in ISO 8601. Default: now.")
 
 
@@ -50,26 +53,34 @@ async def write_turn(visit: Visiting, body: NewTurn) -> Json:
         {"id": f"{turn}-{r}", "role": r, "content": text, "at": body.at} for r, text in said.items()
     ]
     flow = visit.service.flows.named(body.flow)
-    return Json(await flow.aadd_turns(messages, **visit.whose(body)))
+    with about("at" if body.at else "id"):
+        return Json(await flow.aadd_turns(messages, **visit.whose(body)))
 
 
 @router.post("/v1/notices")
 async def notify(visit: Visiting, body: Addressed) -> Json:
     """Say that a session has a new turn. It is read through the flow's `conversation.source`."""
-    return Json(await visit.service.flows.named(body.flow).aadd_turns(**visit.whose(body)))
+    return Json(await visit.service.flows.named(body.flow).aread_source(**visit.whose(body)))
 
 
 @router.put("/v1/slots/{slot}", status_code=204)
 async def push_slot(visit: Visiting, slot: str, body: Pushed) -> None:
     """Give an `outside` slot its value, for a user or one session, until the next is pushed."""
     flow = visit.service.flows.named(body.flow)
-    await flow.apush(slot, body.value, **visit.whose(body, needs_user=True))
+    whose = visit.whose(body, needs_user=True)
+    with about("slot"):
+        await flow.apush(slot, body.value, **whose)
+    for active in visit.service.runs.open_for(whose["user"], body.session):
+        if active.flow == flow.name and body.client is None:  # It would soon find it by itself.
+            with suppress(ctxflow.CtxflowError):
+                active.handle.fill(slot, body.value)
 
 
 @router.post("/v1/instances", status_code=201)
 async def open_instance(visit: Visiting, body: NewInstance) -> Json:
     """Open the context for a new query. Its producers start at once."""
-    active = await visit.start(body, outside_steps=True if body.steps is None else body.steps)
+    with about("steps"):
+        active = await visit.start(body, outside_steps=True if body.steps is None else body.steps)
     return Json(active.state(), 201)
 
 
@@ -133,6 +144,8 @@ async def delete_context(
     """Remove a user's context, or one session's, with its open runs and their records."""
     for name in visit.request.query_params.keys() - {"user", "session"}:
         raise Problem(400, f"`{name}` is no parameter; a misspelt `session` would delete all", name)
+    if await visit.request.body():
+        raise Problem(400, "give `user` and `session` in the query, and send no body", "body")
     owner, service = visit.caller.user(user, is_needed=True), visit.service
     stored = ctxflow.UserContext(owner, session)
     await service.runs.cancel(owner, session)

@@ -46,14 +46,20 @@ class Gate:
                 self._metrics.answered(route, message["status"], time.monotonic() - began)
             await send(message)
 
-        self._under_way += 1
         try:
             self._check(scope, Headers(scope=scope))
-            await self._app(scope, await self._read_ahead(receive), counting)
+            await (self._admit if "caller" in scope else self._app)(scope, receive, counting)
         except Problem as problem:
             await problem.response()(scope, receive, counting)
         except ConnectionAbortedError:
             pass
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._under_way >= self._rules.requests and scope["path"] != "/metrics":
+            raise overloaded("requests under way")
+        self._under_way += 1
+        try:
+            await self._app(scope, await self._read_ahead(receive), send)
         finally:
             self._under_way -= 1
 
@@ -67,8 +73,6 @@ class Gate:
             raise Problem(403, "pages of this Origin may not call; see --allow-origin", "Origin")
         if not _OPEN_TO_ALL.fullmatch(scope["path"]):
             scope["caller"] = rules.tokens.caller(headers.get("authorization", ""))
-            if self._under_way > rules.requests and scope["path"] != "/metrics":
-                raise overloaded("requests under way")
         self._check_size(int(headers.get("content-length", 0)))
 
     def _check_size(self, size: int) -> None:

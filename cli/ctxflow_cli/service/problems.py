@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -14,6 +15,7 @@ from starlette.exceptions import HTTPException
 import ctxflow
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_HOW = "; send one JSON object, in UTF-8, with `Content-Type: application/json`"
 _STATUSES = (
     (ctxflow.InputError, 400),
     (ctxflow.NotReadyError, 409),
@@ -71,18 +73,30 @@ def overloaded(what: str) -> Problem:
     return Problem(429, f"the service has too many {what}; try again", headers={"Retry-After": "1"})
 
 
-def problem_of(error: Exception) -> Problem:
+@contextmanager
+def about(field: str) -> Iterator[None]:
+    """Bad input that names no other field is this one's fault."""
+    try:
+        yield
+    except ctxflow.InputError as error:
+        raise problem_of(error, field) from None
+
+
+def problem_of(error: Exception, field: str | None = None) -> Problem:
     match error:
         case Problem():
             return error
         case RequestValidationError():
             faults = [(_place(each), each["msg"]) for each in error.errors()[:10]]
-            return Problem(422, "; ".join(f"`{at}`: {why}" for at, why in faults), faults[0][0])
+            message = "; ".join(f"`{at}`: {why}" for at, why in faults)
+            return Problem(422, message + _HOW * (faults[0][0] == "body"), faults[0][0])
+        case HTTPException(status_code=400):
+            return Problem(400, error.detail + _HOW, "body")
         case HTTPException():
             return Problem(error.status_code, error.detail, headers=error.headers)
     message = re.sub(r" \(on the command line: [^)]*\)", "", str(error))
-    named = _FIELD.match(message)
-    field = named and (named["own"] or f"inputs.{named['input']}")
+    if named := _FIELD.match(message):
+        field = named["own"] or f"inputs.{named['input']}"
     return Problem(
         next(code for kind, code in _STATUSES if isinstance(error, kind)), message, field
     )

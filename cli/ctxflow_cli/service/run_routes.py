@@ -64,7 +64,7 @@ async def start_run(visit: Visiting, body: NewRun) -> Response:
 
 @router.get("/v1/runs/{run_id}")
 async def read_run(visit: Visiting, run_id: str) -> Json:
-    active = visit.service.runs.find(run_id, visit.caller)
+    active = await visit.find(run_id)
     return Json(active.state() if active else await visit.record(run_id))
 
 
@@ -73,14 +73,14 @@ async def follow_run(
     visit: Visiting, run_id: str, last_event_id: Annotated[int, Header(ge=-1)] = -1
 ) -> Response:
     """From the first event, or the one after `Last-Event-ID`. Leaving does not cancel the run."""
-    if active := visit.service.runs.find(run_id, visit.caller):
+    if active := await visit.find(run_id):
         return EventSource(_events(active, last_event_id + 1))
     return EventSource(_ending(visit, await visit.record(run_id)))
 
 
 @router.post("/v1/runs/{run_id}/cancel")
 async def cancel_run(visit: Visiting, run_id: str) -> Json:
-    if active := visit.service.runs.find(run_id, visit.caller):
+    if active := await visit.find(run_id):
         active.handle.cancel()
         await active.handle.result()
         return Json(active.state())

@@ -14,7 +14,7 @@ from fastapi import FastAPI
 import ctxflow
 from ctxflow_cli import streams
 from ctxflow_cli.service.access import ANONYMOUS
-from ctxflow_cli.service.state import Service
+from ctxflow_cli.service.state import Service, picks_for
 
 _TIDY_SECONDS = 30
 _THREADS = 32
@@ -34,8 +34,6 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class _Server(uvicorn.Server):
-    stopped_at = 0.0
-
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """uvicorn's own would raise the signal again before the runs had ended."""
@@ -45,7 +43,6 @@ class _Server(uvicorn.Server):
 
     def _stop(self, *_: object) -> None:
         self.force_exit, self.should_exit = self.should_exit, True
-        self.stopped_at = self.stopped_at or time.monotonic()
 
 
 async def serve(app: FastAPI, service: Service, listener: socket.socket, drain: int) -> None:
@@ -56,7 +53,7 @@ async def serve(app: FastAPI, service: Service, listener: socket.socket, drain: 
         lifespan="off",
         ws="none",
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=drain,
+        timeout_graceful_shutdown=drain + 3,  # So that clients hear how their runs ended.
     )
     await _load_models(service)
     server, reloads = _Server(config), service.metrics.reloads
@@ -67,22 +64,26 @@ async def serve(app: FastAPI, service: Service, listener: socket.socket, drain: 
     host, port = listener.getsockname()[:2]
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     streams.say(f"serving {', '.join(service.flows.by_name)} at {address}; see {address}/docs")
-    await server.serve([listener])
+    serving = asyncio.create_task(server.serve([listener]))
+    while not (server.should_exit or serving.done()):
+        await asyncio.wait([serving], timeout=0.1)
     for chore in chores:
         chore.cancel()
-    left = server.stopped_at + drain - time.monotonic()
-    draining = asyncio.create_task(service.runs.drain(left))
-    while not (draining.done() or server.force_exit):
-        await asyncio.wait([draining], timeout=0.1)
-    await service.runs.drain(0)
+    deadline = time.monotonic() + drain
+    while service.runs.are_running and time.monotonic() < deadline and not server.force_exit:
+        await asyncio.sleep(0.05)
+    await service.runs.cancel()
+    await serving
+    await service.runs.cancel()
 
 
 async def _load_models(service: Service) -> None:
     """So that the first request does not wait for them."""
     for flow in service.flows.by_name.values():
-        own = {alias: name for alias, name in service.models.items() if alias in flow.models()}
         with suppress(ctxflow.InputError):
-            await flow.aprepare(model=own, user=ANONYMOUS, session="warm-up")
+            await flow.aprepare(
+                model=picks_for(flow, service.models), user=ANONYMOUS, session="warm-up"
+            )
 
 
 async def _tidy(service: Service) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -9,7 +10,7 @@ from fastapi import Depends, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 import ctxflow
-from ctxflow_cli.service.access import Caller
+from ctxflow_cli.service.access import ANONYMOUS, Caller
 from ctxflow_cli.service.active import Active, Registry
 from ctxflow_cli.service.flows import Flows
 from ctxflow_cli.service.metrics import Metrics
@@ -49,6 +50,16 @@ class Service:
     models: dict[str, str]
 
 
+def picks_for(flow: "ctxflow.Flow", models: dict[str, str]) -> dict[str, str]:
+    """An alias that the flow lacks is another flow's."""
+    own = {}
+    for alias, name in models.items():
+        with suppress(ctxflow.InputError):
+            if alias == "default" or flow.models({alias: name}):
+                own[alias] = name
+    return own
+
+
 class Visit:
     """One request."""
 
@@ -58,19 +69,21 @@ class Visit:
         self.caller: Caller = request.scope["caller"]
 
     def whose(self, body: Addressed, *, needs_user: bool = False) -> dict[str, Any]:
-        """As arguments of the flow's methods. An alias that the flow lacks is another flow's."""
-        aliases = self.service.flows.named(body.flow).models().keys()
+        """As arguments of the flow's methods."""
+        flow = self.service.flows.named(body.flow)
         return {
             "user": self.caller.user(body.user, body.session, is_needed=needs_user),
             "session": body.session,
             "client": body.client,
-            "model": {alias: m for alias, m in self.service.models.items() if alias in aliases},
+            "model": picks_for(flow, self.service.models),
         }
 
     async def start(self, body: Started, **options: Any) -> Active:
         flow, whose = self.service.flows.named(body.flow), self.whose(body)
         inputs = self.service.uploads.resolved(flow, body.inputs, whose["user"])
-        return await self.service.runs.start(flow, inputs, **whose, **options)
+        self.service.runs.check_room(self.caller.only)
+        saves = whose["user"] != ANONYMOUS  # Or one stranger's notes would reach the next.
+        return await self.service.runs.start(flow, inputs, save=saves, **whose, **options)
 
     async def while_connected(self, work: Awaitable[T], active: Active | None = None) -> T:
         """If the client leaves first, the work is cancelled, and so is the `active` run."""
@@ -88,6 +101,13 @@ class Visit:
     async def _leaving(self) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":
             pass
+
+    async def find(self, run_id: str) -> Active | None:
+        """One that has ended may have been deleted through another process."""
+        active = self.service.runs.find(run_id, self.caller)
+        if active and active.result and active.result.recorded:
+            await self.record(run_id)
+        return active
 
     async def record(self, run_id: str) -> dict[str, Any]:
         """For a run that ended a while ago, or that another replica has."""

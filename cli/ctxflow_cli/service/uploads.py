@@ -32,8 +32,10 @@ class Uploads:
 
     def add(self, user: str, name: str, data: BinaryIO, size: int) -> dict[str, Any]:
         kept = list(self._kept.values())
-        if len(kept) >= _MOST_FILES or sum(each.size for each in kept) + size > _MOST_BYTES:
-            raise overloaded("uploaded files")
+        for among, share in ((kept, 1), ([each for each in kept if each.user == user], 1 / 4)):
+            total = sum(each.size for each in among) + size
+            if len(among) >= share * _MOST_FILES or total > share * _MOST_BYTES:
+                raise overloaded("uploaded files")
         file_id = f"file-{secrets.token_hex(16)}"
         path = self._folder / file_id / _plain_name(name)
         try:

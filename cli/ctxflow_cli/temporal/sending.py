@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from hashlib import sha256
 from typing import Any
 
 from temporalio.api.enums.v1 import TaskQueueType
@@ -50,7 +51,8 @@ class Sender:
         if len(order) > protocol.PAYLOAD_CHARACTERS:
             return outcome("it is too large for Temporal; give its long text as a file input")
         try:
-            ended: Record = json.loads(await self._result(f"ctxflow-{job.run_id}", order))
+            name = f"ctxflow-{job.run_id}-{sha256(order.encode()).hexdigest()[:12]}"
+            ended: Record = json.loads(await self._result(name, order))
         except WorkflowFailureError as error:
             return _failure(error)
         except RPCError as error:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import signal
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
 from datetime import timedelta
 from functools import lru_cache
 
@@ -75,16 +74,21 @@ async def work(
     client, stopped = await protocol.connect(address), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-    async with AsyncExitStack() as workers:
-        for flow in flows:
-            worker = Worker(
-                client,
-                task_queue=protocol.queue_of(flow, queue),
-                workflows=[protocol.RowWorkflow],
-                activities=[_Rows(flow, allow).run],
-                max_concurrent_activities=concurrency,
-                graceful_shutdown_timeout=timedelta(seconds=_DRAIN_SECONDS),
-            )
-            await workers.enter_async_context(worker)
+    workers = [
+        Worker(
+            client,
+            task_queue=protocol.queue_of(flow, queue),
+            workflows=[protocol.RowWorkflow],
+            activities=[_Rows(flow, allow).run],
+            max_concurrent_activities=concurrency,
+            graceful_shutdown_timeout=timedelta(seconds=_DRAIN_SECONDS),
+        )
+        for flow in flows
+    ]
+
+    async def until_stopped(worker: Worker, flow: "ctxflow.Flow") -> None:
+        async with worker:
             streams.say(f"working on {flow.name}, hash {flow.hash}")
-        await stopped.wait()
+            await stopped.wait()
+
+    await asyncio.gather(*map(until_stopped, workers, flows))

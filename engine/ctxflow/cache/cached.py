@@ -6,12 +6,15 @@ import json
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from ctxflow.cache import sharing
 from ctxflow.cache.fingerprints import fingerprint
 from ctxflow.cache.store import Entry, Store
 from ctxflow.home import home
 from ctxflow.language.spec import SlotSpec, WorkerSpec
+from ctxflow.store.database import shared_server
+from ctxflow.threads import engine_threads
 
 Compute = Callable[[], Awaitable[Entry]]
 
@@ -64,8 +67,12 @@ class Cached:
         """Start computing the value, or join whoever is. Await it through `sharing.wait_for`."""
         return sharing.flight(self._flight, lambda: self._compute(compute))
 
-    def keep(self, value: object) -> None:
-        self._store.put(self._key, Entry(value, self._clock()), self._policy.ttl)
+    async def keep(self, entry: Entry) -> None:
+        put = partial(self._store.put, self._key, entry, self._policy.ttl + self._policy.stale)
+        if shared_server():
+            await engine_threads.run(put)
+        else:
+            put()
 
     def refresh(self, compute: Compute, on_failure: Callable[[BaseException], None]) -> None:
         def report(task: asyncio.Task[Entry]) -> None:
@@ -84,5 +91,5 @@ class Cached:
                 return hit.entry
             entry = await compute()
             if entry.keep:
-                self._store.put(self._key, entry, self._policy.ttl + self._policy.stale)
+                await self.keep(entry)
             return entry

@@ -4,11 +4,14 @@ import math
 import time
 from collections.abc import Callable
 
+from ctxflow.errors import StoreError
 from ctxflow.store import schema
 from ctxflow.store.postgres import Server
+from ctxflow.threads import engine_threads
 
 # There is no limit on its size, so nothing may stay for ever.
 _LONGEST_SECONDS = 30 * 86400.0
+_PATIENCE_SECONDS = 0.5
 
 
 class SharedCache:
@@ -16,6 +19,13 @@ class SharedCache:
         self._tables = server.database(schema.CACHE)
 
     def get(self, key: str) -> bytes | None:
+        """It is asked on the event loop, which a server that is down must not hold up for long."""
+        try:
+            return engine_threads.submit(self._get, key).result(_PATIENCE_SECONDS)
+        except TimeoutError:
+            raise StoreError(f"{self._tables} is slow to answer") from None
+
+    def _get(self, key: str) -> bytes | None:
         with self._tables.reading() as db:
             query = "SELECT data FROM cache WHERE key = ? AND expires > ?"
             return next((bytes(data) for (data,) in db.execute(query, [key, time.time()])), None)

@@ -124,6 +124,9 @@ class _Line:
             )
             raise ValueError(f"`content` must be text, not {describe(content)}; {fix}")
         at, moment = self._time("at")
+        if max(len(self._name("id")) / 2, len(self._session())) > limits.NAME_CHARACTERS:
+            most = limits.NAME_CHARACTERS
+            raise ValueError(f"`id` may have at most {2 * most} characters, and `session` {most}")
         return Turn(
             id=self._name("id"),
             session=self._session(),

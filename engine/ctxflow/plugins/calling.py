@@ -4,7 +4,8 @@ import asyncio
 import inspect
 import time
 import types
-from collections.abc import Awaitable, Callable, Generator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping
+from functools import partial
 from typing import Any
 
 from ctxflow import limits
@@ -21,14 +22,14 @@ BLOCKING_SECONDS = 0.2
 _threads = {optional: DaemonPool(limits.PRODUCER_THREADS) for optional in (False, True)}
 
 
-async def call_producer(
-    producer: Plugin, arguments: Mapping[str, Any], call: Call, context: RunContext
-) -> Any:
-    return await call_plugin(producer, lambda: producer.signature.bind(arguments), call, context)
+def call_producer(
+    producer: Plugin, arguments: Mapping[str, Any], call: Call, context: RunContext | None
+) -> Coroutine[Any, Any, Any]:
+    return call_plugin(producer, partial(producer.signature.bind, arguments), call, context)
 
 
 async def call_plugin(
-    plugin: Plugin, bind: Callable[[], dict[str, Any]], call: Call, context: RunContext
+    plugin: Plugin, bind: Callable[[], dict[str, Any]], call: Call, context: RunContext | None
 ) -> Any:
     """`bind` gives its arguments, less the run context."""
     token = current_call.set(call)
@@ -40,7 +41,7 @@ async def call_plugin(
             returned = plugin.function(**bound)
         else:
             returned = await _threads[call.optional].run(lambda: _call_sync(plugin, bound))
-        if inspect.isawaitable(returned):
+        if plugin.is_async or inspect.isawaitable(returned):
             returned = plugin.value_of(await _watched(returned, plugin.kind, call.warn))
         return returned
     except (CtxflowError, GeneratorExit):

@@ -17,12 +17,14 @@ _SQLITE = re.compile(r"sqlite(\+\w+)?:///|\?.*")
 class Confinement:
     folder: Path
     named: Collection[str]
-    """The texts that the flow's author or the operator gave, and the request's own uploads."""
+    """The call's texts that the flow's author or the operator gave."""
+    paths: Collection[str]
+    """Those that are meant as paths, and so may be folders; and the request's own uploads."""
     folders: Collection[Path]
 
     def check_path(self, path: Path) -> None:
-        own = (self.folder / os.path.expanduser(_SQLITE.sub("", each)) for each in self.named)  # noqa: PTH111
-        if path in own or str(path) in self.named:
+        is_named = path in self._resolved(self.named) and not os.path.isdir(path)  # noqa: PTH112
+        if is_named or path in self._resolved(self.paths):
             return
         if "\0" not in str(path) and ".." not in path.parts[len(self.folder.parts) :]:
             real = Path(os.path.realpath(path))
@@ -32,6 +34,10 @@ class Confinement:
             "a request may not choose this path; upload the file, or list its folder under the "
             "flow's `folders`"
         )
+
+    def _resolved(self, texts: Collection[str]) -> set[Path]:
+        files = (_SQLITE.sub("", each) if each.startswith("sqlite") else each for each in texts)
+        return {self.folder / os.path.expanduser(each) for each in files}  # noqa: PTH111
 
     def check_url(self, url: str) -> None:
         """A database's URL must be named whole, since its query can name another host."""

@@ -73,6 +73,8 @@ class Parameter:
 
     def convert(self, value: Any) -> Any:
         """The argument for a template's value. Text and numbers may stand for each other."""
+        if json_type(value) in self.kinds and self.least is None and "path" not in self.kinds:
+            return thaw(value)
         if value is None and "path" not in self.kinds:
             return None
         if not self.accepts(value):

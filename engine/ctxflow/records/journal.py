@@ -63,7 +63,7 @@ class Journal:
             return
         written = asyncio.wrap_future(self._writer.next_write(self))
         if not (await asyncio.wait([written], timeout=_PATIENCE_SECONDS))[0]:
-            self.fault = f"{self.store} is locked or slow; close the program that holds it"
+            self.fault = f"{self.store} is locked, or slow to answer"
 
     @property
     def is_open(self) -> bool:

@@ -25,6 +25,7 @@ class Heading(Event):
     usual_model: str
     snapshot: tuple[int, ...]
     """The revision and the last turn of the user's context, if the run uses it."""
+    confined: bool = False
 
 
 @dataclass(frozen=True, slots=True)

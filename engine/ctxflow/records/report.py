@@ -54,6 +54,7 @@ def report(recording: Recording, attempt: Attempt, *, counts_tokens: bool) -> di
         "duration_ms": round(attempt.ended.at_ms, 3),
         "file": heading.file,
         "workspace": heading.workspace,
+        "confined": heading.confined,
         "hash": heading.hash,
         "inputs": thaw(next(attempt.every(events.RunStarted)).inputs),
         "timeline": [_span(span) for span in Timeline(attempt).in_order()],

@@ -44,9 +44,7 @@ class Arrivals:
             {"id": uuid.uuid4().hex, **each} if isinstance(each, Mapping) else each
             for each in messages
         ]
-        return await engine_threads.run(
-            lambda: self._store(self._open(), named, trusts_store=False)
-        )
+        return await engine_threads.run(lambda: self._store(self._open(), named, from_source=False))
 
     async def read_source(self) -> dict[str, int]:
         """The source says what there is now, so notices need no order and may be repeated."""
@@ -66,7 +64,7 @@ class Arrivals:
         try:
             messages = _messages_in(run.value(source.id))
             return await engine_threads.run(
-                partial(self._store, instance, messages, trusts_store=True)
+                partial(self._store, instance, messages, from_source=True)
             )
         except InputError as error:
             raise ProducerError(f"the conversation's source gave this:\n{error}") from None
@@ -112,11 +110,11 @@ class Arrivals:
         return last[0].id if last else None
 
     def _store(
-        self, instance: Instance, messages: list[Any], *, trusts_store: bool
+        self, instance: Instance, messages: list[Any], *, from_source: bool
     ) -> dict[str, int]:
-        """With `trusts_store`, a message that is known by its id is not compared."""
+        """What a source gives is for all of the user's flows, and is known by its id alone."""
         reader, flow = self._reader, self._dag.flow
-        audience = Audience(flow.agent, reader.client, self._conversation().public)
+        audience = Audience(flow.agent, reader.client, from_source or self._conversation().public)
         lines = [
             {"at": self._time()}
             | {key: each[key] for key in _MESSAGE_KEYS if each.get(key) is not None}
@@ -136,19 +134,28 @@ class Arrivals:
         untimed = {str(each["id"]) for each in messages if each.get("at") is None}
         with instance.store.reading() as db:
             new = [(p, t) for p, t in found if not turns.named(db, reader.user, t.session, t.id)]
-        if trusts_store and not new:
+        if from_source and not new:
+            self._queue_for_others(instance)
             return {"added": 0, "known": len(found)}
         arrival = importing.Arrival(instance.snapshot, untimed, self._queue)
-        added = importing.store(
-            instance.store, reader.user, new if trusts_store else found, arrival
-        )
+        added = importing.store(instance.store, reader.user, new if from_source else found, arrival)
         return {"added": added["added"], "known": len(found) - added["added"]}
 
-    def _queue(self, db: Connection, added: list[Turn]) -> None:
+    def _queue_for_others(self, instance: Instance) -> None:
+        """Another flow with the same source may have read the last turn first."""
+        with instance.store.reading() as db:
+            last = turns.history(db, self._reader, instance.snapshot.last_turn, last=1)
+        if last and last[0].audience.agent != self._reader.agent:
+            with instance.store.writing() as db:
+                self._queue(
+                    db, [turn for turn in last if turns.numbered(db, turn.seq)], facts=False
+                )
+
+    def _queue(self, db: Connection, added: list[Turn], *, facts: bool = True) -> None:
         flow, details = self._dag.flow, {"models": self._chooser.picked, "inputs": {}}
         said = [turn for turn in added if turn.role == "user" and turn.content.strip()]
-        wanted = [(jobs.FACTS, turn) for turn in said if self._conversation().memory]
-        wanted += [(jobs.SLOTS, added[-1])] if slots_ahead(self._dag) else []
+        wanted = [(jobs.FACTS, turn) for turn in said if facts and self._conversation().memory]
+        wanted += [(jobs.SLOTS, added[-1])] if added and slots_ahead(self._dag) else []
         for kind, turn in wanted:
             jobs.add(db, self._reader.user, jobs.Queue(flow.name, flow.agent, kind), turn, details)
 

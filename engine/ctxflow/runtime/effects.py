@@ -4,7 +4,7 @@ Waiting uses the event loop's clock, so a loop with a virtual clock replaces the
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -25,10 +25,15 @@ class Effects:
     def now(self) -> float:
         return time.time()
 
-    async def produce(
-        self, producer: Producer, arguments: Mapping[str, Any], call: Call, context: RunContext
-    ) -> Any:
-        return await call_producer(producer, arguments, call, context)
+    def produce(
+        self,
+        producer: Producer,
+        arguments: Mapping[str, Any],
+        call: Call,
+        context: RunContext | None,
+    ) -> Awaitable[Any]:
+        """There is a `context` if the producer takes one."""
+        return call_producer(producer, arguments, call, context)
 
     async def use_tool(
         self, tool: Usable, arguments: Mapping[str, Any], call: Call, context: RunContext

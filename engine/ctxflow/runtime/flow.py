@@ -45,6 +45,7 @@ class Whose(TypedDict, total=False):
 class RunOptions(Whose, total=False):
     dry_run: bool
     record: bool
+    save: bool
     prepare: bool
     cache: bool
     history: Sequence[Mapping[str, Any]]
@@ -131,10 +132,11 @@ class Flow:
         return await self._finish(run, turn, prepare)
 
     async def _finish(self, run: Run, turn: "TurnInProgress | None", prepare: bool) -> Result:
-        result = await run.execute()
-        for dag in turn.with_jobs if prepare and turn else ():
-            self._workers[dag].start(run.run.request.user)
-        return result
+        try:
+            return await run.execute()
+        finally:  # A run that is cancelled as it saves has its turn all the same.
+            for dag in turn.with_jobs if prepare and turn else ():
+                self._workers[dag].start(run.run.request.user)
 
     async def aprepare(
         self,
@@ -166,14 +168,17 @@ class Flow:
         run_blocking(self.aprepare(model=model, user=user, session=session, client=client))
 
     async def aadd_turns(
-        self, messages: Iterable[Mapping[str, Any]] | None = None, **whose: Unpack[Whose]
+        self, messages: Iterable[Mapping[str, Any]], **whose: Unpack[Whose]
     ) -> dict[str, int]:
-        """Store a session's messages as this flow's, and start on its next context. With none,
-        they are read from the conversation's `source`. It gives the numbers `added` and `known`."""
-        arrivals = self._arrivals(whose)
-        counts = await (
-            arrivals.read_source() if messages is None else arrivals.add_turns(messages)
-        )
+        """Store a session's messages as this flow's, and start on its next context. It gives the
+        numbers `added` and `known`."""
+        return self._preparing(await self._arrivals(whose).add_turns(messages), whose)
+
+    async def aread_source(self, **whose: Unpack[Whose]) -> dict[str, int]:
+        """As `aadd_turns`, with the messages that the conversation's `source` gives."""
+        return self._preparing(await self._arrivals(whose).read_source(), whose)
+
+    def _preparing(self, counts: dict[str, int], whose: Whose) -> dict[str, int]:
         self._workers[self._dag].start(whose.get("user") or DEFAULT_USER)
         return counts
 

@@ -16,13 +16,13 @@ from ctxflow.runtime.output import make_output
 from ctxflow.runtime.pins import pinned_plan
 from ctxflow.runtime.rehearsal import rehearse_slot
 from ctxflow.runtime.slots import start_slot
-from ctxflow.runtime.state import WHEN, Produced, RunState
+from ctxflow.runtime.state import WHEN, Produced, RunState, status_of
 from ctxflow.runtime.steps import StepRun
 from ctxflow.runtime.sub_flows import SubFlow
 from ctxflow.runtime.tool_loop import ToolLoop
 from ctxflow.runtime.tool_steps import call_tool
 from ctxflow.runtime.tries import with_tries
-from ctxflow.scheduler.plan import Node, Outcome, Plan, State
+from ctxflow.scheduler.plan import DONE, Node, Outcome, Plan, State
 from ctxflow.scheduler.scheduler import HALTED, Job, Scheduler
 
 
@@ -98,7 +98,7 @@ class Frame:
         run = self.run
         if node.id not in run.dag.nodes:
             return _borrowed(run.owner(node.id), node.id)
-        if self._is_cut_short(node):
+        if run.past and self._is_cut_short(node):
             return Outcome(State.CANCELLED)
         run.stream.emit(events.NodeStarted(run.stream.now(), node.id))
         return self._work_of(run.dag.nodes[node.id])
@@ -110,14 +110,14 @@ class Frame:
     def _work_of(self, node: spec.NodeSpec) -> Outcome | Job:
         run = self.run
         match node:
+            case spec.SlotSpec():
+                return rehearse_slot(run, node) if run.request.dry_run else start_slot(run, node)
             case spec.StepSpec(tools=()):
                 return StepRun(run, node).start()
             case spec.StepSpec():
                 return ToolLoop(run, node).start()
             case spec.ToolStepSpec():
                 return partial(call_tool, run, node)
-            case spec.SlotSpec():
-                return rehearse_slot(run, node) if run.request.dry_run else start_slot(run, node)
             case spec.ForEachSpec():
                 return partial(for_each, run, node, Frame)
             case spec.RepeatSpec():
@@ -133,17 +133,18 @@ class Frame:
                 sub_flow.close()
             self._report(node.id, outcome)
         run.announce_settled(node.id)
-        if not self.scheduler.fatal and outcome.state is not State.CANCELLED:
+        if self._sub_flows and not self.scheduler.fatal and outcome.state is not State.CANCELLED:
             self.offer_inputs()
 
     def _report(self, node_id: str, outcome: Outcome) -> None:
         run, now = self.run, self.run.stream.now()
-        if outcome.state is State.FAILED and outcome.cause:
+        if outcome.cause and outcome.state is State.FAILED:
             run.stream.emit(events.ContextRead(now, node_id, {outcome.cause: "failed"}))
-        status, produced = run.status(node_id), outcome.value or Produced(None)
+        status, produced = status_of(node_id, outcome), outcome.value or Produced(None)
         if status == "cancelled" and not self.is_reached:
             status = "skipped"
-        value, error = run.masker.value(produced.value), run.error_of(node_id)
+        value = run.masker.value(produced.value)
+        error = produced.error if outcome.state is DONE else run.error_of(node_id)
         run.stream.emit(
             events.NodeFinished(
                 now, node_id, status, value, error, produced.cached, produced.reused

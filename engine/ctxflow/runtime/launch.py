@@ -21,6 +21,7 @@ from ctxflow.runtime.inputs import check_inputs, given_inputs, read_secrets
 from ctxflow.runtime.shelves import open_shelves
 from ctxflow.runtime.state import Request
 from ctxflow.runtime.stream import Listener
+from ctxflow.store.database import shared_server
 from ctxflow.store.records import Reader, Turn
 from ctxflow.tools.approvals import Approve, check_grants
 
@@ -71,6 +72,7 @@ class Launch:
     client: str | None = None
     dry_run: bool = False
     record: bool = True
+    save: bool = True
     cache: bool = False
     history: Sequence[Mapping[str, Any]] = ()
     allow: str | Iterable[str] = ()
@@ -105,10 +107,14 @@ async def make_request(
     secrets = read_secrets(dag.secrets, require=launch.needs_secrets and not launch.dry_run)
     chooser, allow = launch.chooser or compiled.chooser(launch.model), check_grants(launch.allow)
     shelves, warnings = await open_shelves(dag) if compiled.uses_library else ({}, [])
-    if (launch.session or compiled.always_uses_store) and (launch.is_live or launch.dry_run):
+    # A shared store is opened on a thread even for the cache alone, since it may not answer.
+    uses_store = launch.session or compiled.always_uses_store or shared_server()
+    if uses_store and (launch.is_live or launch.dry_run):
         from ctxflow.runtime.turn import begin_turn
 
-        turn = await begin_turn(dag, reader, given, effects, dry_run=launch.dry_run)
+        turn = await begin_turn(
+            dag, reader, given, effects, saves=launch.save and not launch.dry_run
+        )
         if launch.earlier:
             turn.go_back(launch.earlier)
     request = Request(

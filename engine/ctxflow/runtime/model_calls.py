@@ -59,7 +59,9 @@ class NodeCall(ModelCall):
         is_checked = isinstance(self._node, StepSpec) and self._node.is_checked
         may_be_faulty = is_checked and not reply.tool_calls
         if cached and self.model is self._first and not may_be_faulty:
-            cached.keep(run.masker.value(freeze(asdict(reply))))
+            from ctxflow.cache.store import Entry
+
+            await cached.keep(Entry(run.masker.value(freeze(asdict(reply))), run.effects.now()))
         return reply
 
     def _cached(self, messages: Sequence[Message], more: Mapping[str, Any]) -> "Cached | None":

@@ -86,6 +86,7 @@ def _heading(run: RunState, compiled: Compiled, launch: Launch, now: float) -> n
         picked=request.chooser.picked,
         usual_model=request.chooser.usual,
         snapshot=(snapshot.revision, snapshot.last_turn) if snapshot else (),
+        confined=flow.is_confined,
     )
 
 

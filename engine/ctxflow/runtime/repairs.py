@@ -120,7 +120,7 @@ class Repairs:
         if offered.get("code", "") is None and "null" not in parameters["code"].kinds:
             return ["the reply has no fenced block of code"]
         call = Call(run.flow.folder, lambda line: run.stream.notice(f"{step.label}: {line}"))
-        call.confinement = confinement_of(run, check.arguments)
+        call.confinement = confinement_of(run, producer, check.arguments)
         try:
             async with asyncio.timeout(step.timeout):
                 context = run_context(run, step, step.model.text)

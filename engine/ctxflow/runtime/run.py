@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from ctxflow import events
-from ctxflow.errors import CtxflowError
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import OUTPUT
 from ctxflow.models.choice import Model
@@ -54,6 +53,10 @@ class Run(Frame):
             self.scheduler.close()
             await self._conclude(_INTERRUPTED)
             raise
+        except Exception as fault:  # Listeners must hear of its end, whatever that is.
+            self.scheduler.close()
+            await self._conclude(self.run.describe(fault))
+            raise
         finally:
             for task in warming:
                 task.cancel()
@@ -73,7 +76,7 @@ class Run(Frame):
     async def _save_and_conclude(self, save: Save, output: Any) -> Result:
         try:
             await engine_threads.run(partial(save, self.run, output))
-        except CtxflowError as cause:
+        except Exception as cause:
             error = f"the answer was not saved: {self.run.describe(cause)}"
             log.error("%s", error)
             return await self._conclude(error, output)

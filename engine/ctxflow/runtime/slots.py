@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ctxflow import events
 from ctxflow.cache import sharing
 from ctxflow.cache.fingerprints import FileWatch
+from ctxflow.deadlines import within
 from ctxflow.durations import format_duration
 from ctxflow.errors import CtxflowError, ProducerError
 from ctxflow.language.spec import SlotSpec
@@ -30,23 +31,23 @@ if TYPE_CHECKING:
 
 
 def start_slot(run: RunState, slot: SlotSpec) -> Outcome | Job:
-    view = run.view(slot)
+    view, dry_run = run.view(slot), run.request.dry_run
     run.commit(slot, view)
-    if view.lacks([slot.arguments, slot.value]):
+    if dry_run and view.lacks([slot.arguments, slot.value]):
         return done(Placeholder(f"<{slot.label}, which depends on what a dry run lacks>"))
     if slot.producer is None:
         return within_cap(run, slot, done(evaluate_all(slot.value, view.scope)))
-    _check_secrets(run, slot)
+    if dry_run:
+        _check_secrets(run, slot)
     filling = _Filling(run, slot, evaluate_all(slot.arguments, view.scope))
-    return filling.from_past() or within_cap(run, slot, filling.start())
+    return (run.has_keys and filling.from_past()) or within_cap(run, slot, filling.start())
 
 
 def _check_secrets(run: RunState, slot: SlotSpec) -> None:
     """Only a dry run gets this far without them."""
-    if run.request.dry_run:
-        for reference in slot.body_references():
-            if reference.root == "secrets" and reference.path[0] not in run.request.secrets:
-                raise ProducerError(f"set the secret {reference.path[0]} in the environment")
+    for reference in slot.body_references():
+        if reference.root == "secrets" and reference.path[0] not in run.request.secrets:
+            raise ProducerError(f"set the secret {reference.path[0]} in the environment")
 
 
 class _Filling:
@@ -57,15 +58,13 @@ class _Filling:
         self._producer = slot.producer
         self._arguments = arguments
         self._warnings: list[str] = []
-        self._confinement = confinement_of(run, slot.arguments)
+        self._confinement = confinement_of(run, slot.producer, slot.arguments)
         if self._confinement:  # Before the cache would read them.
             for path in given_files(run, slot.producer, arguments):
                 self._confinement.check_path(Path(path))
 
     def from_past(self) -> Outcome | None:
         run, slot, producer = self._run, self._slot, self._producer
-        if not run.has_keys:
-            return None
         asked = producer.name, producer.own_digest, self._arguments, slot.max_tokens
         key = run.keys[slot.id] = run.redactor.digest(*asked)
         if past := past_for(run, slot.id):
@@ -76,6 +75,8 @@ class _Filling:
         return None
 
     def start(self) -> Outcome | Job:
+        if not (self._slot.cache or self._run.request.shared):
+            return self._fill
         identity = partial(call_identity, self._run, self._producer, self._arguments)
         cached = self._run.cached(self._slot, identity()) if self._slot.cache else None
         if self._slot.takes_context and (cached or self._run.request.shared):
@@ -121,37 +122,36 @@ class _Filling:
         return Entry(value, self._run.effects.now(), watch.sources(), tuple(self._warnings))
 
     async def _produce(self, saw_file: Callable[[str, bool], None] | None = None) -> Any:
-        run, slot = self._run, self._slot
+        run, slot, producer = self._run, self._slot, self._producer
         optional = run.dag.is_patient(slot.id)
-        call = Call(
-            run.flow.folder, self._warn, slot.id, optional, saw_file, self._say, run.cache_owner
-        )
-        call.confinement = self._confinement
-        retry, failures = self._slot.retry, 0
+        call = Call(run.flow.folder, self._warn, slot.id, optional, saw_file, self._say)
+        call.owner, call.confinement = run.cache_owner, self._confinement
+        context = run_context(run, slot, slot.counted_by) if slot.takes_context else None
+        failures = 0
         while True:
+            failures += 1
+            run.stream.emit(events.ProducerCalled(run.stream.now(), slot.id, producer.name))
             try:
-                return run.masked(slot, await self._try(call))
-            except NeedsModel:
-                raise
+                producing = run.effects.produce(producer, self._arguments, call, context)
+                return run.masked(slot, await within(slot.timeout, producing))
+            except TimeoutError:
+                pause = self._after(self._timed_out(), failures)
             except CtxflowError as error:
-                failures += 1
-                if failures > retry.times:
-                    raise
-                pause = retry.pause(failures)
-                self._say(f"{error}; trying again in {format_duration(pause)}")
+                pause = self._after(error, failures)
             await asyncio.sleep(pause)
 
-    async def _try(self, call: Call) -> Any:
-        run = self._run
-        context = run_context(run, self._slot, self._slot.counted_by)
-        run.stream.emit(events.ProducerCalled(run.stream.now(), call.node, self._producer.name))
-        try:
-            async with asyncio.timeout(self._slot.timeout):
-                return await run.effects.produce(self._producer, self._arguments, call, context)
-        except TimeoutError:
-            limit = format_duration(self._slot.timeout)
-            what = "no value was pushed in" if self._producer is OUTSIDE else "timed out after"
-            raise ProducerError(f"{what} {limit}; raise the slot's `timeout`") from None
+    def _timed_out(self) -> ProducerError:
+        what = "no value was pushed in" if self._producer is OUTSIDE else "timed out after"
+        limit = format_duration(self._slot.timeout)
+        return ProducerError(f"{what} {limit}; raise the slot's `timeout`")
+
+    def _after(self, error: CtxflowError, failures: int) -> float:
+        """The pause before another try. It raises the error if there is to be none."""
+        if isinstance(error, NeedsModel) or failures > self._slot.retry.times:
+            raise error from error.__cause__
+        pause = self._slot.retry.pause(failures)
+        self._say(f"{error}; trying again in {format_duration(pause)}")
+        return pause
 
     def _warn(self, message: str) -> None:
         self._warnings.append(self._run.masker.error(message))

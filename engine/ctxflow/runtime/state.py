@@ -33,7 +33,7 @@ from ctxflow.records.redaction import Redactor, redactor_for
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.meter import Meter
 from ctxflow.runtime.stream import EventStream, Listener
-from ctxflow.scheduler.plan import Outcome, State
+from ctxflow.scheduler.plan import DONE, Outcome, State
 from ctxflow.scheduler.scheduler import Scheduler
 from ctxflow.templates.environment import Placeholder
 from ctxflow.templates.template import Scope, references_in
@@ -93,7 +93,8 @@ class Request:
         return bool(self.past and not self.past.is_live)
 
 
-@dataclass(frozen=True, slots=True)
+# These are made for every node, and a frozen dataclass takes three times as long to make.
+@dataclass(slots=True)
 class Produced:
     """The value of a node that is done."""
 
@@ -105,7 +106,7 @@ class Produced:
     """In a dry run, why a placeholder stands where the value should."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class View:
     """What a node's inputs were at one moment."""
 
@@ -127,7 +128,18 @@ class View:
 
 
 def done(value: Any, **details: Any) -> Outcome:
-    return Outcome(State.DONE, Produced(value, **details))
+    return Outcome(DONE, Produced(value, **details))
+
+
+def status_of(node_id: str, outcome: Outcome | None) -> str:
+    is_slot = node_id.startswith("slots.")
+    if outcome is None or outcome.state is not DONE:
+        if outcome is None or (is_slot and outcome.state is State.CANCELLED):
+            return "late"
+        return str(outcome.state.value)
+    if type(outcome.value.value) is Placeholder:
+        return "failed" if outcome.value.error else "skipped"
+    return ("stale" if outcome.value.stale else "filled") if is_slot else "done"
 
 
 class RunState:
@@ -166,6 +178,7 @@ class RunState:
     def _start_afresh(self, limits: RunLimits | None) -> None:
         self.meter = limits and Meter(limits, self._abort, self.stream.notice)
         self.meters += (self.meter,) if self.meter else ()
+        self._bare_view = View(Scope(self._names), {})
         self.abort_reason: str | None = None
         self.excuses: list[str] = []
         self.to_save: list[tuple[RunState, Any]] = []
@@ -191,6 +204,7 @@ class RunState:
         inner.request = replace(self.request, inputs=inputs, chooser=chooser)
         shared = {name: self._names[name] for name in ("secrets", "now")}
         inner._names = {**shared, "inputs": inputs, "run": {**self._run_fields, "agent": agent}}
+        inner._bare_view = View(Scope(inner._names), {})
         return inner
 
     def owner(self, node_id: str) -> "RunState":
@@ -219,15 +233,7 @@ class RunState:
             self.scheduler.halt(at_once=at_once)
 
     def status(self, node_id: str) -> str:
-        is_slot = node_id.startswith("slots.")
-        outcome = self.owner(node_id).scheduler.outcomes.get(node_id)
-        if outcome is None or (is_slot and outcome.state is State.CANCELLED):
-            return "late"
-        if outcome.state is not State.DONE:
-            return str(outcome.state.value)
-        if isinstance(outcome.value.value, Placeholder):
-            return "failed" if outcome.value.error else "skipped"
-        return ("stale" if outcome.value.stale else "filled") if is_slot else "done"
+        return status_of(node_id, self.owner(node_id).scheduler.outcomes.get(node_id))
 
     def error_of(self, node_id: str) -> str | None:
         outcome = self.owner(node_id).scheduler.outcomes[node_id]
@@ -247,19 +253,22 @@ class RunState:
         self, reader: NodeSpec, phase: str = BODY, only: Collection[str] | None = None
     ) -> View:
         """Of what the reader's `when` reads, or else its body."""
-        reads = self.dag.reads[reader.id]
+        both = self.dag.reads[reader.id]
+        if not (reads := both.condition if phase == WHEN else both.body):
+            return self._bare_view
         groups: dict[str, dict[str, Any]] = {"slots": {}, "steps": {}}
         found, absent, optional = {}, set(), list[str]()
-        for source, terms in (reads.condition if phase == WHEN else reads.body).items():
+        for source, terms in reads.items():
             if only is not None and source not in only:
                 continue
             kind, _, name = source.partition(".")
             outcome = self.owner(source).scheduler.outcomes.get(source)
-            found[source] = self.status(source)
-            optional += () if terms.required else (source,)
+            found[source] = status_of(source, outcome)
+            if not terms.required:
+                optional.append(source)
             if self.past and (missed := self._missed(reader, phase, source, terms)):
                 found[source], outcome = missed, None
-            if outcome and outcome.state is State.DONE:
+            if outcome and outcome.state is DONE:
                 groups[kind][name] = outcome.value.value
             else:
                 groups[kind][name] = terms.default
@@ -288,9 +297,10 @@ class RunState:
 
     def commit(self, reader: NodeSpec, view: View) -> None:
         """Record that `reader` used this view, and say what it went without."""
+        if not view.found:
+            return
         self.note_view(reader, view)
-        if view.found:
-            self.stream.emit(events.ContextRead(self.stream.now(), reader.id, view.found))
+        self.stream.emit(events.ContextRead(self.stream.now(), reader.id, view.found))
         for source in sorted(view.scope.absent):
             self.went_without(reader, source, view.found[source])
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Listener = Callable[[events.Event], None]
 
 _LOGGED = 600
+_FLEETING = (events.TextStreamed, events.Downloading)
 
 log = logging.getLogger("ctxflow")
 
@@ -92,7 +93,7 @@ class EventStream:
             return
         if self.closed:
             return
-        if not isinstance(event, events.TextStreamed | events.Downloading):
+        if type(event) not in _FLEETING:
             self.history.append(event)
             if self.journal:
                 self.note(event, key)

@@ -15,6 +15,7 @@ from ctxflow.language.spec import StepSpec, ToolStepSpec
 from ctxflow.masking import MASK, without_passwords
 from ctxflow.plugins.context import Call
 from ctxflow.records.past import ToolRequest
+from ctxflow.runtime.confining import tool_confinement
 from ctxflow.runtime.hooks import call_hooks
 from ctxflow.runtime.pins import note_tool_run, past_for
 from ctxflow.runtime.run_context import run_context
@@ -72,6 +73,7 @@ class ToolCall:
     async def perform(self, offer: Offer, fixed: Mapping[str, Any]) -> events.ToolFinished:
         """A failure is a result like any other."""
         run, tool, arguments = self._run, offer.tool, FrozenDict({**self._arguments, **fixed})
+        self._call.confinement = tool_confinement(run, offer.ref.arguments)
         try:
             self._go_on()
             tool.check(arguments, self._context)

@@ -28,13 +28,13 @@ if TYPE_CHECKING:
 
 
 async def begin_turn(
-    dag: Dag, reader: Reader, given: Mapping[str, Any], effects: Effects, *, dry_run: bool
+    dag: Dag, reader: Reader, given: Mapping[str, Any], effects: Effects, *, saves: bool
 ) -> "TurnInProgress":
     flows = [each.flow for each in dag.walk()]
     remembers = any(spec.remember for spec in dag.flow.inputs.values())
     in_session = bool(reader.session and (remembers or any(each.conversation for each in flows)))
     nodes = (node for each in flows for node in (*each.slots.values(), *each.steps.values()))
-    writes = not dry_run and (in_session or any(node.publish for node in nodes))
+    writes = saves and (in_session or any(node.publish for node in nodes))
     begin = partial(TurnInProgress, dag.flow, reader, given, effects.now(), writes=writes)
     return await engine_threads.run(begin) if writes or database().exists else begin()
 

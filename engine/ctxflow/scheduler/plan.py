@@ -40,10 +40,22 @@ class Plan:
         self.nodes = tuple(nodes)
         self.rank = {node.id: rank for rank, node in enumerate(self.nodes)}
         self.lazy = frozenset(node.id for node in self.nodes if node.lazy)
+        self.plain = {
+            node.id: sources for node in self.nodes if (sources := self._plain(node)) is not None
+        }
+        """The sources of each node that waits for nothing but required reads which start anyway."""
         self.dependants: dict[str, list[int]] = {node.id: [] for node in self.nodes}
         for rank, node in enumerate(self.nodes):
             for source in {*node.needs, *(edge.source for edge in node.edges)}:
                 self.dependants[source].append(rank)
+
+    def _plain(self, node: Node) -> list[str] | None:
+        if node.condition is not None or node.needs or node.signals:
+            return None
+        sources = [edge.source for edge in node.reads if edge.required]
+        return (
+            sources if len(sources) == len(node.reads) and self.lazy.isdisjoint(sources) else None
+        )
 
 
 class State(Enum):
@@ -53,7 +65,10 @@ class State(Enum):
     CANCELLED = "cancelled"
 
 
-@dataclass(frozen=True, slots=True)
+DONE, FAILED = State.DONE, State.FAILED  # Looking a member up is slow, and is done for every node.
+
+
+@dataclass(slots=True)
 class Outcome:
     state: State
     value: Any = None

@@ -1,6 +1,8 @@
 """The scheduler.
 
-Each node that has yet to start is a generator, `_approach`, which yields while it must wait.
+Each node that has yet to start is a generator, `_approach`, which yields None while it must
+wait, yields its outcome if it is never to start, and ends when it is ready.
+
 Whenever something settles, the affected generators are resumed in topological order, with no
 turn of the event loop between them. So whatever can settle at once, such as a cached value,
 has settled before anything downstream looks at it.
@@ -15,11 +17,14 @@ from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, 
 from contextlib import contextmanager, nullcontext
 from typing import Protocol
 
-from ctxflow.scheduler.plan import Edge, Node, Outcome, Plan, State
+from ctxflow.scheduler.plan import FAILED, Edge, Node, Outcome, Plan, State
 
 Job = Callable[[], Awaitable[Outcome]]
 
+_Approach = Generator[Outcome | None, None, None]
+
 HALTED = "(halted)"
+_READY = Outcome(State.DONE)
 
 
 class Work(Protocol):
@@ -49,7 +54,7 @@ class Scheduler:
         self._plan = plan
         self._work = work
         self._loop = asyncio.get_running_loop()
-        self._waiting: dict[int, Generator[None, None, Outcome | None]] = {}
+        self._waiting: dict[int, _Approach] = {}
         self._woken: list[int] = []
         self._running: dict[str, asyncio.Task[None]] = {}
         self._shielded: Counter[str] = Counter()
@@ -67,9 +72,9 @@ class Scheduler:
         return not self.fatal
 
     def start(self) -> None:
-        for node in self._plan.nodes:
+        for rank, node in enumerate(self._plan.nodes):
             if not node.lazy and node.id not in self.outcomes:
-                self._enter(node)
+                self._enter(rank)
         self._advance()
 
     async def finish(self) -> None:
@@ -129,9 +134,10 @@ class Scheduler:
                 if self.fatal and not may_finish and node_id in self._running:
                     self._running[node_id].cancel()
 
-    def _enter(self, node: Node) -> None:
-        rank = self._plan.rank[node.id]
-        self._waiting[rank] = self._approach(node)
+    def _enter(self, rank: int) -> None:
+        node = self._plan.nodes[rank]
+        sources = self._plan.plain.get(node.id)
+        self._waiting[rank] = self._approach(node) if sources is None else self._require(sources)
         heapq.heappush(self._woken, rank)
 
     def _advance(self) -> None:
@@ -143,70 +149,64 @@ class Scheduler:
             rank = heapq.heappop(self._woken)
             if rank not in self._waiting:
                 continue
+            node = self._plan.nodes[rank]
             try:
-                next(self._waiting[rank])
-                continue
-            except StopIteration as stop:
-                outcome = stop.value
+                outcome = next(self._waiting[rank], _READY)
+                if outcome is None:
+                    continue
+                outcome = self._begin(node) if outcome is _READY else outcome
             except Exception as error:
                 outcome = Outcome(State.FAILED, error=error)
             del self._waiting[rank]
             if outcome:
-                self._settle(self._plan.nodes[rank], outcome)
+                self._settle(node, outcome)
 
-    def _approach(self, node: Node) -> Generator[None, None, Outcome | None]:
-        while not node.signals <= self._signals:
-            yield
-        if node.condition is not None:
-            if failure := (yield from self._gather(node, node.condition)):
-                return failure
-            if not self._work.admits(node):
-                return Outcome(State.SKIPPED)
-        for need in node.needs:
-            while need not in self.outcomes:
-                yield
-        if node.needs and all(self.outcomes[need].state is State.SKIPPED for need in node.needs):
-            return Outcome(State.SKIPPED, cause=node.needs[0])
-        # What the condition has waited for has had its time.
-        reads = [edge for edge in node.reads if edge not in (node.condition or ())]
-        if failure := (yield from self._gather(node, reads)):
-            return failure
+    def _begin(self, node: Node) -> Outcome | None:
         begun = self._work.start(node)
         if isinstance(begun, Outcome):
             return begun
         self._running[node.id] = self._loop.create_task(self._perform(node, begun), name=node.id)
         return None
 
-    def _gather(self, node: Node, edges: Sequence[Edge]) -> Generator[None, None, Outcome | None]:
-        """Wait for these reads. The result is the node's failure, if a required one failed."""
+    def _approach(self, node: Node) -> _Approach:
+        while not node.signals <= self._signals:
+            yield None
+        if node.condition is not None:
+            yield from self._gather(node, node.condition)
+            if not self._work.admits(node):
+                yield Outcome(State.SKIPPED)
+        for need in node.needs:
+            while need not in self.outcomes:
+                yield None
+        if node.needs and all(self.outcomes[need].state is State.SKIPPED for need in node.needs):
+            yield Outcome(State.SKIPPED, cause=node.needs[0])
+        # What the condition has waited for has had its time.
+        reads = [edge for edge in node.reads if edge not in (node.condition or ())]
+        yield from self._gather(node, reads)
+
+    def _gather(self, node: Node, edges: Sequence[Edge]) -> _Approach:
         lazy = self._plan.lazy
         required = [edge.source for edge in edges if edge.required]
-        if failure := (yield from self._require([each for each in required if each not in lazy])):
-            return failure
+        yield from self._require([each for each in required if each not in lazy])
         if wanted := [edge.source for edge in edges if edge.source in lazy]:
             for source in set(wanted) - self._demanded:
                 self._demanded.add(source)
-                self._enter(self._plan.nodes[self._plan.rank[source]])
+                self._enter(self._plan.rank[source])
             heapq.heappush(self._woken, self._plan.rank[node.id])
-            yield
-            if failure := (yield from self._require(required)):
-                return failure
+            yield None
+            yield from self._require(required)
         since = self._loop.time()
         for edge in edges:
             if edge.wait and edge.source not in self.outcomes:
                 yield from self._linger(node, edge.source, since + edge.wait)
-        return None
 
-    def _require(self, sources: Sequence[str]) -> Generator[None, None, Outcome | None]:
+    def _require(self, sources: Sequence[str]) -> _Approach:
+        outcomes, failed = self.outcomes, self._failed
         for source in sources:
-            while source not in self.outcomes and not self._any_failed(sources):
-                yield
-        if not self._any_failed(sources):
-            return None
-        return Outcome(State.FAILED, cause=next(each for each in sources if each in self._failed))
-
-    def _any_failed(self, sources: Sequence[str]) -> bool:
-        return bool(self._failed) and not self._failed.isdisjoint(sources)
+            while source not in outcomes and (not failed or failed.isdisjoint(sources)):
+                yield None
+        if failed and not failed.isdisjoint(sources):
+            yield Outcome(State.FAILED, cause=next(each for each in sources if each in failed))
 
     def _linger(self, node: Node, source: str, deadline: float) -> Iterator[None]:
         expired = deadline <= self._loop.time()
@@ -239,7 +239,7 @@ class Scheduler:
     def _settle(self, node: Node, outcome: Outcome) -> None:
         self.outcomes[node.id] = outcome
         self._work.settled(node, outcome)
-        if outcome.state is State.FAILED:
+        if outcome.state is FAILED:
             self._failed.add(node.id)
             if node.vital:
                 self.halt(node.id)

@@ -45,7 +45,12 @@ class Server:
             "row_factory": lambda _cursor: dialect.received,
         }
         self._pool = ConnectionPool(
-            kwargs=self._options, min_size=1, max_size=_CONNECTIONS, timeout=10, open=False
+            kwargs=self._options,
+            min_size=1,
+            max_size=_CONNECTIONS,
+            timeout=10,
+            open=False,
+            reconnect_timeout=3,  # Its pauses double until then, and would outlast an outage.
         )
         self.close = weakref.finalize(self, self._pool.close, 0.5)
         self._databases: dict[schema.Format, _Tables] = {}

@@ -16,18 +16,21 @@ from ctxflow.templates import analysis
 from ctxflow.templates.environment import ENVIRONMENT, STATE, Include, Rendering
 from ctxflow.templates.printing import check_size, concrete, printed
 from ctxflow.templates.rewrite import Rewriter, apply
-from ctxflow.values import FrozenDict, FrozenList, freeze
+from ctxflow.values import FrozenDict, FrozenList, Text, freeze
 
 Locate = Callable[[int], Position]
 """Gives the place in a file of an offset into a template's text."""
 
 _TAG = re.compile(r"\{[{%#]")
+_PLAIN = re.compile(r"\{\{ *((?:inputs|slots|steps)(?:\.[A-Za-z_][A-Za-z0-9_]*)+) *\}\}")
 _NEARLY_A_TAG = re.compile(r"(?:(?<!\{)\{|｛+) *((?:inputs|slots|steps)\.[\w.]+) *[}｝]")
 _UNCLOSED_TAG = re.compile(r"\{[{%](?:(?![}%]\}|\{[{%]).)*+(?![}%]\})", re.DOTALL)
+_MISSING = object()
+_FROZEN = frozenset({str, int, float, bool, type(None), Text, FrozenDict, FrozenList})
 _SYNTAX_FIX = "complete the tag, or put literal braces inside {% raw %}...{% endraw %}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Scope:
     """The names that a template sees. `absent` lists the nodes that stand at their default."""
 
@@ -71,12 +74,19 @@ class Template:
         self.is_expression = False
         self._locate = locate
         self._compiled: jinja2.Template | None = None
+        self._plain: list[str] = []
+        """The names in such as `{{ slots.a.b }}`, which needs Jinja only to explain a miss."""
         self.sources: tuple[str, ...] = ()
         """What a sole expression is made from."""
         if near := _NEARLY_A_TAG.search(text):
             fix = f"write {{{{ {near[1]} }}}}, with two plain braces on each side"
             findings.warning(locate(near.start()), "this is sent as it is, not filled in", fix)
         if self.is_constant:
+            return
+        if plain := _PLAIN.fullmatch(text):
+            root, *path = self._plain = plain[1].split(".")
+            self.references = (Reference(root, tuple(path), self, 1),)
+            self.is_expression, self.sources = True, (f"{root}.{path[0]}",)
             return
         try:
             self._compile(findings, variables)
@@ -169,13 +179,18 @@ class Template:
 
     def evaluate(self, scope: Scope) -> Any:
         """The text, or the value itself if the template is exactly one `{{ expression }}`."""
+        if self._plain and (found := _found(scope.names, self._plain)) is not _MISSING:
+            return found
         if not self.is_expression:
             return "".join(segment.text for segment in self.render(scope))
         return self._run(scope, lambda _pieces, state: freeze(concrete(state.result)))
 
     def render(self, scope: Scope) -> tuple[Segment, ...]:
-        if self._compiled is None:
+        if self._compiled is None and not self._plain:
             return (Segment(self.text),)
+        if self._plain and type(found := _found(scope.names, self._plain)) is str:
+            check_size(len(found))
+            return (Segment(found, self.sources),)
         segments: tuple[Segment, ...] = self._run(scope, self._segments)
         return segments
 
@@ -187,6 +202,8 @@ class Template:
         return tuple(Segment(str.__str__(each), getattr(each, "sources", ())) for each in pieces)
 
     def _run(self, scope: Scope, finish: Callable[[list[str], Rendering], Any]) -> Any:
+        if self._compiled is None:
+            self._compile(Findings(), ())
         assert self._compiled is not None
         state = Rendering(scope.absent, scope.include)
         try:
@@ -196,6 +213,16 @@ class Template:
             lines = [frame.lineno or 1 for frame in frames if frame.filename == "<template>"]
             at = self.find(_TAG.pattern, lines[-1] if lines else 1)
             raise RenderError(f"{at}: {_explain(error)}") from None
+
+
+def _found(value: Any, keys: list[str]) -> Any:
+    """What is in a scope is frozen already."""
+    try:
+        for key in keys:
+            value = (value.fields if type(value) is Text else value)[key]
+    except (LookupError, TypeError):
+        return _MISSING
+    return value if type(value) in _FROZEN else _MISSING
 
 
 def _explain(error: Exception) -> str:
@@ -208,7 +235,7 @@ def _explain(error: Exception) -> str:
 
 def evaluate_all(tree: Any, scope: Scope) -> Any:
     """Evaluate the templates in nested lists and mappings."""
-    if isinstance(tree, Template):
+    if type(tree) is Template:
         return tree.evaluate(scope)
     if isinstance(tree, dict):
         return FrozenDict({key: evaluate_all(item, scope) for key, item in tree.items()})
