@@ -1,6 +1,5 @@
 """`ctxflow serve`."""
 
-import gc
 import sys
 import tempfile
 from pathlib import Path
@@ -59,7 +58,6 @@ def serve(paths: tuple[str, ...], host: str, port: int, drain: int, **given: Any
         app = make_app(service, rules)
         # A thread gives up the interpreter at each SQL statement, while it holds the store's lock.
         sys.setswitchinterval(0.0005)
-        gc.freeze()
         run_until_done(server.serve(app, service, listener, drain))
 
 

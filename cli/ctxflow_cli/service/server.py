@@ -1,6 +1,7 @@
 """Runs the application until it is told to stop, and then lets its runs end."""
 
 import asyncio
+import gc
 import signal
 import socket
 import time
@@ -56,6 +57,9 @@ async def serve(app: FastAPI, service: Service, listener: socket.socket, drain: 
         timeout_graceful_shutdown=drain + 3,  # So that clients hear how their runs ended.
     )
     await _load_models(service)
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(5000, 5, 5)  # Ended runs hold cycles, which must not pile up.
     server, reloads = _Server(config), service.metrics.reloads
     chores = [
         asyncio.create_task(service.flows.watch(lambda *labels: reloads.labels(*labels).inc())),
