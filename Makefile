@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-real lint lock bench
+.PHONY: install demo test test-real lint docs lock bench
 
 install: .venv/installed
 
@@ -27,6 +27,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python tests/support/reference.py
 
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

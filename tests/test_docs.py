@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.command import ROOT
+from support.reference import PAGE, reference
 
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,3 +45,7 @@ def test_links_lead_somewhere(page):
         text = (page.parent / target if target else page).read_text("utf-8", "replace")
         headings = [each.lower().replace(" ", "-") for each in re.findall(r"^#+ (.+)", text, re.M)]
         assert not anchor or anchor in headings
+
+
+def test_the_command_reference_is_up_to_date():
+    assert PAGE.read_text("utf-8") == reference(), "run `make docs`"

@@ -62,7 +62,8 @@ def from_folder(folder: Path) -> Iterator[Document]:
         size += len(text)
         if size > MAX_CHARACTERS:
             raise ctxflow.ProducerError(
-                f"{folder} holds over the limit of {MAX_CHARACTERS:,} characters; name a smaller folder"
+                f"{folder} holds over the limit of {MAX_CHARACTERS:,} characters; "
+                "name a smaller folder"
             )
         yield _parse(text, file.stem)
 

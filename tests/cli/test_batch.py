@@ -44,6 +44,7 @@ def echoing(handler):
         TABLE.encode(),
         TABLE.replace("\n", "\r\n").replace(",\r\nb", ",\nb").encode("utf-8-sig"),
         TABLE.encode("gbk"),
+        TABLE.replace("好", "好\0").encode(),
         TABLE.replace(",", "\t").replace("a\t", "a,").encode("utf-16"),
         ("sep=;\n" + TABLE.replace(",", ";").replace("a;", "a,")).encode(),
         ("Export of 2026\n\n" + TABLE.replace("text,n", " Text ,N") + ",,\n").encode(),

@@ -70,13 +70,14 @@ def _encoding(path: Path, head: bytes, given: str | None) -> str:
         with path.open("rb") as file:
             head = b"".join(islice((line for line in file if not line.isascii()), 2000))
     found = ctxflow.find_encoding(head, name=str(path)) if head else "utf-8"
-    if found is None:
-        raise ctxflow.InputError(f"{path} is not JSON Lines, CSV or a workbook; save it as one")
-    return found
+    if found is None:  # This raises, unless it is UTF-8 with NULs after its values.
+        ctxflow.decode_text(head.rpartition(b"\n")[0] or head, name=str(path))
+    return found or "utf-8"
 
 
 def _lines(text: TextIO) -> Iterator[str]:
-    return (line.lstrip("\ufeff") for line in text)  # Files that were joined have several marks.
+    """Files that were joined have several marks, and fixed-width exports pad with NULs."""
+    return (line.lstrip("\ufeff").replace("\0", "") for line in text)
 
 
 def _json_rows(path: Path, text: TextIO, sample: str) -> Iterator[Row]:

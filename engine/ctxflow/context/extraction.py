@@ -1,11 +1,13 @@
 """Having a model find facts in a turn, and filing them among those that are known."""
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from jsonschema import Draft202012Validator
+
+from ctxflow.checking.json_replies import read_json
 from ctxflow.context.texts import search_texts
 from ctxflow.errors import ProducerError
 from ctxflow.plugins.context import warn
@@ -48,6 +50,20 @@ FACTS_SCHEMA = {
     "required": ["facts"],
     "additionalProperties": False,
 }
+
+# Models that cannot be held to that schema often leave parts of it out.
+_ANY_FACT = {
+    "type": ["string", "object"],
+    "properties": {"text": {"type": "string"}},
+    "required": ["text"],
+}
+_LENIENT = Draft202012Validator(
+    {
+        **FACTS_SCHEMA,
+        "properties": {"facts": {"type": "array", "items": _ANY_FACT}},
+        "additionalProperties": True,
+    }
+)
 
 _SHOWN_FACTS = 20
 _SHOWN_CHARACTERS = 4000
@@ -154,21 +170,10 @@ def _overlap(one: frozenset[str], other: frozenset[str]) -> bool:
 
 
 def _items(reply: str) -> list[dict[str, Any]]:
-    for value in _json_values(reply.rpartition("</think>")[2]):
-        items = value.get("facts") if isinstance(value, dict) else None
-        if isinstance(items, list):
-            items = [{"text": item} if isinstance(item, str) else item for item in items]
-            if all(isinstance(i, dict) and isinstance(i.get("text"), str) for i in items):
-                return items
+    found, faults = read_json(reply, _LENIENT)
+    if not faults:
+        return [{"text": item} if isinstance(item, str) else item for item in found["facts"]]
     raise ProducerError(
         "the model's reply was not the JSON that was asked for; "
         "choose a stronger one as `memory: {model: ...}`"
     )
-
-
-def _json_values(text: str) -> Iterator[object]:
-    for opening in re.finditer(r'\{\s*"facts"', text):
-        try:
-            yield json.JSONDecoder(strict=False).raw_decode(text, opening.start())[0]
-        except (ValueError, RecursionError):
-            continue
