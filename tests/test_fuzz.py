@@ -50,3 +50,19 @@ def test_only_ctxflows_own_errors_come_out(name, data):
 def test_the_seeds_themselves_are_read(name):
     for seed in seeds(TARGETS[name]):
         TARGETS[name](seed)
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("table", "text\na\n".encode("utf-16") + b"a"),
+        ("reply", rb'a: "\U99999999"'),
+        ("reply", b"1" + b"0" * 400),
+        ("flow", b"steps: {s: {prompt: x, schema: {pattern: 'a{99999999999999999999}'}}}"),
+        ("flow", b"steps: {s: {prompt: x, checks: [{regex: '(?a)(?u)x'}]}}"),
+        ("template", b"{{ inputs.map" + b".k" * 1500 + b" }}"),
+    ],
+    ids=lambda each: str(each)[:30],
+)
+def test_what_mutation_is_unlikely_to_reach(name, data):
+    attempt(TARGETS[name], data)

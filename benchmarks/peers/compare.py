@@ -68,11 +68,17 @@ async def overhead() -> AsyncIterator[Verdict]:
 
 
 async def recording() -> AsyncIterator[Verdict]:
-    graph, file = graphs.chain(100), os.path.join(os.environ["CTXFLOW_HOME"], "langgraph.db")  # noqa: PTH118
-    async with AsyncSqliteSaver.from_conn_string(file) as saver:
+    """The target is against LangGraph's defaults, which sync a checkpoint after every step."""
+    graph, home = graphs.chain(100), Path(os.environ["CTXFLOW_HOME"])
+    async with (
+        AsyncSqliteSaver.from_conn_string(str(home / "usual.db")) as usual,
+        AsyncSqliteSaver.from_conn_string(str(home / "light.db")) as light,
+    ):
+        await light.conn.execute("PRAGMA synchronous = NORMAL")
         runners = {
-            "LangGraph": with_langgraph.build(graph, saver),
-            "ctxflow": with_ctxflow.build(graph, True),
+            "LangGraph": with_langgraph.build(graph, usual),
+            "LangGraph, saving only at exit": with_langgraph.build(graph, light, durability="exit"),
+            "ctxflow": with_ctxflow.build(graph, record=True),
         }
         times = await in_turn(runners, graph, 25)
     ratio = times["ctxflow"] / times["LangGraph"]

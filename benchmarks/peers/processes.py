@@ -74,8 +74,8 @@ def first_request() -> Iterator[Verdict]:
             parts.append((total, json.loads(shown)["calls"][0]["start_ms"] / 1000))
         total, loading = sorted(parts[1:])[1]
         yield (
-            f"launch to the first remote request: {total:.2f} s, of which {loading:.2f} s imports "
-            f"litellm, and {total - loading:.2f} s starts Python, loads the flow and sends it",
+            f"launch to the first remote request: {total:.2f} s, of which {loading:.2f} s makes "
+            f"litellm ready, and {total - loading:.2f} s starts Python and loads the flow",
             None,
         )
         cached = written("cached.yaml", ONE_STEP % "true")
@@ -94,10 +94,16 @@ def validation() -> Iterator[Verdict]:
         flow = written("large.yaml", f"plugins: [nodes.py]\n{flow_text(nodes, last)}")
         return sorted(measured([CTXFLOW, "validate", flow]) for _ in range(3))[1]
 
+    base_seconds, base = validated(1, "in order")
     for order in ("in order", "reversed", "shuffled"):
         (seconds, megabytes), (more_seconds, more) = (validated(n, order) for n in (1000, 10_000))
+        growth = (
+            (more_seconds - base_seconds) / (seconds - base_seconds),
+            (more - base) / (megabytes - base),
+        )
         yield (
             f"validate, {order}: 1,000 nodes in {seconds:.2f} s and {megabytes:.0f} MB (2 s); "
-            f"10,000 take {more_seconds / seconds:.1f} and {more / megabytes:.1f} times that (12)",
+            f"10,000 take {more_seconds / seconds:.1f} and {more / megabytes:.1f} times that (12), "
+            f"or {growth[0]:.1f} and {growth[1]:.1f} without start-up",
             seconds < 2 and max(more_seconds / seconds, more / megabytes) <= 12,
         )

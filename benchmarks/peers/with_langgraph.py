@@ -1,6 +1,7 @@
 """LangGraph: a `StateGraph` of async nodes, compiled once. A list of sources makes a join."""
 
 import operator
+import os
 import uuid
 from itertools import pairwise
 from typing import Annotated, Any, TypedDict
@@ -8,8 +9,10 @@ from typing import Annotated, Any, TypedDict
 from graphs import Graph, Node, Runner, work
 from langgraph.graph import END, START, StateGraph
 
+os.environ["LANGSMITH_TRACING"] = os.environ["LANGCHAIN_TRACING_V2"] = "false"
 
-def build(graph: Graph, checkpointer: Any = None) -> Runner:
+
+def build(graph: Graph, checkpointer: Any = None, **options: Any) -> Runner:
     """A chain passes one value on. Nodes that run side by side need a key with a reducer."""
     is_chain = all(node.parents == (above.name,) for above, node in pairwise(graph))
     builder = StateGraph(_Latest if is_chain else _Merged)
@@ -22,7 +25,7 @@ def build(graph: Graph, checkpointer: Any = None) -> Runner:
     async def run() -> int:
         config: Any = {"recursion_limit": len(graph) + 1}
         config |= {"configurable": {"thread_id": uuid.uuid4().hex}} if checkpointer else {}
-        return (await compiled.ainvoke({"values": {}}, config))["values"][graph[-1].name]
+        return (await compiled.ainvoke({"values": {}}, config, **options))["values"][graph[-1].name]
 
     return run
 

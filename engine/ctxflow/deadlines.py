@@ -10,17 +10,17 @@ T = TypeVar("T")
 
 @types.coroutine
 def within(seconds: float, work: Awaitable[T]) -> Generator[Any, Any, T]:
-    """As under `asyncio.timeout`, counted from its first wait: until then it cannot be stopped."""
-    steps = work.__await__()
+    """As under `asyncio.timeout`, whose timer is set only at the work's first wait."""
+    steps, deadline = work.__await__(), asyncio.get_running_loop().time() + seconds
     try:
         waiting_on = next(steps)
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
-    return (yield from _timed(seconds, _rest(steps, waiting_on)).__await__())
+    return (yield from _timed(deadline, _rest(steps, waiting_on)).__await__())
 
 
-async def _timed(seconds: float, rest: Awaitable[T]) -> T:
-    async with asyncio.timeout(seconds):
+async def _timed(deadline: float, rest: Awaitable[T]) -> T:
+    async with asyncio.timeout_at(deadline):
         return await rest
 
 

@@ -58,13 +58,13 @@ def decode_text(data: bytes, *, name: str = "the data", encoding: str | None = N
     codec = codec or _find_encoding(data, name)
     try:
         text = data.decode(codec) if codec else None
-    except LookupError:
-        raise InputError(f"unknown encoding `{codec}`; try utf-8, gbk or cp1252") from None
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise InputError(
             f"{name} is not valid {codec} at line {line}; repair that line and save it as UTF-8"
         ) from None
+    except (LookupError, ValueError):
+        raise InputError(f"unknown encoding `{codec}`; try utf-8, gbk or cp1252") from None
     if text is None or "\x00" in text or len(_CONTROL.findall(text[:4096])) > 8:
         raise InputError(f"{name} is not text in a known encoding; save it as UTF-8 text")
     return text.lstrip("\ufeff")

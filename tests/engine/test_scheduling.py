@@ -1,6 +1,7 @@
 """The rules of scheduling, on a virtual clock with scripted models."""
 
 import asyncio
+import time
 from itertools import pairwise
 
 import pytest
@@ -337,3 +338,44 @@ def test_after_a_failure_neither_a_producer_nor_a_cached_step_calls_a_model_agai
 
     assert virtually(main()) == ("kept", 10)
     assert [at for at, _, _ in models.calls] == [0, 0, 0, 0]
+
+
+def test_a_join_fed_by_a_long_and_a_short_branch_runs_once(run):
+    report = run("""
+        steps:
+          short: {prompt: s}
+          first: {model: test/1, prompt: l}
+          second: {model: test/1, prompt: "{{ steps.first.text }}"}
+          join: {prompt: "{{ steps.short.text }}+{{ steps.second.text }}"}
+    """)
+    assert [(at, text) for at, _, text in report["calls"] if "+" in text] == [(2, "s+l")]
+
+
+def test_a_timeout_counts_the_time_before_a_producers_first_wait(load):
+    @ctxflow.producer
+    async def blocks_then_waits():
+        time.sleep(0.1)
+        await asyncio.sleep(0.05)
+
+    flow = load("{slots: {a: {use: blocks_then_waits, timeout: 90ms}}, output: '{{ slots.a }}'}")
+    assert "timed out" in flow.run().error
+
+
+def test_a_listener_that_fills_a_slot_starts_no_node_twice(load, produced):
+    flow = load("""
+        slots:
+          first: {use: after, with: {seconds: 0.01}}
+          q: {outside: true, required: false}
+          reader: {use: after, with: {value: "{{ slots.first }}{{ slots.q }}!"}}
+        output: "{{ slots.reader }}"
+    """)
+
+    async def main():
+        def listen(event):
+            if isinstance(event, ctxflow.events.ContextRead) and event.node == "slots.reader":
+                handle.fill("q", "Q")
+
+        handle = await flow.astart(on_event=listen)
+        return (await handle.result()).output
+
+    assert (asyncio.run(main()), [value for _, value in produced]) == ("v!", ["v", "v!"])

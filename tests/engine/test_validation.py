@@ -180,6 +180,14 @@ def test_a_problem_in_a_prompt_file_is_reported_in_that_file(write):
     assert (found.file, found.line, found.column) == (str(prompt), 2, 8)
 
 
+@pytest.mark.parametrize("word", ["no", "on", "1:30"])
+def test_a_default_stays_the_text_that_was_written(load, word):
+    assert (
+        load(f"inputs:\n  a:\n    default: {word}\noutput: '{{{{ inputs.a }}}}'").run().output
+        == word
+    )
+
+
 def test_scalars_follow_yaml_1_2_and_merges_work(load):
     flow = load("""
         slots:

@@ -18,7 +18,7 @@ from ctxflow_plugins.csv import csv
 from support.command import ROOT
 
 INPUTS = {"text": "a\n你好", "n": 3, "rows": [{"a": 1}, {"a": None}], "map": {"k": [1.5]}}
-SCHEMA = Draft202012Validator({"type": "object", "required": ["a"]})
+SCHEMA = Draft202012Validator({"required": ["a"], "multipleOf": 0.5})
 
 
 def flow(data):

@@ -49,16 +49,20 @@ def read_rows(
             ctxflow.warn(f"{path.name}: {omission.replace('`sheet`', '--sheet')}")
         yield from _named(grid.rows.items(), names)
         return
-    with path.open(
-        encoding=_encoding(path, head, encoding), errors="surrogateescape", newline=""
-    ) as text:
-        sample = text.read(_SAMPLE_BYTES).lstrip("\ufeff")
-        text.seek(0)
-        is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json")
-        if sample.lstrip().startswith("{") or is_json:
-            yield from _json_rows(path, text, sample)
-        else:
-            yield from _named(_cells(text, sample, path.suffix.lower() == ".tsv"), names)
+    codec = _encoding(path, head, encoding)
+    try:
+        with path.open(encoding=codec, errors="surrogateescape", newline="") as text:
+            yield from _text_rows(path, text, names)
+    except UnicodeError:  # In UTF-16 and its like, a bad byte spoils all that follows.
+        raise ctxflow.InputError(f"{path} is not valid {codec}; save it again, as UTF-8") from None
+
+
+def _text_rows(path: Path, text: TextIO, names: Collection[str]) -> Iterator[Row]:
+    sample = text.read(_SAMPLE_BYTES).lstrip("\ufeff")
+    text.seek(0)
+    if sample.lstrip().startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+        return _json_rows(path, text, sample)
+    return _named(_cells(text, sample, path.suffix.lower() == ".tsv"), names)
 
 
 def _encoding(path: Path, head: bytes, given: str | None) -> str:

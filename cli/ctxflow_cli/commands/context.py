@@ -49,7 +49,7 @@ def import_(file: str, user: str | None, session: str | None, no_embed: bool) ->
 @user_option
 @_session_option
 @click.option(
-    "--all", "everything", is_flag=True, help="Notes, remembered inputs and memories too."
+    "--all", "everything", is_flag=True, help="Notes, inputs, tools' results and memories too."
 )
 def export(user: str | None, session: str | None, everything: bool) -> None:
     """Print the turns as JSON Lines that `import` reads."""

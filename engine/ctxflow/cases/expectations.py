@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ctxflow import patterns
 from ctxflow.diagnostics import suggest
 from ctxflow.templates.printing import printed, to_json
 
@@ -70,7 +71,7 @@ def _all(tests: Mapping[str, Any], key: str) -> list[str]:
 def _unmatched(pattern: str, text: str) -> str | None:
     try:
         return None if re.search(pattern, text) else f"does not match {to_json(pattern)}"
-    except re.error as error:
+    except patterns.FAULTS as error:
         return f"cannot be matched with {to_json(pattern)} ({error})"
 
 

@@ -96,9 +96,9 @@ def _inputs(flow: Flow, given: Mapping[str, Any]) -> dict[str, Any]:
 def _moment(written: str) -> datetime:
     try:
         moment = datetime.fromisoformat(written)
-    except ValueError:
+        return moment if moment.tzinfo else moment.astimezone()
+    except (ValueError, OverflowError):
         raise InputError(f"`now` cannot be {written}; write it as 2026-03-01T09:00+08:00") from None
-    return moment if moment.tzinfo else moment.astimezone()
 
 
 def _check_names(flow: Flow, case: Mapping[str, Any], where: str) -> None:

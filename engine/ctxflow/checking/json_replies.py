@@ -82,6 +82,8 @@ def _misfits(data: Any, schema: Validator) -> list[str]:
         return [_described(best_match([error])) for error in schema.iter_errors(data)]
     except RecursionError:
         return ["the schema refers to itself without end"]
+    except OverflowError:
+        return ["a number in it is too large"]
 
 
 def _described(error: ValidationError) -> str:

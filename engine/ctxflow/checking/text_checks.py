@@ -25,7 +25,15 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "toml": tomllib.loads,
     "xml": lambda code: expat.ParserCreate().Parse(code.strip(), True),
 }
-_FAULTS = (SyntaxError, ValueError, RecursionError, MemoryError, yaml.YAMLError, expat.ExpatError)
+_FAULTS = (
+    SyntaxError,
+    ValueError,
+    OverflowError,
+    RecursionError,
+    MemoryError,
+    yaml.YAMLError,
+    expat.ExpatError,
+)
 _OTHER_NAMES = {"py": "python", "python3": "python", "yml": "yaml"}
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from ctxflow import patterns
 from ctxflow.diagnostics import Findings
 from ctxflow.language import spec
 from ctxflow.language.document import Item
@@ -21,7 +22,7 @@ def parse_checks(
         if pattern := item.child("regex") or item.child("not_regex"):
             try:
                 compiled = re.compile(pattern.value, re.MULTILINE)
-            except (re.error, OverflowError, RecursionError) as error:
+            except patterns.FAULTS as error:
                 fix = "write it as Python's `re` takes it, in single quotes"
                 findings.error(pattern.at, f"this is not a regular expression: {error}", fix)
             else:

@@ -12,6 +12,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
+from ctxflow import patterns
 from ctxflow.diagnostics import Findings, closest, suggest
 from ctxflow.language.document import Item
 from ctxflow.language.input_types import resolve_path
@@ -60,7 +61,11 @@ def parse_schema(item: Item | None, folder: Path, findings: Findings) -> Validat
 
 def _is_well_formed(item: Item, kind: Any, findings: Findings) -> bool:
     checker = kind(kind.META_SCHEMA, format_checker=kind.FORMAT_CHECKER)
-    errors = [best_match([error]) for error in checker.iter_errors(item.plain())]
+    try:
+        errors = [best_match([error]) for error in checker.iter_errors(item.plain())]
+    except patterns.FAULTS as fault:  # The library expects only the first of them.
+        findings.error(item.at, f"in the schema, a pattern cannot be used: {fault}", "correct it")
+        return False
     for error in errors:
         place, message, fix = item, error.message, "correct it as JSON Schema"
         for step in error.absolute_path:

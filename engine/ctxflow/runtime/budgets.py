@@ -11,7 +11,8 @@ from ctxflow.models.choice import Model
 from ctxflow.models.sizes import count_tokens, most_tokens, window_of
 from ctxflow.prompts.assembly import assemble
 from ctxflow.prompts.budget import Cut, Fitting, capped, size_of
-from ctxflow.runtime.state import RunState, View
+from ctxflow.runtime.state import RunState
+from ctxflow.runtime.views import View
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.scheduler.scheduler import Job
 from ctxflow.templates.printing import printed, to_json

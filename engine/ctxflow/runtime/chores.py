@@ -11,8 +11,8 @@ from ctxflow.language.spec import OUTPUT, SlotSpec
 from ctxflow.models.choice import Chooser
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.inputs import read_secrets
+from ctxflow.runtime.request import Request
 from ctxflow.runtime.run import Run
-from ctxflow.runtime.state import Request
 from ctxflow.scheduler.plan import Edge, Node, Plan, State
 from ctxflow.values import freeze
 

@@ -16,12 +16,13 @@ from ctxflow.runtime.output import make_output
 from ctxflow.runtime.pins import pinned_plan
 from ctxflow.runtime.rehearsal import rehearse_slot
 from ctxflow.runtime.slots import start_slot
-from ctxflow.runtime.state import WHEN, Produced, RunState, status_of
+from ctxflow.runtime.state import RunState
 from ctxflow.runtime.steps import StepRun
 from ctxflow.runtime.sub_flows import SubFlow
 from ctxflow.runtime.tool_loop import ToolLoop
 from ctxflow.runtime.tool_steps import call_tool
 from ctxflow.runtime.tries import with_tries
+from ctxflow.runtime.views import WHEN, Produced, status_of
 from ctxflow.scheduler.plan import DONE, Node, Outcome, Plan, State
 from ctxflow.scheduler.scheduler import HALTED, Job, Scheduler
 

@@ -18,8 +18,8 @@ from ctxflow.records.past import Past
 from ctxflow.records.shape import hash_of, shape_of
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.inputs import check_inputs, given_inputs, read_secrets
+from ctxflow.runtime.request import Request
 from ctxflow.runtime.shelves import open_shelves
-from ctxflow.runtime.state import Request
 from ctxflow.runtime.stream import Listener
 from ctxflow.store.database import shared_server
 from ctxflow.store.records import Reader, Turn

@@ -7,7 +7,8 @@ from ctxflow import limits
 from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import ForEachSpec, RepeatSpec, StepSpec
 from ctxflow.prompts.replies import step_value
-from ctxflow.runtime.state import RunState, done
+from ctxflow.runtime.state import RunState
+from ctxflow.runtime.views import done
 from ctxflow.scheduler.plan import Outcome, State
 from ctxflow.templates.analysis import LOOP
 from ctxflow.templates.environment import Placeholder

@@ -17,8 +17,9 @@ from ctxflow.result import Result
 from ctxflow.runtime.budgets import capped_now
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.outside_steps import OutsideStep
+from ctxflow.runtime.request import Request
 from ctxflow.runtime.run import Run, Save
-from ctxflow.runtime.state import Request, done
+from ctxflow.runtime.views import done
 from ctxflow.scheduler.plan import Node, Outcome
 from ctxflow.scheduler.scheduler import Job
 from ctxflow.values import NotDataError, freeze

@@ -2,7 +2,8 @@
 
 from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import CallSpec, WorkerSpec
-from ctxflow.runtime.state import RunState, done
+from ctxflow.runtime.state import RunState
+from ctxflow.runtime.views import done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.templates.template import Template, evaluate_all
 

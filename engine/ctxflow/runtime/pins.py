@@ -11,7 +11,8 @@ from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import OUTPUT, RepeatSpec
 from ctxflow.records.notes import Redone
 from ctxflow.records.past import MISSED
-from ctxflow.runtime.state import BODY, WHEN, RunState, done
+from ctxflow.runtime.state import RunState
+from ctxflow.runtime.views import BODY, WHEN, done
 from ctxflow.scheduler.plan import Edge, Outcome, Plan, State
 
 if TYPE_CHECKING:

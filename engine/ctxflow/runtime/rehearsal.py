@@ -4,7 +4,8 @@ from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import SlotSpec
 from ctxflow.runtime.run_context import NeedsModel
 from ctxflow.runtime.slots import start_slot
-from ctxflow.runtime.state import RunState, done
+from ctxflow.runtime.state import RunState
+from ctxflow.runtime.views import done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.scheduler.scheduler import Job
 from ctxflow.templates.environment import Placeholder

@@ -20,7 +20,8 @@ from ctxflow.runtime.confining import confinement_of
 from ctxflow.runtime.identities import call_identity
 from ctxflow.runtime.model_calls import NodeCall
 from ctxflow.runtime.run_context import run_context
-from ctxflow.runtime.state import RunState, View
+from ctxflow.runtime.state import RunState
+from ctxflow.runtime.views import View
 from ctxflow.templates.printing import printed
 from ctxflow.templates.template import evaluate_all
 from ctxflow.values import pack

@@ -15,7 +15,8 @@ from ctxflow.result import Result
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.frame import Frame
 from ctxflow.runtime.hooks import call_hooks
-from ctxflow.runtime.state import Request, RunState
+from ctxflow.runtime.request import Request
+from ctxflow.runtime.state import RunState
 from ctxflow.runtime.step_models import step_models
 from ctxflow.runtime.stream import log
 from ctxflow.scheduler.plan import Plan

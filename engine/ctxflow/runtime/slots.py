@@ -20,7 +20,8 @@ from ctxflow.runtime.confining import confinement_of
 from ctxflow.runtime.identities import call_identity, given_files
 from ctxflow.runtime.pins import as_outcome, past_for
 from ctxflow.runtime.run_context import NeedsModel, run_context
-from ctxflow.runtime.state import RunState, done
+from ctxflow.runtime.state import RunState
+from ctxflow.runtime.views import done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.scheduler.scheduler import Job
 from ctxflow.templates.environment import Placeholder

@@ -2,12 +2,11 @@
 
 import asyncio
 import uuid
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ctxflow import events
@@ -25,19 +24,18 @@ from ctxflow.language.spec import (
     label_of,
 )
 from ctxflow.masking import MASK, Masker, NamingMasker, credentials
-from ctxflow.models.choice import Chooser
-from ctxflow.plugins.hook import Hook
 from ctxflow.records.notes import Viewed
-from ctxflow.records.past import MISSED, Past
+from ctxflow.records.past import MISSED
 from ctxflow.records.redaction import Redactor, redactor_for
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.meter import Meter
-from ctxflow.runtime.stream import EventStream, Listener
-from ctxflow.scheduler.plan import DONE, Outcome, State
+from ctxflow.runtime.request import Request
+from ctxflow.runtime.stream import EventStream
+from ctxflow.runtime.views import BODY, WHEN, View, status_of
+from ctxflow.scheduler.plan import DONE, State
 from ctxflow.scheduler.scheduler import Scheduler
-from ctxflow.templates.environment import Placeholder
-from ctxflow.templates.template import Scope, references_in
-from ctxflow.tools.approvals import Approvals, Approve
+from ctxflow.templates.template import Scope
+from ctxflow.tools.approvals import Approvals
 from ctxflow.values import pack
 
 if TYPE_CHECKING:
@@ -45,101 +43,9 @@ if TYPE_CHECKING:
     from ctxflow.cache.store import Owner
     from ctxflow.context.instance import Instance
     from ctxflow.context.memory import Memory
-    from ctxflow.library.shelf import Shelf
-    from ctxflow.models.pacing import Pacing
     from ctxflow.prompts.budget import Cut
     from ctxflow.runtime.servers import Servers
-    from ctxflow.runtime.sharing import SharedSlots
-    from ctxflow.store.records import ToolUse, Turn
-
-WHEN = "when"
-BODY = ""
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Request:
-    """A run's checked inputs and options."""
-
-    inputs: Mapping[str, Any]
-    secrets: Mapping[str, str]
-    chooser: Chooser
-    user: str
-    session: str | None
-    dry_run: bool
-    listener: Listener | None
-    client: str | None = None
-    instance: "Instance | None" = None
-    """The user's context as of the run's start, if the flow is known to use it."""
-    background: bool = False
-    """Nobody is waiting for this run."""
-    shelves: Mapping[tuple[Path, ...], "Shelf"] = field(default_factory=dict)
-    warnings: Sequence[str] = ()
-    allow: frozenset[str] = frozenset()
-    approve: Approve | None = None
-    hooks: Sequence[Hook] = ()
-    run_id: str | None = None
-    origin: str | None = None
-    """The id that templates see, if it is not the run's own."""
-    now: datetime | None = None
-    past: Past | None = None
-    caches_replies: bool = False
-    history: Sequence["Turn"] = ()
-    pacing: "Pacing | None" = None
-    shared: "SharedSlots | None" = None
-
-    @property
-    def is_rehearsed(self) -> bool:
-        """A replay or a test, which keeps away from the cache and saves nothing."""
-        return bool(self.past and not self.past.is_live)
-
-
-# These are made for every node, and a frozen dataclass takes three times as long to make.
-@dataclass(slots=True)
-class Produced:
-    """The value of a node that is done."""
-
-    value: Any
-    cached: bool = False
-    stale: bool = False
-    reused: bool = False
-    error: str | None = None
-    """In a dry run, why a placeholder stands where the value should."""
-
-
-@dataclass(slots=True)
-class View:
-    """What a node's inputs were at one moment."""
-
-    scope: Scope
-    found: Mapping[str, str]
-    phase: str = BODY
-    optional: tuple[str, ...] = ()
-
-    def lacks(self, templates: Any) -> bool:
-        """Whether, in a dry run, they read something that only a model can give."""
-        names = self.scope.names
-        for reference in references_in(templates):
-            value = names.get(reference.root)
-            if reference.root in ("inputs", "slots", "steps") and reference.path:
-                value = names[reference.root].get(reference.path[0])
-            if isinstance(value, Placeholder):
-                return True
-        return False
-
-
-def done(value: Any, **details: Any) -> Outcome:
-    return Outcome(DONE, Produced(value, **details))
-
-
-def status_of(node_id: str, outcome: Outcome | None) -> str:
-    is_slot = node_id.startswith("slots.")
-    if outcome is None or outcome.state is not DONE:
-        if outcome is None or (is_slot and outcome.state is State.CANCELLED):
-            return "late"
-        return str(outcome.state.value)
-    if type(outcome.value.value) is Placeholder:
-        return "failed" if outcome.value.error else "skipped"
-    return ("stale" if outcome.value.stale else "filled") if is_slot else "done"
+    from ctxflow.store.records import ToolUse
 
 
 class RunState:

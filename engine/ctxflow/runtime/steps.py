@@ -16,7 +16,8 @@ from ctxflow.prompts.replies import step_value
 from ctxflow.runtime.budgets import Draft, Prompt
 from ctxflow.runtime.model_calls import NodeCall, request_identity
 from ctxflow.runtime.pins import as_outcome
-from ctxflow.runtime.state import RunState, View, done
+from ctxflow.runtime.state import RunState
+from ctxflow.runtime.views import View, done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.scheduler.scheduler import Job
 from ctxflow.templates.environment import Placeholder

@@ -7,7 +7,8 @@ from ctxflow.errors import CtxflowError
 from ctxflow.graph.dag import CALLED
 from ctxflow.language.spec import CallSpec
 from ctxflow.prompts.replies import step_value
-from ctxflow.runtime.state import RunState, View, done
+from ctxflow.runtime.state import RunState
+from ctxflow.runtime.views import View, done
 from ctxflow.scheduler.plan import Outcome, State
 from ctxflow.templates.environment import Placeholder
 from ctxflow.templates.printing import printed

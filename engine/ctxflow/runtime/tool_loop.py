@@ -18,10 +18,11 @@ from ctxflow.records.past import MISSED
 from ctxflow.result import tool_report
 from ctxflow.runtime.budgets import Draft, Prompt
 from ctxflow.runtime.model_calls import NodeCall
-from ctxflow.runtime.state import RunState, View
+from ctxflow.runtime.state import RunState
 from ctxflow.runtime.steps import StepRun
 from ctxflow.runtime.tool_use import ToolCall
 from ctxflow.runtime.toolbox import Offer, open_toolbox
+from ctxflow.runtime.views import View
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.templates.printing import printed
 from ctxflow.templates.template import evaluate_all

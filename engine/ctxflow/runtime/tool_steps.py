@@ -6,9 +6,10 @@ from ctxflow.durations import format_duration
 from ctxflow.errors import ToolError
 from ctxflow.language.spec import ToolStepSpec
 from ctxflow.prompts.replies import step_value
-from ctxflow.runtime.state import RunState, done
+from ctxflow.runtime.state import RunState
 from ctxflow.runtime.tool_use import ToolCall
 from ctxflow.runtime.toolbox import open_toolbox
+from ctxflow.runtime.views import done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.templates.environment import Placeholder
 from ctxflow.templates.printing import printed

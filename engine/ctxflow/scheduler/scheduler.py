@@ -56,6 +56,7 @@ class Scheduler:
         self._loop = asyncio.get_running_loop()
         self._waiting: dict[int, _Approach] = {}
         self._woken: list[int] = []
+        self._is_advancing = False
         self._running: dict[str, asyncio.Task[None]] = {}
         self._shielded: Counter[str] = Counter()
         self._context = contextvars.copy_context()
@@ -141,8 +142,14 @@ class Scheduler:
         heapq.heappush(self._woken, rank)
 
     def _advance(self) -> None:
-        # Else the next job would inherit the context variables of the one that has just ended.
-        self._context.copy().run(self._resume_woken)
+        if self._is_advancing:  # A listener has settled a node. The loop below will see to it.
+            return
+        self._is_advancing = True
+        try:
+            # Else the next job would inherit the context variables of the one that has just ended.
+            self._context.copy().run(self._resume_woken)
+        finally:
+            self._is_advancing = False
 
     def _resume_woken(self) -> None:
         while self._woken:
@@ -157,8 +164,7 @@ class Scheduler:
                 outcome = self._begin(node) if outcome is _READY else outcome
             except Exception as error:
                 outcome = Outcome(State.FAILED, error=error)
-            del self._waiting[rank]
-            if outcome:
+            if self._waiting.pop(rank, None) and outcome:
                 self._settle(node, outcome)
 
     def _begin(self, node: Node) -> Outcome | None:

@@ -22,7 +22,7 @@ Locate = Callable[[int], Position]
 """Gives the place in a file of an offset into a template's text."""
 
 _TAG = re.compile(r"\{[{%#]")
-_PLAIN = re.compile(r"\{\{ *((?:inputs|slots|steps)(?:\.[A-Za-z_][A-Za-z0-9_]*)+) *\}\}")
+_PLAIN = re.compile(r"\{\{ *((?:inputs|slots|steps)(?:\.[A-Za-z_][A-Za-z0-9_]*){1,8}) *\}\}")
 _NEARLY_A_TAG = re.compile(r"(?:(?<!\{)\{|｛+) *((?:inputs|slots|steps)\.[\w.]+) *[}｝]")
 _UNCLOSED_TAG = re.compile(r"\{[{%](?:(?![}%]\}|\{[{%]).)*+(?![}%]\})", re.DOTALL)
 _MISSING = object()
