@@ -101,13 +101,13 @@ async def sleeping() -> AsyncIterator[Verdict]:
 
 async def chat() -> AsyncIterator[Verdict]:
     """The sides that mostly sleep go side by side. The two that are compared go alone, in turn."""
-    recalls = [chat_turn.SLOW if turn % 10 == 5 else chat_turn.QUICK for turn in range(40)]
+    recalls = [chat_turn.SLOW if turn % 10 == 5 else chat_turn.QUICK for turn in range(100)]
     sides, found = chat_turn.sides(), {}
     close = {name: sides.pop(name) for name in ("hand-tuned asyncio", "ctxflow")}
     for name, turn in sides.items():
         found[name] = [
             each
-            for n in range(0, 40, 10)
+            for n in range(0, len(recalls), 10)
             for each in await asyncio.gather(*map(turn, recalls[n : n + 10]))
         ]
     await close["ctxflow"](chat_turn.QUICK)
