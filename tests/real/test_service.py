@@ -22,15 +22,21 @@ CHAT = """
       mood: {outside: true, required: false, timeout: 1s}
     steps: {answer: {model: echo, history: slots.h, prompt: "{{ inputs.q }}{{ slots.mood }}"}}
 """
-# Without these, nearly every request would end at an unknown name.
+# Without these, nearly every request would end at an unknown or missing name.
 KNOWN = """
 [dictionaries]
 flows = {values = ["chat"]}
 steps = {values = ["answer"]}
 slots = {values = ["mood"]}
+names = {values = ["a", "b"]}
+times = {values = ["2026-03-02T09:00:00+08:00"]}
 [parameters]
 "body.flow" = {dictionary = "flows", probability = 0.9}
 "body.model" = {dictionary = "flows", probability = 0.9}
+"body.user" = {dictionary = "names", probability = 0.7}
+"body.session" = {dictionary = "names", probability = 0.7}
+"body.client" = {dictionary = "names", probability = 0.7}
+"body.at" = {dictionary = "times", probability = 0.7}
 "path.step" = {dictionary = "steps", probability = 0.9}
 "path.slot" = {dictionary = "slots", probability = 0.9}
 """
