@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import measuring
 from graphs import Graph, Runner, work
 
 import ctxflow
@@ -23,9 +24,7 @@ def flow_text(graph: Graph, output: str) -> str:
 
 
 def load(text: str) -> ctxflow.Flow:
-    path = Path(os.environ["CTXFLOW_HOME"], "flow.yaml")
-    path.write_text(text)
-    return ctxflow.load(path)
+    return measuring.load(Path(os.environ["CTXFLOW_HOME"]), text)
 
 
 def build(graph: Graph, record: bool = False) -> Runner:
