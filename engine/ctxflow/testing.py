@@ -15,8 +15,8 @@ from ctxflow.context.memory import Memory
 from ctxflow.diagnostics import suggest
 from ctxflow.errors import ProducerError
 from ctxflow.language.spec import ECHO
-from ctxflow.models.choice import Model
-from ctxflow.models.sizes import count_tokens
+from ctxflow.models.resolver import Model
+from ctxflow.models.tokens import count_tokens
 from ctxflow.plugins import calling
 from ctxflow.plugins.context import Call, Question, RunContext
 from ctxflow.plugins.producer import Producer

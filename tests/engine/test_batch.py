@@ -6,8 +6,8 @@ import pytest
 
 import ctxflow
 from ctxflow.messages import Message, Reply, Segment
-from ctxflow.models import pacing
-from ctxflow.models.choice import Model
+from ctxflow.models import rate_limits
+from ctxflow.models.resolver import Model
 from support.virtual_time import declare_after, now, scripted, virtually
 
 
@@ -31,8 +31,11 @@ def test_each_model_has_its_own_limit_on_requests_and_retries_count(load):
 
 
 def test_no_minute_has_more_tokens_than_the_limit(monkeypatch):
-    monkeypatch.setattr(pacing.engine_threads, "run", lambda count: asyncio.sleep(0, count()))
-    limits, messages = pacing.Pacing({}, {"*": 1000}), [Message("user", (Segment("word " * 100),))]
+    monkeypatch.setattr(rate_limits.engine_threads, "run", lambda count: asyncio.sleep(0, count()))
+    limits, messages = (
+        rate_limits.RateLimits({}, {"*": 1000}),
+        [Message("user", (Segment("word " * 100),))],
+    )
 
     async def call():
         ticket = await limits.take(Model("test/m", parameters={"max_output_tokens": 200}), messages)

@@ -6,8 +6,8 @@ import io
 import pytest
 
 import ctxflow
-from ctxflow.models.choice import Model
-from ctxflow.models.sizes import count_tokens, window_of
+from ctxflow.models.resolver import Model
+from ctxflow.models.tokens import count_tokens, window_of
 from support.conversations import ScriptedReplies, sent, store
 
 

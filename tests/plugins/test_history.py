@@ -5,8 +5,8 @@ import itertools
 import pytest
 
 import ctxflow
-from ctxflow.models.choice import Model
-from ctxflow.models.sizes import count_tokens
+from ctxflow.models.resolver import Model
+from ctxflow.models.tokens import count_tokens
 from ctxflow.testing import call_producer
 from ctxflow_plugins.compress import compress
 from ctxflow_plugins.history import history

@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import snapshot_download
 from playwright.sync_api import sync_playwright
 
-from ctxflow.models.choice import EMBEDDED, LOCAL_PREFIX
+from ctxflow.models.resolver import EMBEDDED, LOCAL_PREFIX
 from support.command import wait_until
 from support.gguf_file import write_gguf
 from support.model_server import free_port

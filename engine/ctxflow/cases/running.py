@@ -65,7 +65,7 @@ def _run(
     try:
         launch = Launch(
             inputs=_inputs(flow, case.get("inputs", {})),
-            model=compiled.chooser(case.get("model")).picked | compiled.chooser(model).picked,
+            model=compiled.resolver(case.get("model")).picked | compiled.resolver(model).picked,
             user=case.get("user", _USER),
             session=case.get("session"),
             now=_moment(case["now"]) if "now" in case else None,

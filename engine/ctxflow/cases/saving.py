@@ -68,7 +68,7 @@ def _case(found: Recording) -> dict[str, Any]:
     ending = {"output": {"equals": report["output"]}} if is_done else {"status": "failed"}
     flow = load(heading.file, workspace=heading.workspace)
     usual = (
-        {} if flow._compiled.chooser(None).named("default") else {"default": heading.usual_model}
+        {} if flow._compiled.resolver(None).named("default") else {"default": heading.usual_model}
     )
     late = _late(attempt)
     slots = _slots(attempt)

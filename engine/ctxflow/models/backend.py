@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
 from ctxflow.messages import Message, Reply
-from ctxflow.models.choice import Model
+from ctxflow.models.resolver import Model
 from ctxflow.threads import engine_threads
 
 T = TypeVar("T")

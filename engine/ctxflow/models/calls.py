@@ -11,11 +11,11 @@ from ctxflow.errors import ModelError
 from ctxflow.language.spec import WorkerSpec
 from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import Backend, OnText, Reporter
-from ctxflow.models.choice import Model
-from ctxflow.models.places import Displaced, Places, places_at
+from ctxflow.models.concurrency import ConcurrencyLimiter, Preempted, limiter_for
+from ctxflow.models.resolver import Model
 
-# After giving way so often, a background call keeps its place, or a busy model would starve it.
-_TIMES_TO_GIVE_WAY = 3
+# A background call is preempted only this often, or a busy model would starve it.
+_MAX_PREEMPTIONS = 3
 
 
 class Watcher(Protocol):
@@ -46,8 +46,8 @@ class ModelCall:
         self._reporter = reporter
         self._watcher = watcher
         self._failures: list[str] = []
-        self._held: Places | None = None
-        self._ways_to_give = _TIMES_TO_GIVE_WAY if background else 0
+        self._held: ConcurrencyLimiter | None = None
+        self._preemptions_left = _MAX_PREEMPTIONS if background else 0
 
     @property
     def model(self) -> Model:
@@ -62,9 +62,9 @@ class ModelCall:
             except ModelError as error:
                 self._fall_back(error)
                 continue
-            places = places_at(model)
-            await (places.take_when_idle() if self._ways_to_give else places.take())
-            self._held = places
+            limiter = limiter_for(model)
+            await (limiter.acquire_when_idle() if self._preemptions_left else limiter.acquire())
+            self._held = limiter
 
     def release(self) -> None:
         if self._held:
@@ -77,10 +77,10 @@ class ModelCall:
             await self.admit()
             assert self._held is not None
             try:
-                async with self._held.giving_way() if self._ways_to_give else nullcontext():
+                async with self._held.preemptible() if self._preemptions_left else nullcontext():
                     return await self._with_retries(messages, parameters)
-            except Displaced:
-                self._ways_to_give -= 1
+            except Preempted:
+                self._preemptions_left -= 1
             except ModelError as error:
                 self._fall_back(error)
             finally:

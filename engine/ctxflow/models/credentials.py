@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ctxflow.errors import ModelError
-from ctxflow.models.choice import Model
+from ctxflow.models.resolver import Model
 from ctxflow.models.settings import Endpoint, settings_path
 
 # Without a key of its own, litellm would send the provider's usual one to any server.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import OnText, Reporter
-from ctxflow.models.choice import Model
+from ctxflow.models.resolver import Model
 
 
 class Echo:

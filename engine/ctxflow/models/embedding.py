@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from ctxflow.errors import ModelError
 from ctxflow.models.backend import Reporter, loading
-from ctxflow.models.choice import LOCAL_PREFIX, Model
 from ctxflow.models.credentials import find_route
 from ctxflow.models.local.backend import is_installed
 from ctxflow.models.local.folders import converted_folder, own_folder
 from ctxflow.models.remote import import_litellm
 from ctxflow.models.remote_errors import translate
+from ctxflow.models.resolver import LOCAL_PREFIX, Model
 from ctxflow.models.settings import read_settings
 from ctxflow.threads import holding_exit
 

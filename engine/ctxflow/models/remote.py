@@ -11,10 +11,10 @@ from typing import Any
 from ctxflow.errors import ModelError
 from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import OnText, Reporter, load_once
-from ctxflow.models.choice import Model
 from ctxflow.models.credentials import Route, find_route
 from ctxflow.models.remote_errors import may_be_about_format, no_tools_error, translate
 from ctxflow.models.reply_stream import read_reply
+from ctxflow.models.resolver import Model
 from ctxflow.models.structured import response_formats
 from ctxflow.store.records import storable
 from ctxflow.values import thaw

@@ -9,8 +9,8 @@ from email.utils import parsedate_to_datetime
 
 from ctxflow.errors import ModelError
 from ctxflow.masking import MASK, Masker
-from ctxflow.models.choice import Model
 from ctxflow.models.credentials import NO_KEY, Route, configured_bases, pairing_advice
+from ctxflow.models.resolver import Model
 
 _WRAPPING = re.compile(r"^(?:(?:litellm\.)?\w*(?:Error|Exception|Timeout)\w*(?::| -) )+")
 _OVERFLOW = re.compile(r"context[ _](length|size|window)|prompt is too long", re.IGNORECASE)

@@ -10,8 +10,8 @@ from typing import Any
 
 from ctxflow import events
 from ctxflow.messages import Message
-from ctxflow.models.choice import Model
-from ctxflow.models.sizes import count_tokens
+from ctxflow.models.resolver import Model
+from ctxflow.models.tokens import count_tokens
 from ctxflow.records.recording import Attempt, Recording
 from ctxflow.records.resuming import Resumed
 from ctxflow.records.timeline import Span, Timeline

@@ -10,7 +10,7 @@ from ctxflow import events
 from ctxflow.errors import InputError
 from ctxflow.language.spec import OUTPUT
 from ctxflow.messages import Message
-from ctxflow.models.choice import provider_of
+from ctxflow.models.resolver import provider_of
 from ctxflow.records.redaction import Redactor
 from ctxflow.records.shape import parent_of
 from ctxflow.templates.printing import printed

@@ -15,7 +15,7 @@ from ctxflow.graph.ahead import slots_ahead
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import ConversationSpec
 from ctxflow.masking import Masker
-from ctxflow.models.choice import Chooser
+from ctxflow.models.resolver import ModelResolver
 from ctxflow.runtime.chores import Chores, run_chores
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.inputs import read_secrets
@@ -30,11 +30,11 @@ _MESSAGE_KEYS = ("id", "role", "content", "name", "at", "tool_calls", "tool_call
 
 
 class Arrivals:
-    def __init__(self, dag: Dag, effects: Effects, reader: Reader, chooser: Chooser) -> None:
+    def __init__(self, dag: Dag, effects: Effects, reader: Reader, resolver: ModelResolver) -> None:
         self._dag = dag
         self._effects = effects
         self._reader = reader
-        self._chooser = chooser
+        self._chooser = resolver
         self._now = effects.now()
         self._masker = Masker(read_secrets(dag.secrets, require=False).values())
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ctxflow.errors import InputError
-from ctxflow.models.pacing import EVERY, Pacing
+from ctxflow.models.rate_limits import EVERY, RateLimits
 from ctxflow.records import recording
 from ctxflow.result import Result
 from ctxflow.runtime.flow import Flow
@@ -49,7 +49,7 @@ class Batch:
             allow=check_grants(allow),
             cache=cache,
             record=record,
-            pacing=Pacing(*rates) if any(rates) else None,
+            rate_limits=RateLimits(*rates) if any(rates) else None,
             shared=SharedSlots(),
         )
 

@@ -7,8 +7,8 @@ from functools import partial
 from ctxflow.language.spec import SlotSpec, StepSpec
 from ctxflow.library.filling import check_length
 from ctxflow.messages import Message, Segment
-from ctxflow.models.choice import Model
-from ctxflow.models.sizes import count_tokens, most_tokens, window_of
+from ctxflow.models.resolver import Model
+from ctxflow.models.tokens import count_tokens, most_tokens, window_of
 from ctxflow.prompts.assembly import assemble
 from ctxflow.prompts.budget import Cut, Fitting, capped, size_of
 from ctxflow.runtime.state import RunState
@@ -26,8 +26,8 @@ _FITS_ANY_MODEL = 1024
 def token_counter(run: RunState, model: str) -> Callable[[str], int]:
     def count(text: str) -> int:
         if not chosen:
-            chooser = run.request.chooser
-            chosen.append((chooser.sizing or chooser).chain(model, {})[0])
+            resolver = run.request.resolver
+            chosen.append((resolver.sizing or resolver).chain(model, {})[0])
         return count_tokens(chosen[0], text)
 
     chosen: list[Model] = []
@@ -88,7 +88,7 @@ class Draft:
     def __init__(
         self, run: RunState, step: StepSpec, view: View, model: Model, more: Sequence[Message] = ()
     ) -> None:
-        if sizing := run.request.chooser.sizing:
+        if sizing := run.request.resolver.sizing:
             model = replace(sizing.chain(step.model.text, {})[0], parameters=model.parameters)
         self._run, self._step, self._view, self._model = run, step, view, model
         self._more = more

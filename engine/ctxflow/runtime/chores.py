@@ -8,7 +8,7 @@ from typing import Any
 from ctxflow.context.instance import Instance
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import OUTPUT, SlotSpec
-from ctxflow.models.choice import Chooser
+from ctxflow.models.resolver import ModelResolver
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.inputs import read_secrets
 from ctxflow.runtime.request import Request
@@ -47,13 +47,13 @@ async def run_chores(
     whole: Dag,
     effects: Effects,
     instance: Instance,
-    chooser: Chooser,
+    resolver: ModelResolver,
     inputs: Mapping[str, Any],
 ) -> ChoreRun:
     request = Request(
         inputs=freeze(inputs),
         secrets=read_secrets(whole.secrets, require=False),
-        chooser=chooser,
+        resolver=resolver,
         user=instance.reader.user,
         session=instance.reader.session,
         client=instance.reader.client or None,

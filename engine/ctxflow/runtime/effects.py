@@ -11,10 +11,10 @@ from typing import Any
 from ctxflow.language.spec import ECHO
 from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import Backend, OnText, Reporter
-from ctxflow.models.choice import LOCAL_PREFIX, Model
 from ctxflow.models.echo import Echo
 from ctxflow.models.local.backend import Local
 from ctxflow.models.remote import Remote
+from ctxflow.models.resolver import LOCAL_PREFIX, Model
 from ctxflow.plugins.calling import call_producer
 from ctxflow.plugins.context import Call, RunContext
 from ctxflow.plugins.producer import Producer

@@ -149,12 +149,12 @@ class Flow:
         """Finish the work that the user's turns have left for this flow. With a session, also
         load the models and prepare what its next question will need."""
         reader = self._compiled.reader(user, session, client)
-        chooser = self._compiled.chooser(model)
+        resolver = self._compiled.resolver(model)
         if session:
-            await load_models(self._dag, chooser, self._effects)
+            await load_models(self._dag, resolver, self._effects)
         for dag, worker in self._workers.items():
             own = replace(reader, agent=dag.flow.agent)
-            await worker.finish(own, chooser.within(dag.flow.models))
+            await worker.finish(own, resolver.within(dag.flow.models))
 
     def prepare(
         self,
@@ -191,7 +191,7 @@ class Flow:
 
         reader = self._compiled.reader(whose.get("user"), whose.get("session"), whose.get("client"))
         return Arrivals(
-            self._dag, self._effects, reader, self._compiled.chooser(whose.get("model"))
+            self._dag, self._effects, reader, self._compiled.resolver(whose.get("model"))
         )
 
     @cached_property
@@ -207,8 +207,8 @@ class Flow:
     def models(self, model: str | Mapping[str, str] | None = None) -> dict[str, str]:
         """The model that each alias stands for, in a run that is given this `model`."""
         declared = self._dag.flow.models
-        chooser = self._compiled.chooser(model)
-        return {alias: chooser.chain(alias, {})[0].name for alias in ("default", *declared)}
+        resolver = self._compiled.resolver(model)
+        return {alias: resolver.chain(alias, {})[0].name for alias in ("default", *declared)}
 
     def read_inputs(self, path: str | os.PathLike[str]) -> dict[str, Any]:
         """Inputs from a JSON or YAML file. Paths in it are relative to that file."""

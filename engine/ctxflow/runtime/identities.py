@@ -23,7 +23,7 @@ def call_identity(run: RunState, producer: Producer, arguments: Mapping[str, Any
         identity["context"] = [
             *(run.flow.agent, request.user, request.session, request.client),
             "" if run.flow.is_confined else str(run.flow.workspace),  # Each replica has its own.
-            *(run.instance.snapshot.revision, request.chooser.identity()),
+            *(run.instance.snapshot.revision, request.resolver.identity()),
             [use.id for use in run.tool_uses[-1:]],
             [turn.to_dict() | {"at": ""} for turn in request.history],
             [[each.command, each.url] for each in run.flow.servers.values()],

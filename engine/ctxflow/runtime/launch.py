@@ -13,7 +13,7 @@ from ctxflow.errors import InputError
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import SlotSpec
 from ctxflow.masking import MASK
-from ctxflow.models.choice import Chooser
+from ctxflow.models.resolver import ModelResolver
 from ctxflow.records.past import Past
 from ctxflow.records.shape import hash_of, shape_of
 from ctxflow.runtime.effects import Effects
@@ -26,7 +26,7 @@ from ctxflow.store.records import Reader, Turn
 from ctxflow.tools.approvals import Approve, check_grants
 
 if TYPE_CHECKING:
-    from ctxflow.models.pacing import Pacing
+    from ctxflow.models.rate_limits import RateLimits
     from ctxflow.records.recording import Recording
     from ctxflow.runtime.sharing import SharedSlots
     from ctxflow.runtime.turn import TurnInProgress
@@ -53,8 +53,8 @@ class Compiled:
     def shape(self) -> Mapping[str, Any]:
         return shape_of(self.dag)
 
-    def chooser(self, model: Picked, usual: str | None = None) -> Chooser:
-        return Chooser(self.dag.flow.models, model, self.aliases, usual=usual)
+    def resolver(self, model: Picked, usual: str | None = None) -> ModelResolver:
+        return ModelResolver(self.dag.flow.models, model, self.aliases, usual=usual)
 
     def reader(self, user: str | None, session: str | None, client: str | None) -> Reader:
         check_names(user=user, session=session, client=client)
@@ -85,10 +85,10 @@ class Launch:
     past: Past | None = None
     earlier: "Recording | None" = None
     """The run that this one resumes or replays."""
-    chooser: Chooser | None = None
+    resolver: ModelResolver | None = None
     needs_secrets: bool = True
     warnings: list[str] = field(default_factory=list)
-    pacing: "Pacing | None" = None
+    rate_limits: "RateLimits | None" = None
     shared: "SharedSlots | None" = None
 
     @property
@@ -105,7 +105,7 @@ async def make_request(
         raise InputError("`on_event` must be a plain function; it can put events on a queue")
     given, turn = given_inputs(launch.inputs, dag.flow), None
     secrets = read_secrets(dag.secrets, require=launch.needs_secrets and not launch.dry_run)
-    chooser, allow = launch.chooser or compiled.chooser(launch.model), check_grants(launch.allow)
+    resolver, allow = launch.resolver or compiled.resolver(launch.model), check_grants(launch.allow)
     shelves, warnings = await open_shelves(dag) if compiled.uses_library else ({}, [])
     # A shared store is opened on a thread even for the cache alone, since it may not answer.
     uses_store = launch.session or compiled.always_uses_store or shared_server()
@@ -120,7 +120,7 @@ async def make_request(
     request = Request(
         inputs=turn.inputs if turn else check_inputs(dag.flow, given),
         secrets=secrets if launch.needs_secrets else dict.fromkeys(dag.secrets, MASK) | secrets,
-        chooser=chooser,
+        resolver=resolver,
         user=reader.user,
         session=launch.session,
         client=launch.client,
@@ -138,7 +138,7 @@ async def make_request(
         past=launch.past,
         caches_replies=launch.cache,
         history=_given_history(launch),
-        pacing=launch.pacing,
+        rate_limits=launch.rate_limits,
         shared=launch.shared,
     )
     return request, turn

@@ -10,8 +10,8 @@ from ctxflow.durations import format_duration
 from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import RunLimits
 from ctxflow.messages import Message, Reply
-from ctxflow.models.choice import Model
-from ctxflow.models.sizes import count_tokens, most_tokens
+from ctxflow.models.resolver import Model
+from ctxflow.models.tokens import count_tokens, most_tokens
 from ctxflow.prompts.budget import size_of
 
 

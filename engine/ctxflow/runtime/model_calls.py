@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from ctxflow.language.spec import CachePolicy, StepSpec, WorkerSpec
 from ctxflow.messages import Message, Reply
 from ctxflow.models.calls import ModelCall
-from ctxflow.models.choice import Model, provider_of
 from ctxflow.models.credentials import configured_bases
+from ctxflow.models.resolver import Model, provider_of
 from ctxflow.runtime.model_watcher import Watcher
 from ctxflow.runtime.state import RunState
 from ctxflow.values import freeze, thaw
@@ -41,7 +41,7 @@ class NodeCall(ModelCall):
         run = self._run
         if not run.has_keys:
             return ""
-        named = run.request.chooser.named(self._alias)
+        named = run.request.resolver.named(self._alias)
         parameters = sorted({**self._first.parameters, **more}.items())
         return run.redactor.digest(named, freeze(parameters), [m.to_dict() for m in messages])
 

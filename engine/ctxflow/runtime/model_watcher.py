@@ -9,8 +9,8 @@ from ctxflow.errors import ModelError
 from ctxflow.language.spec import StepSpec, WorkerSpec
 from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import OnText
-from ctxflow.models.choice import Model
-from ctxflow.models.pacing import Ticket
+from ctxflow.models.rate_limits import Ticket
+from ctxflow.models.resolver import Model
 from ctxflow.runtime.output import is_answer
 from ctxflow.runtime.state import RunState
 
@@ -29,8 +29,8 @@ class Watcher:
 
     async def before_try(self, model: Model, messages: Sequence[Message]) -> None:
         await self._stream.recorded()
-        if pacing := self._run.request.pacing:
-            self._ticket = await pacing.take(model, messages)
+        if rate_limits := self._run.request.rate_limits:
+            self._ticket = await rate_limits.take(model, messages)
 
     @contextmanager
     def trying(self, model: Model, messages: Sequence[Message]) -> Iterator[OnText]:

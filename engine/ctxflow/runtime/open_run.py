@@ -11,7 +11,7 @@ from ctxflow.diagnostics import suggest
 from ctxflow.errors import InputError, NotReadyError
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import NodeSpec, SlotSpec, StepSpec, label_of
-from ctxflow.models.choice import Model
+from ctxflow.models.resolver import Model
 from ctxflow.plugins.outside import OUTSIDE
 from ctxflow.result import Result
 from ctxflow.runtime.budgets import capped_now

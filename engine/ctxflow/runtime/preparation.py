@@ -10,7 +10,7 @@ from ctxflow.errors import CtxflowError, ProducerError
 from ctxflow.graph.ahead import slots_ahead, steady_inputs
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import Retry, SlotSpec, label_of
-from ctxflow.models.choice import Chooser
+from ctxflow.models.resolver import ModelResolver
 from ctxflow.plugins.context import Question, RunContext, warn
 from ctxflow.plugins.producer import Producer
 from ctxflow.runtime.chores import ChoreRun, Chores, run_chores
@@ -34,21 +34,21 @@ class Preparation:
         self._ahead = Chores(dag, slots_ahead(dag))
 
     async def fill_slots(
-        self, instance: Instance, chooser: Chooser, given: Mapping[str, Any]
+        self, instance: Instance, resolver: ModelResolver, given: Mapping[str, Any]
     ) -> None:
         """`given` has inputs of the last run that the next one is expected to repeat."""
         flow = self._dag.flow
         remembered = await engine_threads.run(partial(recall_inputs, instance, flow.inputs))
         values = {**given, **remembered}
         inputs = {name: values.get(name, flow.inputs[name].default) for name in steady_inputs(flow)}
-        run = await self._run(self._ahead, instance, chooser, inputs)
+        run = await self._run(self._ahead, instance, resolver, inputs)
         if failures := run.failures():
             raise CtxflowError(
                 "; ".join(f"{label_of(n)} failed: {why}" for n, why in failures.items())
             )
 
     async def extract_facts(
-        self, instance: Instance, chooser: Chooser, turn: int, *, again: bool
+        self, instance: Instance, resolver: ModelResolver, turn: int, *, again: bool
     ) -> Write | None:
         """The write that files the facts of a turn, in place of any that it had."""
         from ctxflow.context.extraction import FACTS_SCHEMA, Extraction, begin_extraction
@@ -86,13 +86,13 @@ class Preparation:
             retry=Retry(0),
             cache=None,
         )
-        run = await self._run(Chores(self._dag, {"memory": slot}), instance, chooser, {})
+        run = await self._run(Chores(self._dag, {"memory": slot}), instance, resolver, {})
         if failures := run.failures():
             raise CtxflowError(f"extracting facts failed: {failures[_MEMORY]}")
         found = run.value(_MEMORY)
         return partial(begun[0].file, found=found) if begun and (found or again) else None
 
     async def _run(
-        self, chores: Chores, instance: Instance, chooser: Chooser, inputs: Mapping[str, Any]
+        self, chores: Chores, instance: Instance, resolver: ModelResolver, inputs: Mapping[str, Any]
     ) -> ChoreRun:
-        return await run_chores(chores, self._dag, self._effects, instance, chooser, inputs)
+        return await run_chores(chores, self._dag, self._effects, instance, resolver, inputs)

@@ -60,7 +60,7 @@ def _seconds_kept(run: RunState) -> float:
             return 0.0 if written == "0" else parse_duration(written)
     except ValueError:
         raise InputError("CTXFLOW_KEEP_RUNS must be a duration, such as 30d, or 0") from None
-    return run.request.chooser.settings.keep_runs
+    return run.request.resolver.settings.keep_runs
 
 
 def _claim(store: Database, row: runs.Row, holder: str) -> None:
@@ -83,8 +83,8 @@ def _heading(run: RunState, compiled: Compiled, launch: Launch, now: float) -> n
         now=run.now.isoformat(),
         origin=request.origin or run.id,
         given=FrozenDict({n: request.inputs[n] for n in given_inputs(launch.inputs, flow)}),
-        picked=request.chooser.picked,
-        usual_model=request.chooser.usual,
+        picked=request.resolver.picked,
+        usual_model=request.resolver.usual,
         snapshot=(snapshot.revision, snapshot.last_turn) if snapshot else (),
         confined=flow.is_confined,
     )

@@ -47,7 +47,7 @@ class Repairs:
         if isinstance(check, spec.PluginCheck):
             return call_identity(self._run, check.producer, settings)
         if isinstance(check, spec.JudgeCheck):
-            judge = self._run.request.chooser.chain(check.model.text, {})[0]
+            judge = self._run.request.resolver.chain(check.model.text, {})[0]
             return [pack(settings), judge.name, judge.api_base, sorted(judge.parameters.items())]
         if isinstance(check, spec.RegexCheck):
             return [check.pattern.pattern, check.must_match]
@@ -138,7 +138,7 @@ class Repairs:
         self, check: spec.JudgeCheck, rubric: Any, task: str, text: str
     ) -> list[str]:
         run = self._run
-        chain = run.request.chooser.chain(check.model.text, {"schema": wording.VERDICT.schema})
+        chain = run.request.resolver.chain(check.model.text, {"schema": wording.VERDICT.schema})
         call = NodeCall(run, self._step, check.model.text, chain)
         request = wording.judge_request(
             run.masker.text(printed(rubric)), task, without_thinking(text)

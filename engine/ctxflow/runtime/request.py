@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ctxflow.models.choice import Chooser
+from ctxflow.models.resolver import ModelResolver
 from ctxflow.plugins.hook import Hook
 from ctxflow.records.past import Past
 from ctxflow.runtime.stream import Listener
@@ -15,7 +15,7 @@ from ctxflow.tools.approvals import Approve
 if TYPE_CHECKING:
     from ctxflow.context.instance import Instance
     from ctxflow.library.shelf import Shelf
-    from ctxflow.models.pacing import Pacing
+    from ctxflow.models.rate_limits import RateLimits
     from ctxflow.runtime.sharing import SharedSlots
     from ctxflow.store.records import Turn
 
@@ -26,7 +26,7 @@ class Request:
 
     inputs: Mapping[str, Any]
     secrets: Mapping[str, str]
-    chooser: Chooser
+    resolver: ModelResolver
     user: str
     session: str | None
     dry_run: bool
@@ -48,7 +48,7 @@ class Request:
     past: Past | None = None
     caches_replies: bool = False
     history: Sequence["Turn"] = ()
-    pacing: "Pacing | None" = None
+    rate_limits: "RateLimits | None" = None
     shared: "SharedSlots | None" = None
 
     @property

@@ -55,9 +55,9 @@ def resumed(
     given = given_inputs(launch.inputs, compiled.dag.flow)
     _check_whole(earlier, given)
     picked = _with_picks(compiled, heading, launch.model)
-    chooser = compiled.chooser(picked)
-    if not chooser.preferred:
-        chooser = compiled.chooser(picked, heading.usual_model)
+    resolver = compiled.resolver(picked)
+    if not resolver.preferred:
+        resolver = compiled.resolver(picked, heading.usual_model)
     is_same = heading.hash == compiled.hash and {**heading.given, **given} == heading.given
     is_over = is_same and earlier.status == "done"
     return replace(
@@ -65,7 +65,7 @@ def resumed(
         record=launch.record and not is_over,
         inputs=_declared(compiled, heading.given) | given,
         run_id=row.id,
-        chooser=chooser,
+        resolver=resolver,
     )
 
 
@@ -73,13 +73,13 @@ def replayed(compiled: Compiled, launch: Launch, earlier: Recording) -> Launch:
     if launch.inputs:
         raise InputError("a replay has the inputs of the recorded run; give none")
     heading, started = earlier.last.heading, next(earlier.last.every(events.RunStarted))
-    chooser = compiled.chooser(_with_picks(compiled, heading, launch.model), heading.usual_model)
-    chooser.sizing = compiled.chooser(_with_picks(compiled, heading, None), heading.usual_model)
+    resolver = compiled.resolver(_with_picks(compiled, heading, launch.model), heading.usual_model)
+    resolver.sizing = compiled.resolver(_with_picks(compiled, heading, None), heading.usual_model)
     past = Replayed(earlier.last, asks_models=bool(launch.model))
     return replace(
         _as_before(compiled, launch, earlier, past, []),
         inputs=_declared(compiled, started.inputs),
-        chooser=chooser,
+        resolver=resolver,
         needs_secrets=False,
     )
 
@@ -120,7 +120,7 @@ def _as_before(
 def _with_picks(compiled: Compiled, heading: notes.Heading, model: Picked) -> dict[str, str]:
     known = {*compiled.aliases, "default"}
     before = {alias: name for alias, name in heading.picked.items() if alias in known}
-    return before | compiled.chooser(model).picked
+    return before | compiled.resolver(model).picked
 
 
 def _declared(compiled: Compiled, inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 from ctxflow import events
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import OUTPUT
-from ctxflow.models.choice import Model
+from ctxflow.models.resolver import Model
 from ctxflow.records.notes import Ended
 from ctxflow.result import Result
 from ctxflow.runtime.effects import Effects
@@ -87,7 +87,7 @@ class Run(Frame):
         """Those that are sure to be called, and so worth loading while the producers run."""
         request = self.run.request
         # Resolved for every step, so that a faulty configuration is found before any spending.
-        found = {m.name: m for m, certain in step_models(self.run.dag, request.chooser) if certain}
+        found = {m.name: m for m, certain in step_models(self.run.dag, request.resolver) if certain}
         return [] if request.dry_run or request.past else list(found.values())
 
     async def _warm_up(self, model: Model) -> None:

@@ -55,7 +55,7 @@ async def _complete(run: RunState, node: WorkerSpec, question: Question) -> str:
         if text is not None
     )
     asked = {"max_output_tokens": question.max_output_tokens, "schema": question.schema}
-    chain = run.request.chooser.chain(question.model, {k: v for k, v in asked.items() if v})
+    chain = run.request.resolver.chain(question.model, {k: v for k, v in asked.items() if v})
     call = NodeCall(run, replace(node, retry=Retry(2)), question.model, chain, is_aside=True)
     purpose = "own" if isinstance(node, SlotSpec) else "plugin"
     run.stream.emit(

@@ -75,7 +75,7 @@ class RunState:
         self.meters: tuple[Meter, ...] = ()
         self.tool_uses: list[ToolUse] = []
         self.approvals = Approvals(
-            request.allow, lambda: request.chooser.settings.allow, request.approve
+            request.allow, lambda: request.resolver.settings.allow, request.approve
         )
         self._root = self
         self._servers: Servers | None = None
@@ -106,8 +106,8 @@ class RunState:
     def calling(self, step: CallSpec, inputs: Mapping[str, Any]) -> "RunState":
         """For a sub-flow, which shares the run's id, user and session, and no values."""
         inner, agent = self.inside(step, "", {}), step.body.agent
-        chooser = self.request.chooser.within(step.body.models)
-        inner.request = replace(self.request, inputs=inputs, chooser=chooser)
+        resolver = self.request.resolver.within(step.body.models)
+        inner.request = replace(self.request, inputs=inputs, resolver=resolver)
         shared = {name: self._names[name] for name in ("secrets", "now")}
         inner._names = {**shared, "inputs": inputs, "run": {**self._run_fields, "agent": agent}}
         inner._bare_view = View(Scope(inner._names), {})
@@ -271,7 +271,7 @@ class RunState:
 
     def secret_names(self) -> list[str]:
         """The variables that the flow or the user's config says are secret."""
-        keys = (each.api_key_env for each in self.request.chooser.settings.endpoints.values())
+        keys = (each.api_key_env for each in self.request.resolver.settings.endpoints.values())
         return [*self.request.secrets, *filter(None, keys)]
 
     @cached_property

@@ -10,7 +10,7 @@ from ctxflow.cache import sharing
 from ctxflow.errors import CtxflowError, RenderError
 from ctxflow.language.spec import CachePolicy, StepSpec
 from ctxflow.messages import Message, Reply, Segment
-from ctxflow.models.choice import Model
+from ctxflow.models.resolver import Model
 from ctxflow.prompts.budget import Overflow
 from ctxflow.prompts.replies import step_value
 from ctxflow.runtime.budgets import Draft, Prompt
@@ -45,7 +45,7 @@ class StepRun:
         self._found: Mapping[str, str] = {}
         self._called = False
         schema = {"schema": step.schema.schema} if step.schema else {}
-        self._chain = run.request.chooser.chain(step.model.text, {**step.parameters, **schema})
+        self._chain = run.request.resolver.chain(step.model.text, {**step.parameters, **schema})
 
     def start(self) -> Outcome | Job:
         if self._run.request.dry_run:

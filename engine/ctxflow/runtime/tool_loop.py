@@ -11,8 +11,8 @@ from ctxflow.diagnostics import suggest
 from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import StepSpec
 from ctxflow.messages import Message, Reply
-from ctxflow.models.choice import Model
-from ctxflow.models.sizes import count_tokens
+from ctxflow.models.resolver import Model
+from ctxflow.models.tokens import count_tokens
 from ctxflow.prompts.budget import Overflow
 from ctxflow.records.past import MISSED
 from ctxflow.result import tool_report

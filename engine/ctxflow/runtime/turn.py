@@ -125,7 +125,7 @@ class TurnInProgress:
         assert flow.conversation is not None
         names = steady_inputs(flow) if run.caller else self._steady
         steady = run.masker.value(FrozenDict({name: given[name] for name in names}))
-        details = {"models": run.request.chooser.picked, "inputs": steady}
+        details = {"models": run.request.resolver.picked, "inputs": steady}
         kinds = [jobs.SLOTS] if slots_ahead(run.dag) else []
         kinds += [jobs.FACTS] if flow.conversation.memory and turn.content.strip() else []
         for kind in kinds:

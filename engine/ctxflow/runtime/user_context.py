@@ -12,7 +12,7 @@ from ctxflow.context.lines import read_lines
 from ctxflow.context.names import DEFAULT_USER, check_names
 from ctxflow.context.rebuilding import extract_again, rebuild
 from ctxflow.errors import InputError
-from ctxflow.models.choice import Chooser
+from ctxflow.models.resolver import ModelResolver
 from ctxflow.store import users
 from ctxflow.store.database import Database, database
 from ctxflow.store.records import Reader
@@ -96,7 +96,7 @@ class UserContext:
             flow = load(flow)
         if flow is not None and flow.conversation_input is None:
             raise InputError(f"the flow `{flow.name}` has no `conversation` to rebuild")
-        picked = Chooser(flow._dag.flow.models, model).picked if flow else {}
+        picked = ModelResolver(flow._dag.flow.models, model).picked if flow else {}
         counts = rebuild(self._store(), self._reader)
         self._recall(self._reader).embed(None, on_progress)
         if flow is not None:

@@ -11,7 +11,7 @@ from ctxflow.context.instance import Instance, open_instance
 from ctxflow.errors import CtxflowError, StoreError
 from ctxflow.graph.ahead import slots_ahead
 from ctxflow.graph.dag import Dag
-from ctxflow.models.choice import Chooser
+from ctxflow.models.resolver import ModelResolver
 from ctxflow.runtime.background import detach, finish_detached
 from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.preparation import Preparation, Write
@@ -38,13 +38,13 @@ class Worker:
         if self._flow.conversation and self._flow.conversation.memory:
             self._start(database(), user, jobs.FACTS)
 
-    async def finish(self, reader: Reader, chooser: Chooser) -> None:
+    async def finish(self, reader: Reader, resolver: ModelResolver) -> None:
         self.start(reader.user)
         await finish_detached((self, reader.user))
         if reader.session and self._prepares_slots:
             try:
                 instance = await self._open(database(), reader)
-                await self._preparation.fill_slots(instance, chooser, {})
+                await self._preparation.fill_slots(instance, resolver, {})
             except CtxflowError as error:
                 log.warning("%s", f"while preparing the next context, {error}")
 
@@ -99,11 +99,11 @@ class Worker:
         return instance
 
     async def _attempt(self, instance: Instance, job: Job) -> Write | None:
-        chooser = Chooser(self._flow.models, job.details["models"], None)
+        resolver = ModelResolver(self._flow.models, job.details["models"], None)
         if job.kind == jobs.FACTS:
             again = bool(job.details.get("again"))
-            return await self._preparation.extract_facts(instance, chooser, job.turn, again=again)
-        await self._preparation.fill_slots(instance, chooser, job.details["inputs"])
+            return await self._preparation.extract_facts(instance, resolver, job.turn, again=again)
+        await self._preparation.fill_slots(instance, resolver, job.details["inputs"])
         return None
 
     def _commit(self, instance: Instance, job: Job, write: Write | None, db: Connection) -> None:

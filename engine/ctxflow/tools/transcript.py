@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ctxflow.messages import Message, Reply, Segment
-from ctxflow.models.sizes import most_tokens
+from ctxflow.models.tokens import most_tokens
 from ctxflow.prompts.budget import Count
 from ctxflow.tools.tool_calls import Requested
 from ctxflow.values import map_leaves

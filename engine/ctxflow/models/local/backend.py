@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from ctxflow.errors import ModelError
 from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import OnText, Reporter, load_once
-from ctxflow.models.choice import EMBEDDED, LOCAL_PREFIX, Model
 from ctxflow.models.remote_errors import no_tools_error
+from ctxflow.models.resolver import EMBEDDED, LOCAL_PREFIX, Model
 from ctxflow.threads import engine_threads
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ctxflow.home import home
-from ctxflow.models.choice import LOCAL_PREFIX
+from ctxflow.models.resolver import LOCAL_PREFIX
 
 CHAT_FILE = "chat.json"
 ENCODER_FILE = "encoder.json"

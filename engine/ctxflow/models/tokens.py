@@ -17,8 +17,8 @@ from typing import Any
 
 from ctxflow.errors import ModelError
 from ctxflow.language.spec import ECHO
-from ctxflow.models.choice import LOCAL_PREFIX, Model, provider_of
 from ctxflow.models.local.folders import CHAT_FILE, ready_folder
+from ctxflow.models.resolver import LOCAL_PREFIX, Model, provider_of
 from ctxflow.threads import holding_exit
 
 _USUAL_REPLY = 1024

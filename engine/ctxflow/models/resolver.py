@@ -27,7 +27,7 @@ class Model:
     """The flow's own word on it."""
 
 
-class Chooser:
+class ModelResolver:
     def __init__(
         self,
         declared: Mapping[str, ModelSpec],
@@ -39,7 +39,7 @@ class Chooser:
         """`picked` may also name the aliases that are `elsewhere`; if that is None, any.
         `usual` stands in for the user's environment and config."""
         self._usual = usual
-        self.sizing: Chooser | None = None
+        self.sizing: ModelResolver | None = None
         """The choice for whose windows prompts are cut, if it is not this one."""
         if not isinstance(picked, Mapping):
             picked = {} if picked is None else {"default": picked}
@@ -52,14 +52,14 @@ class Chooser:
             if not isinstance(name, str) or not name.strip():
                 raise InputError(f"give a name for model `{alias}`, such as openai/gpt-4o-mini")
 
-    def within(self, declared: Mapping[str, ModelSpec]) -> "Chooser":
+    def within(self, declared: Mapping[str, ModelSpec]) -> "ModelResolver":
         """For a sub-flow, to which this flow's aliases mean nothing."""
         named = {alias: spec.model for alias, spec in self._declared.items() if spec.model}
         picked = {
             alias: name if name in declared else named.get(name, name)
             for alias, name in self.picked.items()
         }
-        inner = Chooser(declared, picked, None, usual=self._usual)
+        inner = ModelResolver(declared, picked, None, usual=self._usual)
         inner.sizing = self.sizing and self.sizing.within(declared)
         return inner
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from ctxflow.messages import Message, Reply
-from ctxflow.models.choice import Model
-from ctxflow.models.sizes import count_tokens
+from ctxflow.models.resolver import Model
+from ctxflow.models.tokens import count_tokens
 from ctxflow.threads import engine_threads
 
 EVERY = "*"
@@ -20,7 +20,7 @@ _FIRST_GUESS = 256
 
 @dataclass(slots=True)
 class Ticket:
-    pace: "_Pace"
+    pace: "_RateLimiter"
     at: float
     tokens: int
 
@@ -31,7 +31,7 @@ class Ticket:
             self.pace.replies.append(reply.output_tokens)
 
 
-class _Pace:
+class _RateLimiter:
     def __init__(self, requests: float | None, tokens: float | None) -> None:
         self.replies: deque[int] = deque(maxlen=10)
         self._requests = requests
@@ -69,14 +69,16 @@ class _Pace:
         return bool(self._tokens and self._sent and used + tokens > self._tokens)
 
 
-class Pacing:
+class RateLimits:
     def __init__(self, requests: Mapping[str, float], tokens: Mapping[str, float]) -> None:
         """Each is by a model's name. `EVERY` gives each of the others that limit."""
         self._limits = requests, tokens
-        self._paces: dict[tuple[str, str | None], _Pace] = {}
+        self._limiters: dict[tuple[str, str | None], _RateLimiter] = {}
 
     async def take(self, model: Model, messages: Sequence[Message]) -> Ticket:
         key = model.name, model.api_base
-        if key not in self._paces:
-            self._paces[key] = _Pace(*(of.get(model.name, of.get(EVERY)) for of in self._limits))
-        return await self._paces[key].take(model, messages)
+        if key not in self._limiters:
+            self._limiters[key] = _RateLimiter(
+                *(of.get(model.name, of.get(EVERY)) for of in self._limits)
+            )
+        return await self._limiters[key].take(model, messages)

@@ -1,0 +1,3 @@
+inputs: {title: {type: string}}
+steps:
+  write: {prompt: "Write {{ inputs.title }} as code."}
