@@ -18,7 +18,9 @@ from ctxflow_cli import streams
 from ctxflow_cli.display import Display, download_bar
 from ctxflow_cli.highlighting import Highlighter
 from ctxflow_cli.reports.terminal import STATUS_STYLES
-from ctxflow_cli.reports.wording import duration
+from ctxflow_cli.reports.wording import duration, tokens
+
+_SHOWN_FIRST = ("running", "reasoning", "writing", "failed")
 
 
 @dataclass
@@ -43,6 +45,7 @@ class LiveDisplay(Display):
         self._guard = threading.RLock()
         self._answer: list[str] = []
         self._answer_node = ""
+        self._is_reasoning = False
         self._held_lines: list[str] = []
         self._is_paused = False
         self._highlighter: Highlighter | None = None
@@ -98,19 +101,26 @@ class LiveDisplay(Display):
                     )
                 case events.TextStreamed() if event.is_answer and self._may_stream:
                     self._stream(event)
+                case events.ReasoningStreamed() if event.is_answer and self._may_stream:
+                    self._stream_reasoning(event)
                 case events.PromptBuilt() if event.tools:
                     self._tool_steps.add(event.node)
-                case events.ModelReplied() if event.reply.tool_calls:
-                    if event.node == self._answer_node:  # It was only a remark on the way.
-                        self._end_answer()
-                        self._answer.clear()
-                        self._restart()
+                case events.ModelReplied(reply=reply) if (
+                    event.node == self._answer_node and reply.tool_calls
+                ):
+                    self._end_answer()  # It was only a remark on the way.
+                    self._answer.clear()
+                    self._restart()
                 case events.ToolFinished():
                     self.line(_tool_line(event))
                 case events.ModelCalled() if event.node == self._answer_node:
-                    self._end_answer()
-                    self._answer.clear()
-                    self.line("note: the text above is void; the answer starts again")
+                    self._start_again()
+
+    def _start_again(self) -> None:
+        self._end_answer()
+        if self._answer:
+            self._answer.clear()
+            self.line("note: the text above is void; the answer starts again")
 
     def _update_rows(self, event: events.Event) -> None:
         row = self._rows.get(getattr(event, "node", ""), _Row())
@@ -125,10 +135,13 @@ class LiveDisplay(Display):
                 row.status, row.detail = "running", event.model
             case events.ToolCalled():
                 row.status, row.detail = "running", _call_text(event)
-            case events.TextStreamed() if not (event.is_answer and self._may_stream):
-                row.detail = ((row.detail if row.status == "writing" else "") + event.text)[-48:]
-                row.status = "writing"
-            case events.TextStreamed():
+            case events.TextStreamed() | events.ReasoningStreamed() if not (
+                event.is_answer and self._may_stream
+            ):
+                status = "writing" if isinstance(event, events.TextStreamed) else "reasoning"
+                row.detail = ((row.detail if row.status == status else "") + event.text)[-48:]
+                row.status = status
+            case events.TextStreamed() | events.ReasoningStreamed():
                 row.status = "answers below"  # The table stays as it is from here on.
             case events.ModelReplied():
                 row.detail = "reused" if event.reused else event.reply.model
@@ -141,16 +154,34 @@ class LiveDisplay(Display):
         if self._is_paused:
             self._may_stream = False  # It is then printed whole, at the end.
             return
-        self._live.transient |= event.node in self._tool_steps
-        self._live.stop()
-        if not self._answer and not self._live.transient:
-            self._console.line()
-        self._answer_node = event.node
+        self._leave_table(event.node)
+        self._end_reasoning()
         self._answer.append(event.text)
         self._highlighter = self._highlighter or Highlighter()
         streams.write_styled(self._highlighter.feed(event.text))
 
+    def _stream_reasoning(self, event: events.ReasoningStreamed) -> None:
+        """Show reasoning dimmed, on standard error. None is shown once the answer has begun."""
+        text = event.text if self._is_reasoning else event.text.lstrip()
+        if text and not (self._is_paused or self._answer):
+            self._leave_table(event.node)
+            self._is_reasoning = True
+            self._console.print(Text(streams.harmless(text), "dim"), end="", soft_wrap=True)
+
+    def _end_reasoning(self) -> None:
+        if self._is_reasoning:
+            self._is_reasoning = False
+            self._console.line(2)
+
+    def _leave_table(self, node: str) -> None:
+        self._live.transient |= node in self._tool_steps
+        self._live.stop()
+        if not (self._answer or self._is_reasoning or self._live.transient):
+            self._console.line()
+        self._answer_node = node
+
     def _end_answer(self) -> None:
+        self._end_reasoning()
         if self._highlighter:
             streams.write_styled(self._highlighter.flush() + "\n" * (self._answer[-1][-1:] != "\n"))
         self._answer_node, self._highlighter = "", None
@@ -162,7 +193,7 @@ class LiveDisplay(Display):
         rows = list(self._rows.items())
         room = max(self._console.height - 4, 3)
         if len(rows) > room:
-            rows.sort(key=lambda named: named[1].status not in ("running", "writing", "failed"))
+            rows.sort(key=lambda named: named[1].status not in _SHOWN_FIRST)
         table = Table.grid(padding=(0, 2))
         for justify in ("left", "left", "left", "right", "left"):
             table.add_column(justify=justify, no_wrap=True, overflow="crop")
@@ -195,8 +226,7 @@ class LiveDisplay(Display):
         if usage["input_tokens"] or usage["output_tokens"]:
             cost = _cost(usage)
             took = duration((time.monotonic() - self._began) * 1000)
-            tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
-            self._console.print(Text(f"\n{took}, {tokens}, {cost}", "dim"))
+            self._console.print(Text(f"\n{took}, {tokens(usage)}, {cost}", "dim"))
 
 
 def _call_text(event: events.ToolCalled | events.ToolFinished) -> str:

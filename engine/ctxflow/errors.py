@@ -49,11 +49,17 @@ class ModelError(CtxflowError):
     """A model call failed. It is `transient` if the same call may succeed later."""
 
     def __init__(
-        self, message: str, *, transient: bool = False, retry_after: float | None = None
+        self,
+        message: str,
+        *,
+        transient: bool = False,
+        retry_after: float | None = None,
+        may_be_billed: bool = False,
     ) -> None:
         super().__init__(message)
         self.transient = transient
         self.retry_after = retry_after
+        self.may_be_billed = may_be_billed
 
 
 class NotReadyError(CtxflowError):

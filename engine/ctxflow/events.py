@@ -103,6 +103,16 @@ class TextStreamed(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class ReasoningStreamed(Event):
+    """A piece of the model's reasoning, which is never part of the step's text."""
+
+    node: str
+    text: str
+    is_answer: bool
+    """This step's text is going to be the run's output, as in `TextStreamed`."""
+
+
+@dataclass(frozen=True, slots=True)
 class ModelReplied(Event):
     node: str
     reply: Reply

@@ -8,6 +8,11 @@ from ctxflow import events
 from ctxflow.messages import Reply
 from ctxflow.values import thaw
 
+_COUNTS = (
+    *("input_tokens", "output_tokens"),
+    *("cached_input_tokens", "cache_write_tokens", "reasoning_tokens"),
+)
+
 
 @dataclass(frozen=True)
 class Result:
@@ -138,7 +143,7 @@ class _Report:
             node["end_ms"] = round(event.at_ms, 3)
         if event.status == "done" and "text" in node:
             node["text"] = str(event.value)
-            kept = ("data", "results", "errors", "rounds", "output", "result")
+            kept = ("reasoning", "data", "results", "errors", "rounds", "output", "result")
             node.update({k: thaw(v) for k, v in event.value.fields.items() if k in kept})
 
 
@@ -160,8 +165,7 @@ def _blank(node: str) -> dict[str, Any]:
 def _usage(replies: list[Reply], unfinished_calls: int = 0) -> dict[str, Any]:
     unpriced = sorted({reply.model for reply in replies if reply.cost_usd is None})
     return {
-        "input_tokens": sum(reply.input_tokens for reply in replies),
-        "output_tokens": sum(reply.output_tokens for reply in replies),
+        **{name: sum(getattr(reply, name) for reply in replies) for name in _COUNTS},
         "cost_usd": None
         if unpriced or unfinished_calls
         else round(sum(r.cost_usd or 0.0 for r in replies), 10),

@@ -132,8 +132,7 @@ class _Compression:
                 model=self._model,
                 max_output_tokens=self._summary_room + _ROOM_TO_THINK,
             )
-            written = reply.rpartition("</think>")[2].strip()
-            if not written or written.startswith("<think>"):
+            if not (written := reply.strip()):
                 raise ctxflow.ModelError("the model gave no summary")
             summary = self._clipped(written)
             if summary != written:

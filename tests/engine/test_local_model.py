@@ -28,6 +28,9 @@ def test_it_converts_and_streams_whole_characters(ask):
     assert report["usage"] == {
         "input_tokens": 10,
         "output_tokens": 12,
+        "cached_input_tokens": 0,
+        "cache_write_tokens": 0,
+        "reasoning_tokens": 0,
         "cost_usd": 0,
         "unpriced_models": [],
         "unfinished_calls": 0,

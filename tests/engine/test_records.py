@@ -222,6 +222,15 @@ def test_a_faulty_record_costs_a_notice_and_not_the_run(load, write, monkeypatch
     assert "not being recorded" in result.to_dict()["notices"][0]
 
 
+def fields_in(record, expected):
+    """Leave out the fields that later releases have added to a report."""
+    if isinstance(expected, dict):
+        return {key: fields_in(record[key], value) for key, value in expected.items()}
+    if isinstance(expected, list):
+        return [fields_in(*pair) for pair in zip(record, expected, strict=True)]
+    return record
+
+
 @pytest.mark.sqlite_only
 def test_a_record_of_each_format_opens_whole(write, load):
     formats = Path(__file__).parent / "formats"
@@ -229,7 +238,7 @@ def test_a_record_of_each_format_opens_whole(write, load):
         db.executescript((formats / "runs-1.sql").read_text("utf-8"))
     expected = json.loads((formats / "runs-1.json").read_bytes())
     record = ctxflow.Runs().show("last")
-    assert {key: record[key] for key in expected} == expected
+    assert fields_in(record, expected) == expected
     assert ctxflow.load(formats / "runs-1.yaml").run(replay="last").output == expected["output"]
 
 

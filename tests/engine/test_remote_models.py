@@ -6,10 +6,11 @@ from email.utils import formatdate
 import pytest
 
 from ctxflow import events
-from ctxflow.models.credentials import KEY_ONLY_PROVIDERS
+from ctxflow.models.providers import PROVIDERS
 from support.model_server import error, free_port, raw, reply
 
 KEY = "sk-the-users-own-key"
+KEY_ONLY_PROVIDERS = [name for name, rules in PROVIDERS.items() if rules.key_only]
 
 
 @pytest.fixture
@@ -51,6 +52,9 @@ def test_a_reply_streams_and_is_counted_and_priced(ask, server):
     assert report["usage"] == {
         "input_tokens": 1000,
         "output_tokens": 500,
+        "cached_input_tokens": 0,
+        "cache_write_tokens": 0,
+        "reasoning_tokens": 0,
         "cost_usd": pytest.approx(1000 * 0.15e-6 + 500 * 0.6e-6),
         "unpriced_models": [],
         "unfinished_calls": 0,

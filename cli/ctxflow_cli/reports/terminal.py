@@ -9,7 +9,7 @@ from rich.text import Text
 from ctxflow_cli import streams
 
 STATUS_STYLES = {
-    **dict.fromkeys(("running", "writing"), "cyan"),
+    **dict.fromkeys(("running", "reasoning", "writing"), "cyan"),
     **dict.fromkeys(("filled", "done"), "green"),
     **dict.fromkeys(("stale", "late", "interrupted"), "yellow"),
     "failed": "red",

@@ -22,9 +22,17 @@ def cost(dollars: float | None) -> str:
     return "cost unknown" if dollars is None else f"${dollars:.4f}"
 
 
+def tokens(usage: Record) -> str:
+    cached, reasoning = usage["cached_input_tokens"], usage["reasoning_tokens"]
+    sent = f"{usage['input_tokens']:,} tokens in" + (f" ({cached:,} cached)" if cached else "")
+    written = f"{usage['output_tokens']:,} out" + (
+        f" ({reasoning:,} reasoning)" if reasoning else ""
+    )
+    return f"{sent}, {written}"
+
+
 def spending(usage: Record) -> str:
-    tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
-    return f"{tokens}, {cost(usage['cost_usd'])}"
+    return f"{tokens(usage)}, {cost(usage['cost_usd'])}"
 
 
 def name_of(node: str) -> str:

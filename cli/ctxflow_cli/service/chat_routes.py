@@ -152,7 +152,9 @@ class _Answer:
                     yield event.text
                 case events.ModelFailed() if said and event.may_be_billed:
                     raise _failed(f"the model broke off: {event.error}")
-        if not (text := self._text()).startswith(said):
+        # Reasoning with no opening tag is recognised only at the end, and so it has been sent.
+        text = self._text()
+        if not (text.startswith(said) or ("</think>" in said and said.endswith(text))):
             raise _failed("the answer changed after part of it was sent")
         yield text[len(said) :]
 
@@ -191,13 +193,18 @@ class _Answer:
         reason = next((step.get("finish_reason") for step in own), None)
         return str(reason) if reason in ("length", "content_filter") else "stop"
 
-    def _usage(self) -> dict[str, int]:
+    def _usage(self) -> dict[str, Any]:
         usage = self._active.state()["usage"]
         counts = {
             "prompt_tokens": usage["input_tokens"],
             "completion_tokens": usage["output_tokens"],
         }
-        return counts | {"total_tokens": sum(counts.values())}
+        return {
+            **counts,
+            "total_tokens": sum(counts.values()),
+            "prompt_tokens_details": {"cached_tokens": usage["cached_input_tokens"]},
+            "completion_tokens_details": {"reasoning_tokens": usage["reasoning_tokens"]},
+        }
 
 
 def _failed(message: str) -> Problem:

@@ -143,10 +143,10 @@ def _reply(reply: Reply) -> Any:
         {"id": call.id, "name": call.name, "arguments": thaw(call.arguments)}
         for call in requested_calls(reply, set())
     ]
-    if calls:
-        return {"text": reply.text, "tool_calls": calls}
-    is_usual = reply.finish_reason == "stop"
-    return reply.text if is_usual else {"text": reply.text, "finish_reason": reply.finish_reason}
+    finish = None if calls or reply.finish_reason == "stop" else reply.finish_reason
+    fields = {"reasoning": reply.reasoning_text, "tool_calls": calls, "finish_reason": finish}
+    given = {key: value for key, value in fields.items() if value}
+    return {"text": reply.text, **given} if given else reply.text
 
 
 def _tools(attempt: Attempt) -> dict[str, list[Any]]:

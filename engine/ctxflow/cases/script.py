@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -9,6 +10,7 @@ from ctxflow import events
 from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import Terms
 from ctxflow.messages import Reply
+from ctxflow.reasoning import separate_reasoning
 from ctxflow.records.past import Past, ToolRequest
 from ctxflow.records.shape import general
 from ctxflow.values import Part, Text, freeze
@@ -75,7 +77,8 @@ class Script(Past):
         )
         calls = tuple(map(self._call, given.get("tool_calls", ())))
         finish = given.get("finish_reason", "tool_calls" if calls else "stop")
-        return Reply(SCRIPTED, text or "", finish, cost_usd=0.0, tool_calls=calls)
+        reply = Reply(SCRIPTED, text or "", finish, cost_usd=0.0, tool_calls=calls)
+        return separate_reasoning(replace(reply, reasoning_text=given.get("reasoning", "")))
 
     def _call(self, given: Mapping[str, Any]) -> Any:
         arguments = json.dumps(given.get("arguments", {}), ensure_ascii=False)

@@ -10,7 +10,7 @@ from jsonschema import ValidationError
 from jsonschema.exceptions import best_match
 from jsonschema.protocols import Validator
 
-from ctxflow.prompts.replies import code_blocks, without_thinking
+from ctxflow.prompts.replies import code_blocks
 from ctxflow.values import NotDataError, freeze
 
 _OPENING = re.compile(r"[\[{]")
@@ -21,7 +21,7 @@ _MOST_SPANS = 200
 
 def read_json(reply: str, schema: Validator) -> tuple[Any, list[str]]:
     """The data, or else what is wrong. Of several values, the longest that fits is taken."""
-    text = without_thinking(reply).strip()
+    text = reply.strip()
     with suppress(ValueError):
         data = _parse(text)
         return data, _misfits(data, schema)

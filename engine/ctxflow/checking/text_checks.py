@@ -10,7 +10,7 @@ from xml.parsers import expat
 import yaml
 
 from ctxflow.language.spec import RegexCheck
-from ctxflow.prompts.replies import code_blocks, without_thinking
+from ctxflow.prompts.replies import code_blocks
 
 
 def _python(code: str) -> None:
@@ -38,7 +38,7 @@ _OTHER_NAMES = {"py": "python", "python3": "python", "yml": "yaml"}
 
 
 def regex_findings(check: RegexCheck, reply: str) -> Iterator[str]:
-    found, pattern = check.pattern.search(without_thinking(reply)), check.pattern.pattern
+    found, pattern = check.pattern.search(reply), check.pattern.pattern
     if check.must_match and not found:
         yield check.message or f"the reply must match the regular expression {pattern}"
     elif found and not check.must_match:
@@ -49,7 +49,7 @@ def syntax_findings(wanted: str | None, reply: str) -> Iterator[str]:
     """With no language wanted, each block is checked in its own, if there is a parser for that."""
     blocks = [(_language(each), each) for each in code_blocks(reply)]
     if wanted and not blocks:
-        blocks = [(wanted, {"path": None, "code": without_thinking(reply)})]
+        blocks = [(wanted, {"path": None, "code": reply})]
     elif wanted:
         label = wanted if wanted in dict(blocks) else None
         blocks = [(wanted, block) for language, block in blocks if language == label]

@@ -41,7 +41,8 @@ def fields_of(step: spec.Step) -> tuple[str, ...]:
         return ("output", *_OF_ANY)
     if isinstance(step, spec.ToolStepSpec):
         return ("result", *_OF_ANY)
-    return (*_OF_ANY, *["data"] * bool(step.schema), *["tool_calls"] * bool(step.tools))
+    own = ("reasoning", *["data"] * bool(step.schema), *["tool_calls"] * bool(step.tools))
+    return (*_OF_ANY, *own)
 
 
 def _data_problem(schema: Any, path: Sequence[str]) -> Problem | None:

@@ -70,7 +70,11 @@ class Parser:
     def _head(self, path: Path, document: Item, caller: spec.FlowSpec | None) -> spec.FlowSpec:
         name = document.get("name", os.fsencode(path.stem).decode(errors="replace"))
         file = path.absolute()
-        models = {alias: settings.model(item) for alias, item, _ in document.entries("models")}
+        secrets = tuple(item.value for item in document.elements("secrets"))
+        models = {
+            alias: settings.model(item, secrets, self.findings)
+            for alias, item, _ in document.entries("models")
+        }
         return spec.FlowSpec(
             name=name,
             agent=document.get("agent", name),
@@ -78,14 +82,14 @@ class Parser:
             workspace=self.workspace,
             projects=(*(caller.projects if caller else ()), file.parent),
             conversation=parse_conversation(document.child("conversation")),
-            secrets=tuple(item.value for item in document.elements("secrets")),
+            secrets=secrets,
             inputs={
                 key: self._input(key, item, file.parent)
                 for key, item, _ in document.entries("inputs")
             },
             models=_inheriting(models, caller) if caller else models,
             limits=settings.run_limits(document.child("limits")),
-            servers=parse_servers(document, file.parent, self.findings),
+            servers=parse_servers(document, file.parent, secrets, self.findings),
             is_confined=self.is_confined,
             folders=(
                 *(caller.folders if caller else ()),
@@ -170,7 +174,9 @@ def _inheriting(
             )
             found[alias] = replace(
                 theirs,
-                parameters={**theirs.parameters, **own.parameters},
+                parameters=spec.merge_parameters(theirs.parameters, own.parameters),
+                headers={**theirs.headers, **own.headers},
+                transport=own.transport or theirs.transport,
                 concurrency=own.concurrency or theirs.concurrency,
                 window=own.window or theirs.window,
                 fallbacks=own.fallbacks or fallbacks,

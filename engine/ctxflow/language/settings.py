@@ -1,10 +1,13 @@
 """The keys of models, slots and steps that hold plain settings."""
 
+from collections.abc import Collection
 from typing import Any
 
+from ctxflow.diagnostics import Findings
 from ctxflow.durations import parse_duration
 from ctxflow.language import spec
 from ctxflow.language.document import Item
+from ctxflow.language.secret_values import parse_secret_values
 from ctxflow.values import freeze
 
 MODEL_PARAMETERS = {
@@ -14,6 +17,7 @@ MODEL_PARAMETERS = {
     "stop": list,
     "seed": int,
     "reasoning_effort": str,
+    "params": dict,
 }
 
 
@@ -69,7 +73,8 @@ def model_parameters(item: Item) -> dict[str, Any]:
     return {key: kind(item.get(key)) for key, kind in MODEL_PARAMETERS.items() if item.child(key)}
 
 
-def model(item: Item) -> spec.ModelSpec:
+def model(item: Item, secrets: Collection[str] | None, findings: Findings) -> spec.ModelSpec:
+    """Parse a model's settings. `secrets` are those that its headers may read; None for any."""
     if isinstance(item.value, str):
         return spec.ModelSpec(item.value)
     return spec.ModelSpec(
@@ -79,4 +84,6 @@ def model(item: Item) -> spec.ModelSpec:
         concurrency=item.get("concurrency"),
         window=count(item, "window"),
         fallbacks=tuple(spec.Name(each.value, each.at) for each in item.elements("fallbacks")),
+        headers=parse_secret_values(item.child("headers"), secrets, findings),
+        transport=item.get("transport"),
     )

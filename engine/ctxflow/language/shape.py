@@ -7,6 +7,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
 from referencing import Registry
+from referencing.jsonschema import DRAFT202012
 
 from ctxflow.diagnostics import Findings, Position, closest, suggest
 from ctxflow.language.document import Item
@@ -18,6 +19,8 @@ _OTHER_NAMES = {
     "args": "with",
     "base_url": "api_base",
     "depends_on": "needs",
+    "extra_body": "params",
+    "extra_headers": "headers",
     "foreach": "for_each",
     "if": "when",
     "loop": "repeat",
@@ -40,11 +43,18 @@ _BOUNDS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "mor
 
 @cache
 def _validator(name: str) -> Draft202012Validator:
+    """The registry holds only the flow's schema, for the others to refer to. None is fetched."""
+    flow = DRAFT202012.create_resource(_read_schema("flow"))
+    registry = Registry().with_resource("flow.schema.json", flow)
+    return Draft202012Validator(_read_schema(name), registry=registry)
+
+
+@cache
+def _read_schema(name: str) -> Any:
     # A wheel carries the schemas inside the package; a checkout keeps them at its root.
     folder = _PACKAGE / "schemas"
     folder = folder if folder.is_dir() else _PACKAGE.parent.parent / "schemas"
-    schema = json.loads((folder / f"{name}.schema.json").read_text("utf-8"))
-    return Draft202012Validator(schema, registry=Registry())
+    return json.loads((folder / f"{name}.schema.json").read_text("utf-8"))
 
 
 def check_shape(document: Item, schema_name: str, findings: Findings) -> None:
@@ -64,9 +74,8 @@ def check_shape(document: Item, schema_name: str, findings: Findings) -> None:
             continue
         if "propertyNames" in list(error.absolute_schema_path)[-2:]:
             fix = _schema(error).get("patternErrorMessage", "")
-            findings.error(
-                item.keys[str(error.instance)], f"`{error.instance}` cannot be a name", fix
-            )
+            problem = f"cannot be set in {name}" if error.validator == "not" else "cannot be a name"
+            findings.error(item.keys[str(error.instance)], f"`{error.instance}` {problem}", fix)
         elif error.validator == "additionalProperties":
             _unknown_keys(item, _schema(error), findings)
         elif error.validator in ("required", "dependentRequired", "oneOf"):

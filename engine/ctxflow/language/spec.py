@@ -55,6 +55,17 @@ class ModelSpec:
     concurrency: int | None = None
     fallbacks: tuple[Name, ...] = ()
     window: int | None = None
+    headers: Mapping[str, Any] = field(default_factory=dict)
+    """Texts, or templates that read secrets."""
+    transport: str | None = None
+
+
+def merge_parameters(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Combine model settings, the last layer winning. `params` are combined key by key."""
+    merged = {key: value for layer in layers for key, value in layer.items()}
+    if "params" in merged:
+        merged["params"] = {k: v for layer in layers for k, v in layer.get("params", {}).items()}
+    return merged
 
 
 @dataclass(frozen=True, slots=True)

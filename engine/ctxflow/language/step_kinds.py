@@ -28,6 +28,8 @@ def check_kind(step: Item, findings: Findings) -> None:
             wanted = " or ".join(f"`{each}`" for each in partners)
             is_inner = partners is _MODEL_STEPS and "tool" not in step.value
             fix = "move it to the steps inside" if is_inner else f"add {wanted}, or remove `{key}`"
+            if key == "params" and step.value.keys() & {"tool", "flow"}:
+                fix = "give its arguments in `with`"
             findings.error(step.keys[key], f"`{key}` works only together with {wanted}", fix)
     if step.get("cache") and step.get("tools"):
         message = "a step with `tools` cannot be cached: its tools would not be run"

@@ -1,35 +1,28 @@
 """A flow's `mcp` servers, and the tools that its steps name."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from ctxflow.diagnostics import Findings, suggest
 from ctxflow.language import settings, spec
 from ctxflow.language.document import Item
-from ctxflow.language.producer_calls import find_plugin, parse_arguments, templates_in
+from ctxflow.language.producer_calls import find_plugin, parse_arguments
+from ctxflow.language.secret_values import parse_secret_values
 from ctxflow.plugins.registry import Registry
 from ctxflow.plugins.tool import Tool
-from ctxflow.templates.template import references_in
 
 Servers = Mapping[str, spec.McpServerSpec]
 
 _CONNECT_SECONDS = 60.0
 
 
-def parse_servers(document: Item, folder: Path, findings: Findings) -> Servers:
-    secrets = [item.value for item in document.elements("secrets")]
+def parse_servers(
+    document: Item, folder: Path, secrets: Collection[str], findings: Findings
+) -> Servers:
     servers = {}
     for name, item, _ in document.entries("mcp"):
-        given = item.child("env") or item.child("headers")
-        values = templates_in(given, findings) if given else {}
-        for reference in references_in(values):
-            if reference.root != "secrets" or not reference.path:
-                message = "only secrets can be filled in here"
-                findings.error(reference.at, message, "write plain text, or {{ secrets.NAME }}")
-            elif (secret := reference.path[0]) not in secrets:
-                fix = suggest(secret, secrets, "declare it under `secrets`")
-                findings.error(reference.at, f"unknown secret `{secret}`", fix)
+        values = parse_secret_values(item.child("env") or item.child("headers"), secrets, findings)
         command = item.child("command")
         servers[name] = spec.McpServerSpec(
             name=name,

@@ -1,22 +1,23 @@
 """Takes a template's content from Langfuse. Its calls block."""
 
-import logging
+import math
 import os
 import time
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any
+from urllib.parse import quote
 
 from ctxflow.diagnostics import Findings
 from ctxflow.library.definition import Definition, Remote
 from ctxflow.library.shelf import Shelf
+from ctxflow.threads import engine_threads
 
 _SECONDS = 3
 _REST_SECONDS = 30
 _VARIABLES = ("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
-# Each prompt's last failure and its time, so that not every run waits for a server that is down.
-_failures: dict[tuple[Any, Remote], tuple[float, str]] = {}
+_CLOUD = "https://cloud.langfuse.com"
 
 
 class _Unusable(Exception):
@@ -45,29 +46,51 @@ def _fetched(local: Definition) -> Definition:
         raise _Unusable("run `pip install '.[langfuse]'` in a checkout of ctxflow")
     if not all(map(os.environ.get, _VARIABLES)):
         raise _Unusable(f"set {' and '.join(_VARIABLES)}")
-    address = os.environ.get("LANGFUSE_BASE_URL") or os.environ.get("LANGFUSE_HOST")
-    prompt = _prompt(_client(*map(os.environ.get, _VARIABLES), address), local.remote)
+    address = os.environ.get("LANGFUSE_BASE_URL") or os.environ.get("LANGFUSE_HOST") or _CLOUD
+    prompt = _cached_prompt(*map(os.environ.get, _VARIABLES), address, local.remote).get()
     if not isinstance(prompt.prompt, str):
         raise _Unusable("it is a chat prompt there; make it a text prompt")
     return local.with_content(prompt.prompt, f"langfuse:{local.remote.name}", str(prompt.version))
 
 
-def _prompt(client: Any, remote: Remote) -> Any:
-    since, problem = _failures.get((client, remote), (-float("inf"), ""))
-    if time.monotonic() - since < _REST_SECONDS:
-        raise _Unusable(problem)
-    try:
-        return client.get_prompt(
-            remote.name,
-            label=remote.label,
-            cache_ttl_seconds=remote.cache_seconds,
-            max_retries=0,
-            fetch_timeout_seconds=_SECONDS,
-        )
-    except Exception as error:
-        problem = _explain(error, remote)
-    _failures[client, remote] = time.monotonic(), problem
-    raise _Unusable(problem)
+class _CachedPrompt:
+    """One prompt, which is refreshed in the background once it is older than `cache_seconds`."""
+
+    def __init__(self, api: Any, remote: Remote) -> None:
+        self._api = api
+        self._remote = remote
+        self._prompt: Any = None
+        self._problem = ""
+        self._due = -math.inf
+
+    def get(self) -> Any:
+        if time.monotonic() >= self._due:
+            if self._prompt and self._remote.cache_seconds:
+                self._due = time.monotonic() + _REST_SECONDS  # One refresh at a time is enough.
+                engine_threads.submit(self._fetch)
+            else:
+                self._fetch()
+        if (prompt := self._prompt) is None:
+            raise _Unusable(self._problem)
+        return prompt
+
+    def _fetch(self) -> None:
+        remote, options = self._remote, {"timeout_in_seconds": _SECONDS, "max_retries": 0}
+        try:
+            self._prompt = self._api.prompts.get(
+                quote(remote.name, safe=""), label=remote.label, request_options=options
+            )
+            self._due = time.monotonic() + remote.cache_seconds
+        except Exception as error:
+            # The pause spares every other run the wait for a server that is down.
+            self._problem, self._due = _explain(error, remote), time.monotonic() + _REST_SECONDS
+            if not remote.cache_seconds or getattr(error, "status_code", None) == 404:
+                self._prompt = None
+
+
+@lru_cache(maxsize=1024)
+def _cached_prompt(public_key: str, secret_key: str, address: str, remote: Remote) -> _CachedPrompt:
+    return _CachedPrompt(_api(public_key, secret_key, address), remote)
 
 
 def _explain(error: Exception, remote: Remote) -> str:
@@ -81,10 +104,8 @@ def _explain(error: Exception, remote: Remote) -> str:
 
 
 @lru_cache(maxsize=4)
-def _client(public_key: str, secret_key: str, address: str | None) -> Any:
-    from langfuse import Langfuse
+def _api(public_key: str, secret_key: str, address: str) -> Any:
+    """Make a bare API client. The SDK's `Langfuse` shares its settings with the host program's."""
+    from langfuse.api import LangfuseAPI
 
-    logging.getLogger("langfuse").setLevel(logging.CRITICAL)
-    return Langfuse(
-        public_key=public_key, secret_key=secret_key, base_url=address, tracing_enabled=False
-    )
+    return LangfuseAPI(base_url=address, username=public_key, password=secret_key)

@@ -1,35 +1,53 @@
-"""What every kind of model provides."""
+"""The interface that every kind of model implements."""
 
 import asyncio
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+from ctxflow.errors import ModelError
 from ctxflow.messages import Message, Reply
 from ctxflow.models.resolver import Model
 from ctxflow.threads import engine_threads
 
 T = TypeVar("T")
-OnText = Callable[[str], None]
 
 
 class Reporter(Protocol):
-    def notice(self, message: str) -> None:
-        """May be called from any thread."""
+    """Receives news of a model that is being loaded. Any thread may call it."""
 
-    def downloading(self, name: str, done_bytes: int, total_bytes: int) -> None:
-        """May be called from any thread."""
+    def notice(self, message: str) -> None: ...
+
+    def downloading(self, name: str, done_bytes: int, total_bytes: int) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class ReplyListener:
+    """The callbacks that receive a reply as it streams, on the event loop."""
+
+    on_text: Callable[[str], None]
+    on_reasoning: Callable[[str], None]
+    on_dropped: Callable[[Sequence[str]], None]
+    """Takes the names of settings that were left out because the model refuses them."""
 
 
 class Backend(Protocol):
-    """Both methods fail only with ModelError."""
+    """Calls one kind of model. Both methods fail only with ModelError."""
 
     async def prepare(self, model: Model, reporter: Reporter) -> None:
         """Do the slow work that comes before a first call. Later it returns at once."""
 
-    async def generate(self, model: Model, messages: Sequence[Message], on_text: OnText) -> Reply:
+    async def generate(
+        self, model: Model, messages: Sequence[Message], listener: ReplyListener
+    ) -> Reply:
         """Make one try."""
+
+
+def no_tools_error(name: str, detail: str = "") -> ModelError:
+    fix = "choose one that can with --model, such as openai/gpt-5.4-mini or ollama_chat/qwen3"
+    return ModelError(f"{name} cannot call tools{f' ({detail})' if detail else ''}; {fix}")
 
 
 _loads: dict[str, Future[Any]] = {}

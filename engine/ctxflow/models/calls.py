@@ -10,9 +10,11 @@ from ctxflow.durations import format_duration
 from ctxflow.errors import ModelError
 from ctxflow.language.spec import WorkerSpec
 from ctxflow.messages import Message, Reply
-from ctxflow.models.backend import Backend, OnText, Reporter
+from ctxflow.models.backend import Backend, ReplyListener, Reporter
 from ctxflow.models.concurrency import ConcurrencyLimiter, Preempted, limiter_for
+from ctxflow.models.overflow import ContextOverflowError
 from ctxflow.models.resolver import Model
+from ctxflow.reasoning import ThinkSplitter, separate_reasoning
 
 # A background call is preempted only this often, or a busy model would starve it.
 _MAX_PREEMPTIONS = 3
@@ -21,8 +23,10 @@ _MAX_PREEMPTIONS = 3
 class Watcher(Protocol):
     async def before_try(self, model: Model, messages: Sequence[Message]) -> None: ...
 
-    def trying(self, model: Model, messages: Sequence[Message]) -> AbstractContextManager[OnText]:
-        """Wraps one try, and takes the text that it streams."""
+    def trying(
+        self, model: Model, messages: Sequence[Message]
+    ) -> AbstractContextManager[ReplyListener]:
+        """Wrap one try, and give the listener for what it streams."""
 
     def replied(self, reply: Reply) -> None: ...
 
@@ -60,7 +64,7 @@ class ModelCall:
             try:
                 await self._backend.prepare(model, self._reporter)
             except ModelError as error:
-                self._fall_back(error)
+                self.fall_back(error)
                 continue
             limiter = limiter_for(model)
             await (limiter.acquire_when_idle() if self._preemptions_left else limiter.acquire())
@@ -71,8 +75,13 @@ class ModelCall:
             self._held.release()
             self._held = None
 
-    async def complete(self, messages: Sequence[Message], **parameters: Any) -> Reply:
-        """`parameters` are added to the model's, for this request alone."""
+    async def complete(
+        self, messages: Sequence[Message], *, raises_overflow: bool = False, **parameters: Any
+    ) -> Reply:
+        """Get a reply. `parameters` are added to the model's, for this request alone.
+
+        If it `raises_overflow`, the caller must shorten the prompt or else call `fall_back`.
+        """
         while True:
             await self.admit()
             assert self._held is not None
@@ -82,11 +91,14 @@ class ModelCall:
             except Preempted:
                 self._preemptions_left -= 1
             except ModelError as error:
-                self._fall_back(error)
+                if raises_overflow and isinstance(error, ContextOverflowError):
+                    raise
+                self.fall_back(error)
             finally:
                 self.release()
 
-    def _fall_back(self, error: ModelError) -> None:
+    def fall_back(self, error: ModelError) -> None:
+        """Move on to the next model, or raise ModelError with every failure if there is none."""
         self._failures.append(str(error))
         if len(self._chain) == 1:
             raise ModelError("\n  then ".join(self._failures))
@@ -96,7 +108,7 @@ class ModelCall:
     async def _with_retries(self, messages: Sequence[Message], more: dict[str, Any]) -> Reply:
         """The place is kept during pauses, which eases the load on a model that is struggling."""
         retry, failures = self._node.retry, 0
-        model = replace(self.model, parameters={**self.model.parameters, **more})
+        model = self.model.with_parameters(**more)
         while True:
             try:
                 return await self._try(model, messages)
@@ -120,12 +132,27 @@ class ModelCall:
     async def _try(self, model: Model, messages: Sequence[Message]) -> Reply:
         await self._watcher.before_try(model, messages)
         try:
-            with self._watcher.trying(model, messages) as on_text:
+            with self._watcher.trying(model, messages) as listener:
+                splitter = ThinkSplitter(listener.on_text, listener.on_reasoning)
                 async with asyncio.timeout(self._node.timeout):
-                    reply = await self._backend.generate(model, messages, on_text)
+                    reply = await self._backend.generate(
+                        model, messages, replace(listener, on_text=splitter.feed)
+                    )
+                splitter.flush()
+                reply = separate_reasoning(reply)
+                _check_has_answer(reply)
         except TimeoutError:
             limit = format_duration(self._node.timeout)
             message = f"{self.model.name} timed out after {limit}; raise the step's `timeout`"
             raise ModelError(message, transient=True) from None
         self._watcher.replied(reply)
         return reply
+
+
+def _check_has_answer(reply: Reply) -> None:
+    if reply.finish_reason == "length" and not (reply.text.strip() or reply.tool_calls):
+        raise ModelError(
+            f"{reply.model} used up its output tokens on reasoning, and gave no answer; raise "
+            "`max_output_tokens`, or lower `reasoning_effort`",
+            may_be_billed=True,
+        )

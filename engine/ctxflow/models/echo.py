@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ctxflow.messages import Message, Reply
-from ctxflow.models.backend import OnText, Reporter
+from ctxflow.models.backend import ReplyListener, Reporter
 from ctxflow.models.resolver import Model
 
 
@@ -12,7 +12,9 @@ class Echo:
         if "tools" in model.parameters:
             reporter.notice("the model `echo` cannot call tools; it only repeats the prompt")
 
-    async def generate(self, model: Model, messages: Sequence[Message], on_text: OnText) -> Reply:
+    async def generate(
+        self, model: Model, messages: Sequence[Message], listener: ReplyListener
+    ) -> Reply:
         text = next((each.content for each in reversed(messages) if each.role == "user"), "")
-        on_text(text)
+        listener.on_text(text)
         return Reply(model.name, text)

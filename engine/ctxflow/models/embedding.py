@@ -13,12 +13,9 @@ from numpy.typing import NDArray
 
 from ctxflow.errors import ModelError
 from ctxflow.models.backend import Reporter, loading
-from ctxflow.models.credentials import find_route
 from ctxflow.models.local.backend import is_installed
 from ctxflow.models.local.folders import converted_folder, own_folder
-from ctxflow.models.remote import import_litellm
-from ctxflow.models.remote_errors import translate
-from ctxflow.models.resolver import LOCAL_PREFIX, Model
+from ctxflow.models.resolver import LOCAL_PREFIX, ModelResolver
 from ctxflow.models.settings import read_settings
 from ctxflow.threads import holding_exit
 
@@ -29,8 +26,6 @@ ENGLISH = "local/sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "local/sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 RERANKER = "local/cross-encoder/ms-marco-MiniLM-L6-v2"
 
-_REMOTE_SECONDS = 30
-_REMOTE_CHARACTERS = 2000
 _REST_SECONDS = 600
 
 
@@ -55,7 +50,7 @@ def embed(name: str, texts: Sequence[str], reporter: Reporter) -> NDArray[np.flo
         with holding_exit():
             vectors = np.array(encoder.embed(texts), np.float32)
     else:
-        vectors = _embed_remotely(Model(name), texts)
+        vectors = _embed_remotely(name, texts)
     unit: NDArray[np.float32] = vectors / np.maximum(np.linalg.norm(vectors, axis=1), 1e-9)[:, None]
     return unit
 
@@ -68,24 +63,15 @@ def rerank(name: str, query: str, texts: Sequence[str], reporter: Reporter) -> l
         return encoder.score(query, texts)
 
 
-def _embed_remotely(model: Model, texts: Sequence[str]) -> NDArray[np.float32]:
-    litellm = loading("litellm", import_litellm).result()
-    route = find_route(litellm, model)
-    try:
-        response = litellm.embedding(
-            model=model.name,
-            input=[text[:_REMOTE_CHARACTERS].strip() or "." for text in texts],
-            api_key=route.api_key,
-            max_retries=0,
-            timeout=_REMOTE_SECONDS,
-        )
-        rows = sorted(response.data, key=lambda row: row["index"])
-        vectors = np.array([row["embedding"] for row in rows], np.float32)
-    except Exception as error:
-        raise translate(error, model, route) from None
-    if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
-        raise ModelError(f"{model.name} did not give one vector for each text; check the server")
-    return vectors
+def _embed_remotely(name: str, texts: Sequence[str]) -> NDArray[np.float32]:
+    from ctxflow.models.remote.embeddings import embed_remotely
+
+    rows = embed_remotely(ModelResolver({}, None).chain(name, {})[0], texts)
+    with suppress(TypeError, ValueError):
+        vectors = np.array(rows, np.float32)
+        if vectors.ndim == 2 and len(vectors) == len(texts) and np.isfinite(vectors).all():
+            return vectors
+    raise ModelError(f"{name} did not give one vector for each text; check the server")
 
 
 def _encoder(name: str, reporter: Reporter) -> "Encoder":

@@ -8,7 +8,7 @@ from functools import partial
 
 from ctxflow.messages import Message, Reply
 from ctxflow.models.resolver import Model
-from ctxflow.models.tokens import count_tokens
+from ctxflow.models.tokens import estimate_prompt
 from ctxflow.threads import engine_threads
 
 EVERY = "*"
@@ -44,9 +44,7 @@ class _RateLimiter:
         """Requests are spaced evenly, since providers also enforce their limits by the second."""
         loop, tokens = asyncio.get_running_loop(), 0
         if self._tokens:
-            text = "\n".join(f"{m.role}: {m.content}{m.tool_calls or ''}" for m in messages)
-            text += str(model.parameters.get("tools", ""))
-            tokens = await engine_threads.run(partial(count_tokens, model, text))
+            tokens = await engine_threads.run(partial(estimate_prompt, model, messages))
         async with self._turn:
             await asyncio.sleep(self._next - loop.time())
             while self._lacks_room(tokens + self._reply_of(model), loop.time()):

@@ -8,7 +8,8 @@ from typing import Any
 
 from ctxflow.diagnostics import suggest
 from ctxflow.errors import InputError
-from ctxflow.language.spec import ECHO, ModelSpec
+from ctxflow.language.spec import ECHO, ModelSpec, merge_parameters
+from ctxflow.models.providers import configured_bases
 from ctxflow.models.settings import Endpoint, Settings, read_settings
 
 LOCAL_PREFIX = "local/"
@@ -24,7 +25,23 @@ class Model:
     endpoint: Endpoint | None = None
     """What the user's configuration says of `api_base`."""
     window: int | None = None
-    """The flow's own word on it."""
+    """The window that the flow or the user's configuration states."""
+    headers: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    transport: str = "auto"
+    flow_parameters: Mapping[str, Any] = field(default_factory=dict)
+    """`parameters` without the user's defaults, which a record must not depend on."""
+
+    @property
+    def server(self) -> str | None:
+        """The server's address, or None for the provider's own."""
+        return self.api_base or next(iter(configured_bases(provider_of(self.name))), None)
+
+    def with_parameters(self, **more: Any) -> "Model":
+        return replace(
+            self,
+            parameters={**self.parameters, **more},
+            flow_parameters={**self.flow_parameters, **more},
+        )
 
 
 class ModelResolver:
@@ -50,7 +67,7 @@ class ModelResolver:
                 fix = suggest(str(alias), {*self._declared, *elsewhere}, "add it to `models`")
                 raise InputError(f"the flow has no model `{alias}` to replace; {fix}")
             if not isinstance(name, str) or not name.strip():
-                raise InputError(f"give a name for model `{alias}`, such as openai/gpt-4o-mini")
+                raise InputError(f"give a name for model `{alias}`, such as openai/gpt-5.4-mini")
 
     def within(self, declared: Mapping[str, ModelSpec]) -> "ModelResolver":
         """For a sub-flow, to which this flow's aliases mean nothing."""
@@ -85,8 +102,8 @@ class ModelResolver:
         """The model, then its fallbacks. A step's own `parameters` apply to them all."""
         first = self._resolve(name)
         fallbacks = [
-            self._resolve(each.text) if each.text in self._declared else _renamed(first, each.text)
-            for each in first.fallbacks
+            self._resolve(each.text) if each.text in self._declared else _fallback(first, each.text)
+            for each in first.fallbacks or self._defaults(first).fallbacks
         ]
         usable = [first, *(each for each in fallbacks if each.model != ECHO)]
         return tuple(self._model(spec, parameters) for spec in usable)
@@ -94,7 +111,11 @@ class ModelResolver:
     def identity(self) -> list[object]:
         """The models that a producer could call, for its cache key."""
         specs = map(self._resolve, self._declared)
-        return [[spec.model, spec.api_base, sorted(spec.parameters.items())] for spec in specs]
+        models = ((spec, self._model(spec, {})) for spec in specs)
+        return [
+            [spec.model, spec.api_base or model.api_base, sorted(model.parameters.items())]
+            for spec, model in models
+        ]
 
     def _resolve(self, name: str) -> ModelSpec:
         spec = self._declared.get(name)
@@ -107,12 +128,28 @@ class ModelResolver:
             return spec
         if name != "default":
             default = self._resolve("default")
-            return replace(spec, model=default.model, api_base=spec.api_base or default.api_base)
+            if spec.api_base:
+                return replace(spec, model=default.model)
+            # It calls the default's server, which may need the default's headers.
+            return replace(
+                spec,
+                model=default.model,
+                api_base=default.api_base,
+                headers={**default.headers, **spec.headers},
+                transport=spec.transport or default.transport,
+            )
         return replace(spec, model=self.usual)
 
     def _model(self, spec: ModelSpec, parameters: Mapping[str, Any]) -> Model:
         assert spec.model is not None
-        base = spec.api_base.rstrip("/") if spec.api_base else None
+        defaults = self._defaults(spec)
+        own_base = defaults.api_base and defaults.api_base.rstrip("/")
+        base = spec.api_base.rstrip("/") if spec.api_base else own_base
+        endpoint = self.settings.endpoints.get(base) if base else None
+        if base and base == own_base:
+            endpoint = endpoint or Endpoint(provider=provider_of(spec.model))
+        # The user's headers may hold credentials, so they follow the rule for keys.
+        is_trusted = endpoint or base in (None, *configured_bases(provider_of(spec.model)))
         # Aliases of one model share its limit.
         limits = [
             other.concurrency
@@ -125,17 +162,38 @@ class ModelResolver:
         return Model(
             name=spec.model,
             api_base=base,
-            parameters={**spec.parameters, **parameters},
-            concurrency=int(min(limits, default=spec.concurrency or usual)),
-            endpoint=self.settings.endpoints.get(base) if base else None,
-            window=spec.window,
+            parameters=merge_parameters(defaults.parameters, spec.parameters, parameters),
+            flow_parameters=merge_parameters(spec.parameters, parameters),
+            concurrency=int(min(limits, default=spec.concurrency or defaults.concurrency or usual)),
+            endpoint=endpoint,
+            window=spec.window or defaults.window,
+            headers={**(defaults.headers if is_trusted else {}), **spec.headers},
+            transport=spec.transport or defaults.transport or "auto",
         )
+
+    def _defaults(self, spec: ModelSpec) -> ModelSpec:
+        """Return what config.yaml says of the model. `openai/` may be left out of either name."""
+        wanted, known = _in_full(spec.model or ""), self.settings.models.items()
+        return next((own for name, own in known if _in_full(name) == wanted), ModelSpec())
 
 
 def _renamed(spec: ModelSpec, name: str) -> ModelSpec:
-    """The same settings for another model. A server is kept only within its provider."""
-    same_provider = spec.model is None or provider_of(spec.model) == provider_of(name)
-    return replace(spec, model=name, api_base=spec.api_base if same_provider else None)
+    """Apply settings to another model. The server and headers stay within their provider."""
+    if spec.model is None or provider_of(spec.model) == provider_of(name):
+        return replace(spec, model=name)
+    return replace(spec, model=name, api_base=None, headers={})
+
+
+def _fallback(spec: ModelSpec, name: str) -> ModelSpec:
+    """Apply settings to a fallback. Another provider might refuse the first one's `params`."""
+    renamed = _renamed(spec, name)
+    if provider_of(spec.model or "") == provider_of(name):
+        return renamed
+    return replace(renamed, parameters={k: v for k, v in spec.parameters.items() if k != "params"})
+
+
+def _in_full(name: str) -> str:
+    return name if "/" in name else f"openai/{name}"
 
 
 def provider_of(name: str) -> str:

@@ -2,11 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
+from ctxflow import limits
+from ctxflow.diagnostics import Findings, Source
 from ctxflow.durations import parse_duration
+from ctxflow.errors import InputError
 from ctxflow.home import home
-from ctxflow.language.data_files import read_data
+from ctxflow.language.data_files import parse_document
+from ctxflow.language.secret_values import secrets_in
+from ctxflow.language.settings import model as parse_model
+from ctxflow.language.spec import ModelSpec
+from ctxflow.textfiles import read_text
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +32,14 @@ class Settings:
     embedding_model: str | None = None
     allow: tuple[str, ...] = ()
     keep_runs: float = 14 * 86400.0
+    models: Mapping[str, ModelSpec] = field(default_factory=dict)
+    """Defaults by the name of the model."""
+
+    def secret_names(self) -> list[str]:
+        """Return the variables that hold this file's keys and its headers' secrets."""
+        keys = (each.api_key_env for each in self.endpoints.values())
+        in_headers = (name for each in self.models.values() for name in secrets_in(each.headers))
+        return [*filter(None, keys), *in_headers]
 
 
 def settings_path() -> Path:
@@ -37,7 +53,19 @@ def read_settings() -> Settings:
         return Settings()
     except OSError:
         pass  # Reading it will say what is wrong.
-    data = read_data(settings_path(), "config")
+    return _parse(str(settings_path()), read_text(settings_path(), max_bytes=limits.YAML_BYTES))
+
+
+@lru_cache(maxsize=4)
+def _parse(path: str, text: str) -> Settings:
+    """Every run reads the file, and parsing it takes milliseconds."""
+    document, findings = parse_document(Source(path, text), "config"), Findings()
+    data = document.plain() or {}
+    models = {
+        name: parse_model(item, None, findings) for name, item, _ in document.entries("models")
+    }
+    if findings.has_errors:
+        raise InputError("\n".join(map(str, findings.sorted())))
     endpoints = {
         each.pop("api_base").rstrip("/"): Endpoint(**each) for each in data.get("endpoints", [])
     }
@@ -47,4 +75,5 @@ def read_settings() -> Settings:
         embedding_model=data.get("embedding_model"),
         allow=tuple(data.get("allow", ())),
         keep_runs=parse_duration(data.get("keep_runs", Settings().keep_runs)),
+        models=models,
     )

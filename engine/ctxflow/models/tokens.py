@@ -1,24 +1,22 @@
 """How a model counts tokens, and how many it takes.
 
-litellm's tokenizers and table of models are read from its files, since importing it takes seconds.
+litellm's tokenizers are read from its files, since importing it takes seconds.
 """
 
 import json
 import os
 import re
-import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from importlib.util import find_spec
+from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any
 
 from ctxflow.errors import ModelError
 from ctxflow.language.spec import ECHO
+from ctxflow.messages import Message, Reply, size_of
+from ctxflow.models.catalog import entry_for, litellm_folder
 from ctxflow.models.local.folders import CHAT_FILE, ready_folder
-from ctxflow.models.resolver import LOCAL_PREFIX, Model, provider_of
+from ctxflow.models.resolver import LOCAL_PREFIX, Model
 from ctxflow.threads import holding_exit
 
 _USUAL_REPLY = 1024
@@ -60,6 +58,17 @@ def count_tokens(model: Model, text: str) -> int:
     return sum(_count(name, piece) for piece in _PIECE.findall(text))
 
 
+def estimate_prompt(model: Model, messages: Sequence[Message]) -> int:
+    """Count a request's tokens, those of its tools' descriptions included."""
+    count, tools = partial(count_tokens, model), model.parameters.get("tools")
+    return size_of(messages, count) + (count(json.dumps(tools, ensure_ascii=False)) if tools else 0)
+
+
+def estimate_reply(model: Model, reply: Reply) -> int:
+    calls = (text for call in reply.tool_calls for text in call["function"].values())
+    return count_tokens(model, "".join((reply.reasoning_text or "", reply.text, *calls)))
+
+
 @lru_cache(maxsize=4096)
 def _count(tokenizer: str, piece: str) -> int:
     with holding_exit():
@@ -98,13 +107,7 @@ def _known_window(model: str) -> int | None:
         return _local_window(folder)
     if model == ECHO or model.startswith(LOCAL_PREFIX):
         return None
-    table = getattr(sys.modules.get("litellm"), "model_cost", None) or _table()
-    provider = provider_of(model).removesuffix("_chat")
-    bare = model.partition("/")[2] or model
-    entry = table.get(model) or table.get(f"{provider}/{bare}")
-    if entry is None and provider in table.get(bare, {}).get("litellm_provider", ""):
-        entry = table[bare]
-    tokens = (entry or {}).get("max_input_tokens")
+    tokens = entry_for(model).get("max_input_tokens")
     return int(tokens) if isinstance(tokens, int | float) else None
 
 
@@ -113,19 +116,5 @@ def _local_window(folder: Path) -> int:
     return int(json.loads((folder / CHAT_FILE).read_bytes())["window"])
 
 
-@cache
-def _table() -> Any:
-    with suppress(OSError, ValueError):
-        return json.loads((_litellm() / "model_prices_and_context_window_backup.json").read_bytes())
-    return {}
-
-
 def _tokenizers() -> Path:
-    return _litellm() / "litellm_core_utils" / "tokenizers"
-
-
-@cache
-def _litellm() -> Path:
-    found = find_spec("litellm")
-    assert found and found.origin
-    return Path(found.origin).parent
+    return litellm_folder() / "litellm_core_utils" / "tokenizers"

@@ -1,6 +1,5 @@
 """Holds a slot to its `max_tokens`, and a step's messages to its model's window."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,16 +7,13 @@ from typing import Any
 
 from ctxflow.errors import CtxflowError, RenderError
 from ctxflow.language.spec import Terms, label_of
-from ctxflow.messages import Message
+from ctxflow.messages import Message, size_of
 from ctxflow.prompts.shrinking import emptied, shrink
 from ctxflow.templates.printing import printed
 from ctxflow.templates.template import Scope
 
 Count = Callable[[str], int]
 
-# What chat formats put around each message, and before the reply.
-_PER_MESSAGE = 5
-_PER_PROMPT = 3
 _UNRENDERABLE = 10**12
 
 
@@ -32,13 +28,6 @@ class Cut:
 
 class Overflow(CtxflowError):
     """The messages cannot be made to fit."""
-
-
-def size_of(messages: Sequence[Message], count: Count) -> int:
-    extras = (extra for each in messages for extra in (each.tool_calls, each.reasoning) if extra)
-    calls = (json.dumps(extra, ensure_ascii=False) for extra in extras)
-    texts = (*(each.content for each in messages), *calls)
-    return sum(map(count, texts)) + _PER_MESSAGE * len(messages) + _PER_PROMPT
 
 
 def capped(slot: str, value: Any, cap: int, count: Count) -> tuple[Any, Cut | None]:

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from ctxflow.masking import Masker
+from ctxflow.messages import Reply
+from ctxflow.reasoning import split_reasoning
 from ctxflow.values import Text
 
 _OPENING = re.compile(r"( *)(`{3,}(?=[^`]*$)|~{3,})(.*)")
-_THINKING = re.compile(r"\s*<(think|thinking)>.*?(?:</\1>|\Z)|.*?^</think>$", re.DOTALL | re.M)
 _PATH = r"(?P<path>(?:[\w.@+-]+/)*(?:[\w@+-][\w.@+-]*)?\.[A-Za-z]\w{0,9}|Dockerfile|Makefile)"
 _IN_INFO = re.compile(rf"""(?:^|[\s:=])["']?{_PATH}["']?(?=[\s}}]|$)""")
 _LABEL = r"(?:(?:file ?name|file|path|文件名?)\W{1,4})?"
@@ -15,21 +17,22 @@ _ABOVE = re.compile(rf"(?:[#*`_>\s-]|\d+\. )*{_LABEL}{_PATH}[*`_:：\s]*", re.IG
 _IN_COMMENT = re.compile(rf"\s*(?:#|//|--|/\*|<!--) *{_LABEL}{_PATH}\s*(?:\*/|-->)?\s*", re.I)
 
 
+def step_data(reply: Reply, masker: Masker) -> dict[str, Any]:
+    """Return what a step keeps of its last reply, which is also what its cache entry holds."""
+    reasoning = masker.value(reply.reasoning_text)
+    return {"text": reply.text, "finish_reason": reply.finish_reason, "reasoning": reasoning}
+
+
 def step_value(text: str, /, **more: Any) -> Text:
-    blocks = list(code_blocks(text))
+    # An earlier release left reasoning in the text, and its records must give the same blocks.
+    blocks = list(code_blocks(split_reasoning(text)[1]))
     code = blocks[0]["code"] if blocks else None
     return Text(text, **{"text": text, "code": code, "blocks": blocks, **more})
 
 
-def without_thinking(text: str) -> str:
-    """Some servers leave out the opening tag."""
-    thinking = _THINKING.match(text) if "think" in text else None
-    return text[thinking.end() :] if thinking else text
-
-
 def code_blocks(text: str) -> Iterator[dict[str, Any]]:
     """As in CommonMark, a block ends at a fence at least as long as its own, or with the text."""
-    lines, above = iter(without_thinking(text).replace("\r\n", "\n").split("\n")), ""
+    lines, above = iter(text.replace("\r\n", "\n").split("\n")), ""
     for line in lines:
         opening = _OPENING.match(line)
         if opening is None:

@@ -78,7 +78,7 @@ class Encoder:
         return {"bulk": digest}
 
 
-_OF_REPLY = ("text", "tool_calls", "reasoning")
+_OF_REPLY = ("text", "tool_calls", "reasoning", "reasoning_text")
 
 
 class Decoder:
@@ -100,7 +100,7 @@ class Decoder:
         return event
 
     def _reply(self, data: dict[str, Any]) -> Reply:
-        own = data | {key: self._content(data[key]) for key in _OF_REPLY}
+        own = data | {key: self._content(data.get(key)) for key in _OF_REPLY}
         own["tool_calls"] = tuple(own["tool_calls"])
         return Reply(**own)
 

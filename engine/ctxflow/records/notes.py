@@ -58,6 +58,16 @@ class CheckRan(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class WindowReported(Event):
+    """A step takes its server's window from here on. See `models.overflow.ReportedWindow`."""
+
+    node: str
+    tokens: int
+    usable: int
+    replaces_prompt: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Ended(Event):
     status: str
     output: Any

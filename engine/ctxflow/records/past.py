@@ -7,6 +7,7 @@ from typing import Any
 from ctxflow import events
 from ctxflow.language.spec import Terms
 from ctxflow.messages import Reply
+from ctxflow.records.notes import WindowReported
 
 MISSED = ("late", "failed", "cancelled")
 """The statuses of an optional read that came to nothing."""
@@ -51,6 +52,10 @@ class Past:
         return False
 
     def reply(self, node: str, key: str) -> Reply | None:
+        return None
+
+    def window(self, node: str, key: str) -> WindowReported | None:
+        """Return the window that the step began to use at this request."""
         return None
 
     def findings(self, node: str, key: str) -> tuple[str, ...] | None:

@@ -28,7 +28,12 @@ class Replayed(Past):
         self.is_masked = any(entry.is_masked for entry in attempt.entries)
         for entry in attempt.entries:
             match event := entry.event:
-                case events.ModelReplied() | events.NodeFinished() | notes.CheckRan():
+                case (
+                    events.ModelReplied()
+                    | events.NodeFinished()
+                    | notes.CheckRan()
+                    | notes.WindowReported()
+                ):
                     self._keyed[event.node, entry.key, type(event)].append(event)
                 case events.ModelCalled():
                     self._asked[event.node].add(entry.key)
@@ -74,6 +79,9 @@ class Replayed(Past):
             "the record has no reply to this request, so the flow or a template has changed; "
             "add --model to have a model answer it"
         )
+
+    def window(self, node: str, key: str) -> notes.WindowReported | None:
+        return next(iter(self._keyed[node, key, notes.WindowReported]), None)
 
     def findings(self, node: str, key: str) -> tuple[str, ...] | None:
         kept = self._keyed[node, key, notes.CheckRan]

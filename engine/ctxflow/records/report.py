@@ -12,6 +12,7 @@ from ctxflow import events
 from ctxflow.messages import Message
 from ctxflow.models.resolver import Model
 from ctxflow.models.tokens import count_tokens
+from ctxflow.records import notes
 from ctxflow.records.recording import Attempt, Recording
 from ctxflow.records.resuming import Resumed
 from ctxflow.records.timeline import Span, Timeline
@@ -94,6 +95,9 @@ def _calls(attempt: Attempt, counts_tokens: bool) -> Iterator[dict[str, Any]]:
                 unanswered.setdefault(event.node, []).append(calls[-1])
             case events.ModelFailed() if waiting:
                 waiting[0]["failed_tries"].append({"model": event.model, "error": event.error})
+            case notes.WindowReported(replaces_prompt=True) if waiting:
+                if not (replaced := waiting.pop(0))["failed_tries"]:  # It was never sent.
+                    calls.remove(replaced)
             case events.ModelReplied() if waiting:
                 reply = {k: v for k, v in asdict(event.reply).items() if k != "reasoning"}
                 reply["tool_calls"] = thaw(list(event.reply.tool_calls))

@@ -38,6 +38,7 @@ class Resumed(Past):
         self._tools: dict[_Key, list[events.ToolFinished]] = defaultdict(list)
         self._values: dict[_Key, tuple[events.NodeFinished, float]] = {}
         self._findings: dict[_Key, tuple[str, ...]] = {}
+        self._windows: dict[_Key, notes.WindowReported] = {}
         self._views: dict[_Key, tuple[dict[str, str], Any]] = {}
         self._known: set[str] = set()
         self._done: set[str] = set()
@@ -105,6 +106,8 @@ class Resumed(Past):
         match event := entry.event:
             case notes.CheckRan():
                 self._findings[key] = event.findings
+            case notes.WindowReported():
+                self._windows[key] = event
             case events.NodeFinished(status="filled" | "stale" | "done"):
                 self._done.add(event.node)
                 is_kept = event.cached or event.status != "done"
@@ -150,6 +153,9 @@ class Resumed(Past):
     def reply(self, node: str, key: str) -> Reply | None:
         kept = self._replies.get((node, key))
         return kept.pop(0) if kept else None
+
+    def window(self, node: str, key: str) -> notes.WindowReported | None:
+        return self._windows.get((node, key))
 
     def findings(self, node: str, key: str) -> tuple[str, ...] | None:
         return self._findings.get((node, key))

@@ -138,6 +138,9 @@ class _Spans:
             **_of_ai(
                 usage_input_tokens=reply.input_tokens, usage_output_tokens=reply.output_tokens
             ),
+            "gen_ai.usage.cache_read.input_tokens": reply.cached_input_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": reply.cache_write_tokens,
+            "gen_ai.usage.reasoning.output_tokens": reply.reasoning_tokens,
             **self._content("output.messages", [said]),
         }
 

@@ -6,11 +6,11 @@ from functools import partial
 
 from ctxflow.language.spec import SlotSpec, StepSpec
 from ctxflow.library.filling import check_length
-from ctxflow.messages import Message, Segment
+from ctxflow.messages import Message, Segment, size_of
 from ctxflow.models.resolver import Model
 from ctxflow.models.tokens import count_tokens, most_tokens, window_of
 from ctxflow.prompts.assembly import assemble
-from ctxflow.prompts.budget import Cut, Fitting, capped, size_of
+from ctxflow.prompts.budget import Cut, Fitting, capped
 from ctxflow.runtime.state import RunState
 from ctxflow.runtime.views import View
 from ctxflow.scheduler.plan import Outcome
@@ -86,8 +86,15 @@ class Draft:
     """A step's messages, and any that are to follow them, before any cut."""
 
     def __init__(
-        self, run: RunState, step: StepSpec, view: View, model: Model, more: Sequence[Message] = ()
+        self,
+        run: RunState,
+        step: StepSpec,
+        view: View,
+        model: Model,
+        more: Sequence[Message] = (),
+        window: int | None = None,
     ) -> None:
+        """`window` is one that the server has reported. It counts if it is the smallest."""
         if sizing := run.request.resolver.sizing:
             model = replace(sizing.chain(step.model.text, {})[0], parameters=model.parameters)
         self._run, self._step, self._view, self._model = run, step, view, model
@@ -96,8 +103,9 @@ class Draft:
         tools = model.parameters.get("tools")
         self._tools = to_json(tools) if tools else ""
         most = size_of(self._messages, most_tokens) + most_tokens(self._tools)
-        is_small = most <= _FITS_ANY_MODEL and not (step.window or model.window)
-        self._window = None if is_small else window_of(model, step.window)
+        stated = min(filter(None, (step.window or model.window, window)), default=None)
+        is_small = most <= _FITS_ANY_MODEL and not stated
+        self._window = None if is_small else window_of(model, stated)
         self.needs_counting = self._window is not None and most > self._window.prompt
 
     def _assemble(self, scope: Scope) -> tuple[Message, ...]:

@@ -10,10 +10,9 @@ from typing import Any
 
 from ctxflow.language.spec import ECHO
 from ctxflow.messages import Message, Reply
-from ctxflow.models.backend import Backend, OnText, Reporter
+from ctxflow.models.backend import Backend, ReplyListener, Reporter
 from ctxflow.models.echo import Echo
 from ctxflow.models.local.backend import Local
-from ctxflow.models.remote import Remote
 from ctxflow.models.resolver import LOCAL_PREFIX, Model
 from ctxflow.plugins.calling import call_producer
 from ctxflow.plugins.context import Call, RunContext
@@ -43,12 +42,18 @@ class Effects:
     async def prepare(self, model: Model, reporter: Reporter) -> None:
         await _backend(model.name).prepare(model, reporter)
 
-    async def generate(self, model: Model, messages: Sequence[Message], on_text: OnText) -> Reply:
-        return await _backend(model.name).generate(model, messages, on_text)
+    async def generate(
+        self, model: Model, messages: Sequence[Message], listener: ReplyListener
+    ) -> Reply:
+        return await _backend(model.name).generate(model, messages, listener)
 
 
 @cache
 def _backend(name: str) -> Backend:
     if name == ECHO:
         return Echo()
-    return Local() if name.startswith(LOCAL_PREFIX) else Remote()
+    if name.startswith(LOCAL_PREFIX):
+        return Local()
+    from ctxflow.models.remote.backend import RemoteBackend
+
+    return RemoteBackend()

@@ -9,10 +9,9 @@ from typing import NoReturn
 from ctxflow.durations import format_duration
 from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import RunLimits
-from ctxflow.messages import Message, Reply
+from ctxflow.messages import Message, Reply, size_of
 from ctxflow.models.resolver import Model
 from ctxflow.models.tokens import count_tokens, most_tokens
-from ctxflow.prompts.budget import size_of
 
 
 class Meter:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from ctxflow.language.spec import CachePolicy, StepSpec, WorkerSpec
 from ctxflow.messages import Message, Reply
 from ctxflow.models.calls import ModelCall
-from ctxflow.models.credentials import configured_bases
+from ctxflow.models.providers import configured_bases
 from ctxflow.models.resolver import Model, provider_of
+from ctxflow.reasoning import separate_reasoning
 from ctxflow.runtime.model_watcher import Watcher
 from ctxflow.runtime.state import RunState
 from ctxflow.values import freeze, thaw
@@ -42,10 +43,12 @@ class NodeCall(ModelCall):
         if not run.has_keys:
             return ""
         named = run.request.resolver.named(self._alias)
-        parameters = sorted({**self._first.parameters, **more}.items())
+        parameters = sorted({**self._first.flow_parameters, **more}.items())
         return run.redactor.digest(named, freeze(parameters), [m.to_dict() for m in messages])
 
-    async def complete(self, messages: Sequence[Message], **parameters: Any) -> Reply:
+    async def complete(
+        self, messages: Sequence[Message], *, raises_overflow: bool = False, **parameters: Any
+    ) -> Reply:
         run = self._run
         key = self.watcher.key = self.key(messages, parameters)
         cached = self._cached(messages, parameters)
@@ -55,7 +58,7 @@ class NodeCall(ModelCall):
             self.watcher.replied(reply, reused=True)
             await asyncio.sleep(0)
             return reply
-        reply = await super().complete(messages, **parameters)
+        reply = await super().complete(messages, raises_overflow=raises_overflow, **parameters)
         is_checked = isinstance(self._node, StepSpec) and self._node.is_checked
         may_be_faulty = is_checked and not reply.tool_calls
         if cached and self.model is self._first and not may_be_faulty:
@@ -74,10 +77,12 @@ class NodeCall(ModelCall):
 
 
 def request_identity(model: Model, messages: Sequence[Message]) -> dict[str, object]:
+    headers = {name: getattr(value, "text", value) for name, value in model.headers.items()}
     return {
         "model": [model.name, model.api_base or configured_bases(provider_of(model.name))],
         "parameters": sorted(model.parameters.items()),
         "messages": [message.to_dict() for message in messages],
+        **({"headers": headers} if headers else {}),
     }
 
 
@@ -85,5 +90,11 @@ def _look_up(cached: "Cached") -> Reply | None:
     if (hit := cached.look_up()) is None:
         return None
     data = thaw(hit.entry.value)
-    calls, reasoning = tuple(freeze(data["tool_calls"])), data["reasoning"]
-    return Reply(data["model"], data["text"], data["finish_reason"], 0, 0, 0.0, calls, reasoning)
+    reply = Reply(
+        *(data["model"], data["text"], data["finish_reason"]),
+        cost_usd=0.0,
+        tool_calls=tuple(freeze(data["tool_calls"])),
+        reasoning=data["reasoning"],
+        reasoning_text=data.get("reasoning_text", ""),
+    )
+    return reply if "reasoning_text" in data else separate_reasoning(reply)

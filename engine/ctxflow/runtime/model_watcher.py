@@ -1,18 +1,38 @@
 """Reports one node's model calls as events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 
 from ctxflow import events
 from ctxflow.errors import ModelError
 from ctxflow.language.spec import StepSpec, WorkerSpec
+from ctxflow.masking import Masker
 from ctxflow.messages import Message, Reply
-from ctxflow.models.backend import OnText
+from ctxflow.models.backend import ReplyListener
 from ctxflow.models.rate_limits import Ticket
 from ctxflow.models.resolver import Model
 from ctxflow.runtime.output import is_answer
 from ctxflow.runtime.state import RunState
+
+
+class _MaskedStream:
+    """Passes streamed text on with secrets masked, even one that is split across pieces."""
+
+    def __init__(self, masker: Masker, show: Callable[[str], None]) -> None:
+        self.has_begun = False
+        self._masker = masker
+        self._show = show
+        self._held = ""
+
+    def feed(self, text: str) -> None:
+        self.has_begun = True
+        safe, self._held = self._masker.split_stream(self._held + text)
+        self._show(safe)
+
+    def flush(self) -> None:
+        self._show(self._held)
 
 
 class Watcher:
@@ -33,7 +53,7 @@ class Watcher:
             self._ticket = await rate_limits.take(model, messages)
 
     @contextmanager
-    def trying(self, model: Model, messages: Sequence[Message]) -> Iterator[OnText]:
+    def trying(self, model: Model, messages: Sequence[Message]) -> Iterator[ReplyListener]:
         with ExitStack() as stack:
             # A node that has settled is being refreshed behind, which is not the run's spending.
             is_behind = self._node.id in self._run.scheduler.outcomes
@@ -43,16 +63,10 @@ class Watcher:
             yield stack.enter_context(self._reporting(model))
 
     @contextmanager
-    def _reporting(self, model: Model) -> Iterator[OnText]:
-        held, streamed = "", False
-
-        def on_text(text: str) -> None:
-            nonlocal held, streamed
-            safe, held = self._run.masker.split_stream(held + text)
-            streamed = True
-            self._show(safe)
-
-        stream, node = self._stream, self._node
+    def _reporting(self, model: Model) -> Iterator[ReplyListener]:
+        stream, node, masker = self._stream, self._node, self._run.masker
+        text = _MaskedStream(masker, partial(self._show, events.TextStreamed))
+        reasoning = _MaskedStream(masker, partial(self._show, events.ReasoningStreamed))
         # A reply that has yet to be checked may not be the answer.
         is_step = isinstance(node, StepSpec) and not (node.is_checked or self._is_aside)
         self._is_answer = is_step and is_answer(self._run, node)
@@ -60,26 +74,37 @@ class Watcher:
         stream.emit(events.ModelCalled(stream.now(), node.id, model.name, settings), self.key)
         try:
             with self._run.scheduler.shield(node.id, ends_job=is_step):
-                yield on_text
+                yield ReplyListener(text.feed, reasoning.feed, partial(self._dropped, model))
         except (ModelError, TimeoutError) as error:
-            timed_out = isinstance(error, TimeoutError)
-            reason = "timed out" if timed_out else self._run.describe(error)
+            reason, may_be_billed = "timed out", True
+            if isinstance(error, ModelError):
+                reason = self._run.describe(error)
+                may_be_billed = error.may_be_billed or text.has_begun or reasoning.has_begun
             stream.emit(
-                events.ModelFailed(stream.now(), node.id, model.name, reason, streamed or timed_out)
+                events.ModelFailed(stream.now(), node.id, model.name, reason, may_be_billed)
             )
             raise
-        self._show(held)
+        reasoning.flush()
+        text.flush()
 
-    def _show(self, text: str) -> None:
+    def _show(self, kind: type[events.TextStreamed | events.ReasoningStreamed], text: str) -> None:
         # A refresh behind a stale value goes on after its node has settled.
         if text and self._node.id not in self._run.scheduler.outcomes:
-            event = events.TextStreamed(self._stream.now(), self._node.id, text, self._is_answer)
-            self._stream.emit(event)
+            self._stream.emit(kind(self._stream.now(), self._node.id, text, self._is_answer))
+
+    def _dropped(self, model: Model, settings: Sequence[str]) -> None:
+        named = " and ".join(f"`{each}`" for each in settings)
+        self._stream.notice(f"{model.name} does not take {named}; calling it without", once=True)
 
     def replied(self, reply: Reply, *, reused: bool = False) -> None:
         mask = self._run.masker.value
-        calls, reasoning = tuple(map(mask, reply.tool_calls)), mask(reply.reasoning)
-        masked = replace(reply, text=mask(reply.text), tool_calls=calls, reasoning=reasoning)
+        masked = replace(
+            reply,
+            text=mask(reply.text),
+            tool_calls=tuple(map(mask, reply.tool_calls)),
+            reasoning=mask(reply.reasoning),
+            reasoning_text=mask(reply.reasoning_text),
+        )
         self._stream.emit(
             events.ModelReplied(self._stream.now(), self._node.id, masked, reused), self.key
         )

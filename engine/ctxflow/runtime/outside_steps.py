@@ -7,6 +7,8 @@ from ctxflow.checking import wording
 from ctxflow.errors import CtxflowError, InputError, NotReadyError
 from ctxflow.language.spec import StepSpec
 from ctxflow.messages import Message, Reply
+from ctxflow.prompts.replies import step_data
+from ctxflow.reasoning import separate_reasoning
 from ctxflow.runtime.state import RunState
 from ctxflow.runtime.steps import StepRun
 from ctxflow.scheduler.plan import Outcome
@@ -45,7 +47,8 @@ class OutsideStep(StepRun):
             raise InputError("a step's reply must be text")
         if not self._messages:
             await self.request()
-        reply, fields = Reply(_MODEL, self._run.masked(self._step, text)), dict[str, Any]()
+        reply = separate_reasoning(Reply(_MODEL, self._run.masked(self._step, text)))
+        fields: dict[str, Any] = {}
         if self._step.is_checked:
             fields, findings = await self._repairs().examine(reply, self._messages[-1].content)
             if findings:
@@ -54,4 +57,4 @@ class OutsideStep(StepRun):
         call = self._call()  # So that the record has it, as a replay will ask for it.
         call.watcher.key = call.key(self._messages, {})
         call.watcher.replied(reply, reused=True)
-        return self._finish({"text": reply.text, "finish_reason": reply.finish_reason, **fields})
+        return self._finish(step_data(reply, self._run.masker) | fields)

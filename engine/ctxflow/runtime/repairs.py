@@ -14,7 +14,8 @@ from ctxflow.language import spec
 from ctxflow.messages import Message, Reply
 from ctxflow.models.calls import ModelCall
 from ctxflow.plugins.context import Call
-from ctxflow.prompts.replies import step_value, without_thinking
+from ctxflow.prompts.replies import step_data, step_value
+from ctxflow.reasoning import answer_of
 from ctxflow.records.notes import CheckRan
 from ctxflow.runtime.confining import confinement_of
 from ctxflow.runtime.identities import call_identity
@@ -61,15 +62,16 @@ class Repairs:
         for repairs in range(step.repairs + 1):
             reply = await self._complete(ask, messages)
             text = run.masked(step, reply.text)
-            fields, findings = await self.examine(replace(reply, text=text), task)
+            reply = replace(reply, text=text)
+            fields, findings = await self.examine(reply, task)
             findings = [run.masker.text(finding) for finding in findings]
             run.stream.emit(events.ReplyChecked(run.stream.now(), step.id, text, tuple(findings)))
             if not findings:
-                return {"text": text, "finish_reason": reply.finish_reason, **fields}
+                return step_data(reply, run.masker) | fields
             if repairs < step.repairs:
                 brief = findings[0][:200]
                 run.stream.notice(f"{step.label}: asking for repair {repairs + 1}: {brief}")
-                messages = await extend(wording.repair_request(without_thinking(text), findings))
+                messages = await extend(wording.repair_request(answer_of(reply), findings))
                 self._announce(call, messages, "repair")
         raise CtxflowError(_given_up(step.repairs, findings, text))
 
@@ -86,19 +88,20 @@ class Repairs:
             return {}, ["the provider's content filter cut the reply off"]
         fields: dict[str, Any] = {}
         findings: list[str] = []
+        answer = answer_of(reply)
         if self._step.schema:
-            fields["data"], findings = read_json(reply.text, self._step.schema)
+            fields["data"], findings = read_json(answer, self._step.schema)
         has_data = not findings
         for check, settings in self._checks:
             if isinstance(check, spec.RegexCheck):
-                findings += regex_findings(check, reply.text)
+                findings += regex_findings(check, answer)
             elif isinstance(check, spec.SyntaxCheck):
-                findings += syntax_findings(check.language, reply.text)
+                findings += syntax_findings(check.language, answer)
             elif isinstance(check, spec.PluginCheck) and has_data:
                 findings += await self._check_with_plugin(check, settings, reply.text, fields)
         for check, rubric in self._checks:
             if isinstance(check, spec.JudgeCheck) and not findings:
-                findings += await self._ask_judge(check, rubric, task, reply.text)
+                findings += await self._ask_judge(check, rubric, task, answer)
         return fields, findings
 
     async def _check_with_plugin(
@@ -140,14 +143,12 @@ class Repairs:
         run = self._run
         chain = run.request.resolver.chain(check.model.text, {"schema": wording.VERDICT.schema})
         call = NodeCall(run, self._step, check.model.text, chain)
-        request = wording.judge_request(
-            run.masker.text(printed(rubric)), task, without_thinking(text)
-        )
+        request = wording.judge_request(run.masker.text(printed(rubric)), task, text)
         messages: tuple[Message, ...] = request
         for _ in range(2):
             self._announce(call, messages, "judge")
             reply = await self._complete(call.complete, messages)
-            verdict, faults = read_json(reply.text, wording.VERDICT)
+            verdict, faults = read_json(answer_of(reply), wording.VERDICT)
             if not faults:
                 return [] if verdict["pass"] else [verdict["reason"] or f"it misses: {rubric}"]
             messages = (*request, *wording.repair_request(run.masker.text(reply.text), faults))

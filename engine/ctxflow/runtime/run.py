@@ -87,7 +87,8 @@ class Run(Frame):
         """Those that are sure to be called, and so worth loading while the producers run."""
         request = self.run.request
         # Resolved for every step, so that a faulty configuration is found before any spending.
-        found = {m.name: m for m, certain in step_models(self.run.dag, request.resolver) if certain}
+        models = step_models(self.run.dag, request.resolver)
+        found = {(m.name, m.api_base, "tools" in m.parameters): m for m, sure in models if sure}
         return [] if request.dry_run or request.past else list(found.values())
 
     async def _warm_up(self, model: Model) -> None:

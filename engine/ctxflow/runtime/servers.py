@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from ctxflow.diagnostics import suggest
 from ctxflow.errors import ToolError
+from ctxflow.language.secret_values import fill_secrets
 from ctxflow.language.spec import McpServerSpec
 from ctxflow.models.backend import load_once
-from ctxflow.templates.printing import printed
-from ctxflow.templates.template import Scope, evaluate_all
 from ctxflow.tools.approvals import Approval
 from ctxflow.tools.mcp_tools import McpTool
 
@@ -26,9 +25,14 @@ class Servers:
         self._starts: dict[McpServerSpec, asyncio.Task[Connection]] = {}
         self._is_closed = False
 
-    async def tools(self, server: McpServerSpec, node: str) -> dict[str, McpTool]:
+    async def tools(
+        self, server: McpServerSpec, node: str, *, for_model: bool
+    ) -> dict[str, McpTool]:
         connection = await self._connection(server, node)
-        return {each.name: McpTool(server, connection, each) for each in await connection.tools()}
+        listed = await connection.tools()
+        return {
+            each.name: McpTool(server, connection, each, for_model=for_model) for each in listed
+        }
 
     async def read(self, run: "RunState", node: str, name: str, uri: str) -> Any:
         if name not in run.flow.servers:
@@ -58,8 +62,7 @@ class Servers:
                 "MCP servers need the `mcp` extra: run `pip install '.[mcp]'` in a checkout of "
                 "ctxflow"
             )
-        filled = evaluate_all(server.values, Scope({"secrets": run.request.secrets}, frozenset()))
-        values = {name: printed(value) for name, value in filled.items()}
+        values = fill_secrets(server.values, run.request.secrets)
 
         async def about() -> Approval:
             words = (*(f"{name}={value}" for name, value in values.items()), *server.command)

@@ -271,8 +271,7 @@ class RunState:
 
     def secret_names(self) -> list[str]:
         """The variables that the flow or the user's config says are secret."""
-        keys = (each.api_key_env for each in self.request.resolver.settings.endpoints.values())
-        return [*self.request.secrets, *filter(None, keys)]
+        return [*self.request.secrets, *self.request.resolver.settings.secret_names()]
 
     @cached_property
     def tool_masker(self) -> NamingMasker:

@@ -18,7 +18,9 @@ def step_models(dag: Dag, resolver: ModelResolver) -> Iterator[tuple[Model, bool
     for step in dag.flow.steps.values():
         is_certain = not (step.when or step.needs or step.cache or isinstance(step, ForEachSpec))
         if isinstance(step, StepSpec):
-            yield resolver.chain(step.model.text, {})[0], is_certain
+            # Whether there are tools and what the settings are can decide the transport.
+            parameters = {**step.parameters, **({"tools": ()} if step.tools else {})}
+            yield resolver.chain(step.model.text, parameters)[0], is_certain
         elif isinstance(step, BlockSpec):
             for model, sure in step_models(dag.inner[step.id], resolver.within(step.body.models)):
                 yield model, sure and is_certain

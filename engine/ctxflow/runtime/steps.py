@@ -12,9 +12,11 @@ from ctxflow.language.spec import CachePolicy, StepSpec
 from ctxflow.messages import Message, Reply, Segment
 from ctxflow.models.resolver import Model
 from ctxflow.prompts.budget import Overflow
-from ctxflow.prompts.replies import step_value
+from ctxflow.prompts.replies import step_data, step_value
+from ctxflow.reasoning import split_reasoning
 from ctxflow.runtime.budgets import Draft, Prompt
 from ctxflow.runtime.model_calls import NodeCall, request_identity
+from ctxflow.runtime.overflow_recovery import OverflowRecovery
 from ctxflow.runtime.pins import as_outcome
 from ctxflow.runtime.state import RunState
 from ctxflow.runtime.views import View, done
@@ -45,7 +47,11 @@ class StepRun:
         self._found: Mapping[str, str] = {}
         self._called = False
         schema = {"schema": step.schema.schema} if step.schema else {}
-        self._chain = run.request.resolver.chain(step.model.text, {**step.parameters, **schema})
+        chain = run.request.resolver.chain(step.model.text, {**step.parameters, **schema})
+        self._chain = tuple(replace(m, window=step.window) for m in chain) if step.window else chain
+        self._following: Sequence[Message] = ()
+        """The messages that follow the step's own in its latest request."""
+        self._recovery = OverflowRecovery(run, step, self._fit, self._announce_again)
 
     def start(self) -> Outcome | Job:
         if self._run.request.dry_run:
@@ -56,11 +62,17 @@ class StepRun:
         """Read the slots as they are now, cut them to fit, and put that on record."""
         view = self._frozen = self._view()
         try:
-            prompt = await _fitted(Draft(self._run, self._step, view, model or self._chain[0]))
+            prompt = await self._fit(model or self._chain[0])
         except CtxflowError:
             self._run.commit(self._step, view)
             raise
         return self._announce(prompt)
+
+    async def _fit(self, model: Model) -> Prompt:
+        assert self._frozen is not None
+        window = self._recovery.window
+        draft = Draft(self._run, self._step, self._frozen, model, self._following, window)
+        return await engine_threads.run(draft.fitted) if draft.needs_counting else draft.fitted()
 
     async def _perform(self) -> Outcome:
         call = self._call()
@@ -100,7 +112,8 @@ class StepRun:
             if self._run.scheduler.fatal:
                 sharing.end_if_unwanted(flight)
         if not self._called and not entry.keep:
-            self._run.stream.notice(f"{self._step.label}: a fallback model gave the reply")
+            source = "a fallback model, or from a shortened prompt"
+            self._run.stream.notice(f"{self._step.label}: the reply came from {source}")
         return self._finish(entry.value, cached=not self._called)
 
     def _call(self) -> NodeCall:
@@ -118,6 +131,22 @@ class StepRun:
         tools = first.parameters.get("tools", ())
         run.stream.emit(events.PromptBuilt(now, self._step.id, first.name, messages, tools=tools))
         return messages
+
+    def _announce_again(self, prompt: Prompt, model: Model) -> None:
+        """Put a prompt on record in place of the latest, which was too long for the server."""
+        if purpose := self._later_purpose():
+            self._report_cuts(prompt)
+            stream = self._run.stream
+            stream.emit(
+                events.PromptBuilt(
+                    stream.now(), self._step.id, model.name, prompt.messages, purpose
+                )
+            )
+        else:
+            self._announce(prompt)
+
+    def _later_purpose(self) -> str | None:
+        return "repair" if self._following else None
 
     async def _rehearse(self) -> Outcome:
         try:
@@ -160,8 +189,8 @@ class StepRun:
 
         self._called = True
         data = await self._reply(call, messages)
-        # A fallback's reply must not stand in for the first model's in later runs.
-        keep = call.model is self._chain[0]
+        # A reply from a fallback, or to a shorter prompt, must not answer this request later.
+        keep = call.model is self._chain[0] and not self._recovery.has_cut
         return Entry(data, self._run.effects.now(), keep=keep)
 
     def _repairs(self) -> "Repairs":
@@ -172,13 +201,13 @@ class StepRun:
 
     async def _extended(self, call: NodeCall, more: Sequence[Message]) -> tuple[Message, ...]:
         """Optional slots give way to a repair. If that is not enough, the faulty reply does."""
-        assert self._frozen is not None
-        draft = partial(Draft, self._run, self._step, self._frozen, call.model)
+        self._following = more
         try:
-            prompt = await _fitted(draft(more))
+            prompt = await self._fit(call.model)
         except Overflow:
             stub = replace(more[0], segments=(Segment("(too long to repeat)"),))
-            prompt = await _fitted(draft([stub, *more[1:]]))
+            self._following = [stub, *more[1:]]
+            prompt = await self._fit(call.model)
         self._report_cuts(prompt)
         return prompt.messages
 
@@ -189,7 +218,7 @@ class StepRun:
                 self._run.went_without(self._step, cut.slot, "dropped")
 
     async def _ask(self, call: NodeCall, messages: tuple[Message, ...]) -> Reply:
-        return await call.complete(messages)
+        return await self._recovery.complete(call, messages)
 
     async def _reply(self, call: NodeCall, messages: tuple[Message, ...]) -> dict[str, Any]:
         if self._step.is_checked:
@@ -200,9 +229,12 @@ class StepRun:
                 call.release()
         reply = await self._ask(call, messages)
         text = self._run.masked(self._step, reply.text)
-        return {"text": text, "finish_reason": reply.finish_reason}
+        return step_data(replace(reply, text=text), self._run.masker)
 
     def _finish(self, data: dict[str, Any], *, cached: bool = False) -> Outcome:
+        if "reasoning" not in data:  # An earlier release cached it, with reasoning in the text.
+            reasoning, text = split_reasoning(data["text"])
+            data = {**data, "text": text, "reasoning": reasoning}
         if problem := _CUT_SHORT.get(data["finish_reason"]):
             self._run.stream.notice(f"{self._step.label}: {problem}")
         elif not data["text"]:
@@ -210,8 +242,6 @@ class StepRun:
         return done(step_value(data["text"], **self._fields(data)), cached=cached)
 
     def _fields(self, data: dict[str, Any]) -> dict[str, Any]:
-        return {"data": data["data"]} if self._step.schema else {}
-
-
-async def _fitted(draft: Draft) -> Prompt:
-    return await engine_threads.run(draft.fitted) if draft.needs_counting else draft.fitted()
+        fields = {"data": data["data"]} if self._step.schema else {}
+        # A step that an earlier release recorded gains no field: later digests cover its value.
+        return fields if data["reasoning"] is None else fields | {"reasoning": data["reasoning"]}

@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 Listener = Callable[[events.Event], None]
 
 _LOGGED = 600
-_FLEETING = (events.TextStreamed, events.Downloading)
+_FLEETING = (events.TextStreamed, events.ReasoningStreamed, events.Downloading)
 
 log = logging.getLogger("ctxflow")
+_logged_once: set[str] = set()
 
 
 class EventStream:
@@ -109,21 +110,28 @@ class EventStream:
                 self._listener = None
                 log.exception("the run's `on_event` raised, and will not be called again")
 
-    def notice(self, message: str) -> None:
-        """Say something once, on one line."""
+    def notice(self, message: str, *, once: bool = False) -> None:
+        """Tell the user something on one line, which the run does not repeat.
+
+        With `once` it is about the set-up and not about a node. Each run still has the notice, but
+        only the first in this process logs it.
+        """
         line = " ".join(self._masker.error(message).split())
-        self._on_loop(lambda: self._notice(self._where + line))
+        self._on_loop(lambda: self._notice(line if once else self._where + line, once))
 
     def downloading(self, name: str, done_bytes: int, total_bytes: int) -> None:
         self._on_loop(
             lambda: self.emit(events.Downloading(self.now(), name, done_bytes, total_bytes))
         )
 
-    def _notice(self, line: str) -> None:
+    def _notice(self, line: str, once: bool) -> None:
         if line not in self._said:
             self._said.add(line)
             self.emit(events.Notice(self.now(), line))
-            log.warning("%s", line)
+            if line not in _logged_once:
+                log.warning("%s", line)
+            if once:
+                _logged_once.add(line)
 
     def _on_loop(self, action: Callable[[], None]) -> None:
         if threading.get_ident() == self._thread:

@@ -59,23 +59,21 @@ class ToolLoop(StepRun):
             self._offers = {each.name: each for each in await open_toolbox(run, step, step.tools)}
             tools = tuple(offer.definition() for offer in self._offers.values())
         if tools:
-            self._chain = tuple(
-                replace(model, parameters={**model.parameters, "tools": tools})
-                for model in self._chain
-            )
+            self._chain = tuple(model.with_parameters(tools=tools) for model in self._chain)
 
     async def _ask(self, call: NodeCall, messages: tuple[Message, ...]) -> Reply:
-        """Until the model replies with no call."""
-        run, step = self._run, self._step
+        """Ask until the model replies with no call. That reply gets every round's reasoning."""
+        run, step, reasoning = self._run, self._step, list[str]()
         self._ids |= {each["id"] for message in messages for each in message.tool_calls}
         while True:
             is_last = self._wants_answer or self._rounds >= step.max_rounds
             forbidding = (
                 {"tool_choice": "none"} if is_last and "tools" in call.model.parameters else {}
             )
-            reply = await call.complete(messages, **forbidding)
+            reply = await self._recovery.complete(call, messages, **forbidding)
+            reasoning += filter(None, [reply.reasoning_text])
             if not reply.tool_calls:
-                return reply
+                return replace(reply, reasoning_text="\n\n".join(reasoning)) if reasoning else reply
             if self._rounds >= step.max_rounds:
                 raise CtxflowError(
                     f"the model still calls tools after {_rounds(step)}; raise `max_rounds`"
@@ -102,7 +100,8 @@ class ToolLoop(StepRun):
         self._finished += finished
         mask = self._run.masker.value
         shown = (replace(call, arguments=mask(call.arguments)) for call in calls)
-        self._transcript.add_round(reply, list(zip(shown, map(_told, finished), strict=True)))
+        answered = list(zip(shown, map(_told, finished), strict=True))
+        self._transcript.add_round(reply, answered, self._recovery.sent)
 
     def _batches(self, calls: Sequence[Requested]) -> Iterator[list[Requested]]:
         """A call that writes or runs something may depend on any before it, and any after on it."""
@@ -152,9 +151,18 @@ class ToolLoop(StepRun):
         assert self._frozen is not None
         if self._step.join_late:
             await self._join_late(self._frozen)
-        prompt = await engine_threads.run(partial(self._fitted, self._frozen, model))
+        prompt = await self._fit(model)
         self._report_cuts(prompt)
         return prompt.messages
+
+    async def _fit(self, model: Model) -> Prompt:
+        assert self._frozen is not None
+        if self._transcript.is_empty:
+            return await super()._fit(model)
+        return await engine_threads.run(partial(self._fitted, self._frozen, model))
+
+    def _later_purpose(self) -> str | None:
+        return None if self._transcript.is_empty else "tools"
 
     async def _join_late(self, before: View) -> None:
         run, step, phase = self._run, self._step, f"round {self._rounds}"
@@ -173,7 +181,8 @@ class ToolLoop(StepRun):
         """The transcript may have half of the window before optional slots give way to it."""
         transcript, count = self._transcript, partial(count_tokens, model)
         while True:
-            draft = Draft(self._run, self._step, view, model, transcript.messages(count))
+            following, window = transcript.messages(count), self._recovery.window
+            draft = Draft(self._run, self._step, view, model, following, window)
             if not (draft.crowds_out_slots() and transcript.tighten()):
                 try:
                     return draft.fitted()

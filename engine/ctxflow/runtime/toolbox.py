@@ -8,7 +8,7 @@ from typing import Any
 
 from ctxflow.diagnostics import suggest
 from ctxflow.errors import ToolError
-from ctxflow.language.spec import ToolRef, WorkerSpec
+from ctxflow.language.spec import StepSpec, ToolRef, WorkerSpec
 from ctxflow.runtime.state import RunState
 from ctxflow.tools.usable import PluginTool, Usable
 from ctxflow.values import freeze, thaw
@@ -60,7 +60,8 @@ async def _tools_of(run: RunState, step: WorkerSpec, ref: ToolRef) -> list[Usabl
     if run.request.dry_run:
         run.stream.notice(f"a dry run does not ask MCP server `{ref.server.name}` for its tools")
         return []
-    listed = await run.servers.tools(ref.server, run.stream.place(step.id))
+    path, for_model = run.stream.place(step.id), isinstance(step, StepSpec)
+    listed = await run.servers.tools(ref.server, path, for_model=for_model)
     wanted = list(listed) if ref.name_at_server is None else [ref.name_at_server]
     for name in set(wanted) - listed.keys():
         fix = suggest(name, listed, f"it has {', '.join(listed) or 'none'}")

@@ -1,5 +1,6 @@
 """A server's tool."""
 
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
@@ -13,13 +14,17 @@ from ctxflow.language.spec import McpServerSpec
 from ctxflow.plugins.context import Call, RunContext
 from ctxflow.templates.printing import to_json
 from ctxflow.tools.usable import Arguments
+from ctxflow.values import Text
 
 if TYPE_CHECKING:
     from ctxflow.tools.mcp_client import Connection
 
 
 class McpTool:
-    def __init__(self, server: McpServerSpec, connection: "Connection", listed: Any) -> None:
+    def __init__(
+        self, server: McpServerSpec, connection: "Connection", listed: Any, *, for_model: bool
+    ) -> None:
+        self._for_model = for_model
         self._connection = connection
         self.name: str = listed.name
         self.description: str = listed.description or ""
@@ -44,4 +49,20 @@ class McpTool:
         return to_json(arguments, indent=2)
 
     async def run(self, arguments: Arguments, call: Call, context: RunContext) -> Any:
-        return await self._connection.call(self.name, arguments)
+        result = await self._connection.call(self.name, arguments)
+        # A model sees only the text, whereas a flow can read `.data`.
+        if self._for_model and result.data is not None and not _repeats(result, result.data):
+            return Text(f"{result}\n{to_json(result.data)}", data=result.data)
+        return result
+
+
+def _repeats(text: str, data: Any) -> bool:
+    """Say whether the text is just the data written out, as most servers make it."""
+    with suppress(ValueError, RecursionError):
+        if json.loads(text) == data:
+            return True
+    # The official SDK wraps a value that is no object, and gives a list's items a block each.
+    value = data["result"] if isinstance(data, Mapping) and data.keys() == {"result"} else data
+    items = value if isinstance(value, list) else [value]
+    written = "".join(each if isinstance(each, str) else to_json(each) for each in items)
+    return "".join(text.split()) == "".join(written.split())

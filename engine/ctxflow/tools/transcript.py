@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ctxflow.messages import Message, Reply, Segment
+from ctxflow.messages import INLINE_REASONING, Message, Origin, Reply, Segment, prefix_digest
 from ctxflow.models.tokens import most_tokens
 from ctxflow.prompts.budget import Count
 from ctxflow.tools.tool_calls import Requested
 from ctxflow.values import map_leaves
 
+_UNSIGNED = ("reasoning_content", INLINE_REASONING)
 _LEAST_TOKENS = 48
 _MOST_CHARACTERS_A_TOKEN = 16
 
@@ -35,6 +36,7 @@ def shortened(text: str, tokens: int, count: Count) -> str:
 class _Round:
     reply: Reply
     answered: Sequence[tuple[Requested, str]]
+    origin: Origin
     cap: int
     is_tightened: bool = False
     made: tuple[Message, ...] | None = None
@@ -49,9 +51,9 @@ class _Round:
             said = (Segment(own(self.reply.text)),)
             # The other fields are signed, and providers refuse them if they are changed.
             fields = (self.reply.reasoning or {}).items()
-            reasoning = {k: own(v) if k == "reasoning_content" else v for k, v in fields}
+            reasoning = {k: own(v) if k in _UNSIGNED else v for k, v in fields}
             self.made = (
-                Message("assistant", said, calls, reasoning=reasoning or None),
+                Message("assistant", said, calls, reasoning=reasoning or None, origin=self.origin),
                 *(self._result(call, text, count) for call, text in self.answered),
             )
         return self.made
@@ -70,8 +72,16 @@ class Transcript:
     """The most tokens of one result."""
     _entries: list[_Round | tuple[Message, ...]] = field(default_factory=list)
 
-    def add_round(self, reply: Reply, answered: Sequence[tuple[Requested, str]]) -> None:
-        self._entries.append(_Round(reply, answered, self.cap))
+    @property
+    def is_empty(self) -> bool:
+        return not self._entries
+
+    def add_round(
+        self, reply: Reply, answered: Sequence[tuple[Requested, str]], prompt: Sequence[Message]
+    ) -> None:
+        """Add a reply to `prompt`, with each of its calls and that call's result."""
+        origin = Origin(reply.model, prefix_digest(prompt) if reply.reasoning else "")
+        self._entries.append(_Round(reply, answered, origin, self.cap))
 
     def add(self, messages: Sequence[Message]) -> None:
         self._entries.append(tuple(messages))

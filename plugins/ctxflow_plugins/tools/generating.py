@@ -21,7 +21,7 @@ async def generate_code(
         f"Language: {language}\n\n{description}",
         system="You write complete, working code. Reply with one fenced block of code alone.",
     )
-    block = _FENCED.search(reply.rpartition("</think>")[2].replace("\r\n", "\n"))
+    block = _FENCED.search(reply.replace("\r\n", "\n"))
     if not block and re.search("^```", reply, re.MULTILINE):
         raise ctxflow.ToolError("the code was cut off before its end; ask for a smaller part")
     return ctxflow.Text(block[2] if block else reply, language=language)

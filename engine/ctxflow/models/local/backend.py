@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from ctxflow.errors import ModelError
 from ctxflow.messages import Message, Reply
-from ctxflow.models.backend import OnText, Reporter, load_once
-from ctxflow.models.remote_errors import no_tools_error
+from ctxflow.models.backend import ReplyListener, Reporter, load_once, no_tools_error
 from ctxflow.models.resolver import EMBEDDED, LOCAL_PREFIX, Model
 from ctxflow.threads import engine_threads
 
@@ -60,12 +59,14 @@ class Local:
             model.name, partial(_load, model.name, reporter)
         )
 
-    async def generate(self, model: Model, messages: Sequence[Message], on_text: OnText) -> Reply:
+    async def generate(
+        self, model: Model, messages: Sequence[Message], listener: ReplyListener
+    ) -> Reply:
         loop, cancelled = asyncio.get_running_loop(), threading.Event()
 
         def deliver(text: str) -> None:
             if not cancelled.is_set():
-                on_text(text)
+                listener.on_text(text)
 
         def relay(text: str) -> bool:
             if not cancelled.is_set() and text:

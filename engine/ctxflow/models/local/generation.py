@@ -14,7 +14,7 @@ from ctxflow.errors import ModelError
 from ctxflow.messages import Message, Reply
 from ctxflow.models.local.chat_format import ChatFormat
 from ctxflow.models.local.folders import CHAT_FILE
-from ctxflow.models.remote_errors import overflow_error
+from ctxflow.models.overflow import ContextOverflowError
 from ctxflow.threads import compute_threads
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Generator:
         prompt = self._format.tokens(messages)
         room = self._window - len(prompt)
         if room < 1:
-            raise overflow_error(
+            raise ContextOverflowError(
                 self._name, f"{len(prompt):,} tokens, and it takes {self._window:,}"
             )
         limit = min(room, parameters.get("max_output_tokens", _DEFAULT_REPLY_TOKENS))

@@ -1,0 +1,86 @@
+"""The backend for models that are reached over HTTP."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+
+from ctxflow.errors import ModelError
+from ctxflow.messages import Message, Reply
+from ctxflow.models.backend import ReplyListener, Reporter, load_once, no_tools_error
+from ctxflow.models.catalog import load_table
+from ctxflow.models.providers import rules_for
+from ctxflow.models.remote.errors import ProviderError, translate
+from ctxflow.models.remote.replies import ReplyReader
+from ctxflow.models.remote.request import ChatRequest
+from ctxflow.models.remote.routes import Route
+from ctxflow.models.remote.transport import Transport, transport_for
+from ctxflow.models.remote.usage import Usage
+from ctxflow.models.resolver import Model, provider_of
+from ctxflow.models.tokens import estimate_prompt, estimate_reply
+from ctxflow.threads import engine_threads
+
+
+class RemoteBackend:
+    def __init__(self) -> None:
+        self._refused: dict[str, frozenset[str]] = {}
+        """By kind of request, what had to be left out before a server accepted it."""
+
+    async def prepare(self, model: Model, reporter: Reporter) -> None:
+        transport, route = await _open(model)
+        if "tools" in model.parameters:
+            _check_takes_tools(model, route)
+        await transport.connect(route)
+
+    async def generate(
+        self, model: Model, messages: Sequence[Message], listener: ReplyListener
+    ) -> Reply:
+        transport, route = await _open(model)
+        request = ChatRequest(model, route, messages)
+        request, reader = await self._send(transport, request, listener)
+        reply = reader.reply()
+        if dropped := request.dropped_settings():
+            listener.on_dropped(dropped)
+        usage, cost = reader.usage, reader.reported_cost
+        if not usage.input_tokens:
+            usage = await engine_threads.run(partial(_estimate, request, reply))
+        cost = transport.price(request, usage) if cost is None else cost
+        return replace(reply, **asdict(usage), cost_usd=cost)
+
+    async def _send(
+        self, transport: Transport, request: ChatRequest, listener: ReplyListener
+    ) -> tuple[ChatRequest, ReplyReader]:
+        """Send the request, and again without each optional part that the server refuses."""
+        request = replace(request, refused=self._refused.get(request.kind, frozenset()))
+        while True:
+            reader = ReplyReader(request.model.name, request.route, listener)
+            try:
+                await transport.send(request, reader)
+            except ProviderError as error:
+                if not (weaker := request.after_refusal(error)):
+                    raise translate(error, request.model, request.route) from None
+                request = weaker
+            else:
+                if request.refused:
+                    self._refused[request.kind] = request.refused
+                return request, reader
+
+
+async def _open(model: Model) -> tuple[Transport, Route]:
+    if rules_for(provider_of(model.name), "").direct:
+        await load_once("catalog", load_table)
+    transport = transport_for(model)
+    await transport.load()
+    return transport, transport.route(model)
+
+
+def _check_takes_tools(model: Model, route: Route) -> None:
+    if route.provider == "ollama":  # litellm would paste them into the prompt, and parse the reply.
+        fix = f"write it as ollama_chat/{route.bare_name}"
+        raise ModelError(f"{model.name} cannot call tools; {fix}")
+    if route.entry.get("supports_function_calling") is False:
+        raise no_tools_error(model.name)
+
+
+def _estimate(request: ChatRequest, reply: Reply) -> Usage:
+    model = request.model
+    return Usage(estimate_prompt(model, request.messages), estimate_reply(model, reply))

@@ -1,0 +1,1 @@
+"""The direct transport, which speaks OpenAI's chat protocol without litellm."""

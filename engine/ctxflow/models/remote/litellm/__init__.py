@@ -1,0 +1,1 @@
+"""The transport through litellm, for every provider that it knows."""

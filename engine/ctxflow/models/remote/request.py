@@ -1,0 +1,122 @@
+"""A chat request, and how it is weakened when a server refuses part of it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ctxflow.messages import Message
+from ctxflow.models.remote.errors import ProviderError
+from ctxflow.models.remote.messages import wire_messages
+from ctxflow.models.remote.routes import Route
+from ctxflow.models.remote.sampling import SAMPLING_SETTINGS, unsupported_settings
+from ctxflow.models.resolver import Model
+from ctxflow.models.structured import is_strict, needs_unnamed_fields
+from ctxflow.values import thaw
+
+_ABOUT_FORMAT = re.compile(r"response_format|json.schema|grammar", re.IGNORECASE)
+_OBJECTION = re.compile(
+    r"support|deprecated|only|unknown|unrecogni[sz]ed|unexpected|not (permitted|allowed)|cannot"
+    r"|invalid|must be|不支持|非法",
+    re.IGNORECASE,
+)
+# Servers name a setting as their own API spells it.
+_SPELLINGS = {
+    "top_p": r"\btop_?p\b",
+    "stop": r"""['"`]stop['"`]|\bstop(_?sequences| is| param)|(parameter|argument)s?\W+stop\b""",
+    "reasoning_effort": r"reasoning.?effort|support thinking",
+    "max_tokens": r"max_completion_tokens.{0,3} instead",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class ChatRequest:
+    model: Model
+    route: Route
+    messages: Sequence[Message]
+    refused: frozenset[str] = frozenset()
+    """The fields, and the types of `response_format`, that the server has refused."""
+
+    @property
+    def kind(self) -> str:
+        """Identify the requests from which the same server would refuse the same things."""
+        settings = {k: k == "tools" or v for k, v in self.model.parameters.items()}
+        return repr((self.model.name, self.route.server, settings))
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The flow's own additions to the body."""
+        return dict(thaw(self.model.parameters.get("params", {})))
+
+    @property
+    def service_tier(self) -> str | None:
+        tier = self.params.get("service_tier")
+        return tier if isinstance(tier, str) else None
+
+    def dropped_settings(self) -> list[str]:
+        parameters = self.model.parameters
+        dropped = unsupported_settings(self.route, parameters) | self.refused
+        return [name for name in parameters if name in SAMPLING_SETTINGS and name in dropped]
+
+    def fields(self) -> dict[str, Any]:
+        """Return the request in OpenAI's standard fields, less `model` and the flow's `params`."""
+        parameters, rules, dropped = (
+            self.model.parameters,
+            self.route.rules,
+            self.dropped_settings(),
+        )
+        fields = {
+            k: v for k, v in parameters.items() if k in SAMPLING_SETTINGS and k not in dropped
+        }
+        fields["messages"] = wire_messages(self.model, rules, self.messages)
+        if limit := parameters.get("max_output_tokens"):
+            fields["max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"] = (
+                limit
+            )
+        choice = parameters.get("tool_choice")
+        if parameters.get("tools") and not (choice == "none" and rules.ignores_tool_choice):
+            tools = parameters["tools"]
+            fields["tools"] = [{"type": "function", "function": thaw(each)} for each in tools]
+            fields |= {"tool_choice": choice} if choice else {}
+        if response_format := self._response_format():
+            fields["response_format"] = response_format
+        fields["stream"] = rules.streams_json or not response_format
+        if fields["stream"] and "stream_options" not in self.refused:
+            fields["stream_options"] = {"include_usage": True}
+        return fields
+
+    def _response_format(self) -> Mapping[str, Any] | None:
+        """Return the strongest way left of asking for JSON. The prompt always has the schema."""
+        parameters, rules, entry = self.model.parameters, self.route.rules, self.route.entry
+        schema = parameters.get("schema")
+        # A model that is held to a schema calls no tool.
+        if schema is None or (parameters.get("tools") and parameters.get("tool_choice") != "none"):
+            return None
+        if rules.closes_schemas and needs_unnamed_fields(schema):
+            return None
+        takes = entry.get("supports_response_schema") if entry else rules.schema_on_unlisted_models
+        if takes and "json_schema" not in self.refused:
+            asked = {"name": "reply", "schema": thaw(schema), "strict": is_strict(schema)}
+            return {"type": "json_schema", "json_schema": asked}
+        if schema.get("type") == "object" and "json_object" not in self.refused:
+            return {"type": "json_object"}
+        return None
+
+    def after_refusal(self, error: ProviderError) -> "ChatRequest | None":
+        """Return this request without the part that the error objects to, if it has one."""
+        part = None if error.is_mid_stream else self._part_refused(error)
+        return replace(self, refused=self.refused | {part}) if part else None
+
+    def _part_refused(self, error: ProviderError) -> str | None:
+        response_format = self._response_format()
+        if response_format and _ABOUT_FORMAT.search(error.message):
+            return str(response_format["type"])
+        if not error.is_about_fields:
+            return None
+        if _OBJECTION.search(error.message):
+            sent = self.fields()
+            for name in (*SAMPLING_SETTINGS, "max_tokens", "stream_options"):
+                spelling = _SPELLINGS.get(name, rf"\b{name}\b")
+                if name in sent and re.search(spelling, error.message, re.IGNORECASE):
+                    return name
+        return str(response_format["type"]) if response_format else None
