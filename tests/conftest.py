@@ -11,6 +11,7 @@ from ctxflow.plugins.declared import program_plugins
 from ctxflow.store.database import shared_server
 from support.model_server import ScriptedServer
 from support.postgres import running_postgres
+from support.transports import use_transport
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -97,3 +98,10 @@ def pytest_generate_tests(metafunc):
         is_general = not metafunc.definition.get_closest_marker("sqlite_only")
         stores = ["sqlite", *[pytest.param("postgres", marks=pytest.mark.real)] * is_general]
         metafunc.parametrize("each_store", stores, indirect=True)
+
+
+@pytest.fixture(params=["direct", "litellm", "litellm with callbacks"])
+def transport(request, monkeypatch):
+    """Each way to a server. With a host's callbacks, litellm's whole stream wrapper runs."""
+    use_transport(request.param, monkeypatch)
+    return request.param

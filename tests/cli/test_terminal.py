@@ -1,9 +1,11 @@
 """The live display, in a real pseudo-terminal."""
 
+import re
 import threading
 
 import pytest
 
+from support.command import ctxflow
 from support.model_server import reply
 from support.terminal import Terminal
 
@@ -47,3 +49,24 @@ def test_redirected_output_holds_only_the_final_answer(server, tmp_path):
     with (tmp_path / "out").open("w") as out:
         assert "step answer done" in Terminal("run", "flow.yaml", stdout=out).finish()
     assert (tmp_path / "out").read_text() == "whole\n"
+
+
+def test_reasoning_streams_dimmed_above_the_answer(server):
+    answering = threading.Event()
+    server.script = [reply("<think>Let me \x1b[2Jsee.", answering, "</think>Yes.")]
+    terminal = Terminal("run", "flow.yaml")
+    terminal.wait_for("Let me \\x1b[2Jsee.")
+    answering.set()
+    assert "see.\n\nYes.\n" in terminal.finish()
+    assert b"\x1b[2mLet me " in terminal.received
+
+
+def test_reasoning_is_never_printed_in_a_pipe_and_is_folded_in_the_page(server, tmp_path):
+    server.script = [reply({"reasoning_content": "<b>zebras"}, "Yes.")]
+    done = ctxflow("run", "flow.yaml")
+    assert (done.stdout, done.stderr) == ("Yes.\n", "")
+    ctxflow("runs", "show", "last", "--html", "run.html")
+    folded = (
+        r'<details class="reasoning"><summary[^>]*>reasoning</summary><pre[^>]*>\n&lt;b&gt;zebras'
+    )
+    assert re.search(folded, (tmp_path / "run.html").read_text("utf-8"))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import uuid
 from datetime import datetime
 
@@ -9,6 +10,7 @@ import pytest
 
 import ctxflow
 from support import command
+from support.command import wait_until
 from support.conversations import ScriptedReplies, sent
 from support.model_server import error, raw
 
@@ -233,3 +235,21 @@ def test_an_override_that_drops_a_required_variable_is_warned_of(write, greeting
     write("project/templates/mine.yaml", template("greeting", "x"))
     (found,) = ctxflow.validate(write("flow.yaml", USE), workspace="project").diagnostics
     assert (found.severity, "does not use `name`" in found.message) == ("warning", True)
+
+
+def test_a_host_programs_own_langfuse_client_keeps_its_tracing(load, langfuse):
+    from langfuse._client.resource_manager import LangfuseResourceManager
+
+    langfuse.script = [prompt("Hi {{name}}")]
+    assert load(USE).run(model="echo").output == "Hi you"
+    # The SDK gives a later client with the same key the settings of the first.
+    assert os.environ["LANGFUSE_PUBLIC_KEY"] not in LangfuseResourceManager._instances
+
+
+def test_a_cached_prompt_is_refreshed_in_the_background(load, langfuse, write):
+    write("templates/g.yaml", f"{GREETING}langfuse: {{cache_seconds: 1}}")
+    langfuse.script = [prompt("Hi {{name}}"), prompt("Hey {{name}}", 8)]
+    flow = load(USE)
+    assert flow.run(model="echo").output == "Hi you"
+    wait_until(lambda: flow.run(model="echo").output == "Hey you", 20)
+    assert len(langfuse.requests) == 2

@@ -108,3 +108,10 @@ def test_a_server_that_cannot_be_used_is_named(load, server, settings, says):
     failed = load(f"mcp: {{shop: {{{settings}}}}}\nsteps: {{s: {{tool: shop.x}}}}").run(allow="run")
     assert "cannot use MCP server `shop`" in failed.error
     assert says in failed.error
+
+
+def test_a_model_sees_structured_content_that_the_text_lacks(load, model):
+    model.script = [calling(("stock", {})), reply("ok")]
+    steps = "{s: {prompt: x, tools: [shop.stock]}, t: {tool: shop.stock}}"
+    result = load(f"{STDIO}steps: {steps}\noutput: '{{{{ steps.t.text }}}}'").run(allow="run")
+    assert (model.results(), result.output) == (['Found 1 item.\n{"茶": 12}'], "Found 1 item.")

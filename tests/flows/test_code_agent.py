@@ -1,4 +1,4 @@
-"""The code agent, through litellm over HTTP, with scripted replies."""
+"""The code agent, over HTTP, with scripted replies."""
 
 import json
 import sys

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
 server = MCPServer("shop")
 reads = ToolAnnotations(read_only_hint=True)
@@ -24,6 +24,12 @@ def price(item: str, count: int = 1) -> int:
 def credentials(context: Context) -> list[str]:
     token = (context.headers or {}).get("x-token") or os.environ.get("SHOP_TOKEN", "")
     return [token[::-1], os.environ.get("OPENAI_API_KEY", "no key")]
+
+
+@server.tool(annotations=reads)
+def stock() -> CallToolResult:
+    text = TextContent(type="text", text="Found 1 item.")
+    return CallToolResult(content=[text], structured_content={"茶": 12})
 
 
 @server.tool(name="read_file")

@@ -34,6 +34,13 @@ def raw(body=b"", status=200, headers=None):
     return respond
 
 
+def sse(*events):
+    """Each event is JSON data, or the text of its `data:` line."""
+    lines = (each if isinstance(each, str) else json.dumps(each) for each in events)
+    body = "".join(f"data: {line}\n\n" for line in lines).encode()
+    return raw(body, headers={"Content-Type": "text/event-stream"})
+
+
 def error(status, message="scripted fault", headers=None, code=None):
     body = json.dumps({"error": {"message": message, "type": code, "code": code}}).encode()
     return raw(body, status, {"Content-Type": "application/json", **(headers or {})})
@@ -117,7 +124,10 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         is_binary = "protobuf" in headers.get("content-type", "")
         request = Request(
-            self.path, headers, body if is_binary else json.loads(body or "null"), time.monotonic()
+            self.path,
+            headers,
+            body if is_binary else json.loads(body or "null"),
+            time.monotonic(),
         )
         self.body = request.body
         self.server.requests.append(request)

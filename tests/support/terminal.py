@@ -14,6 +14,7 @@ class Terminal:
     def __init__(self, *arguments, stdout=None):
         self.screen = pyte.Screen(80, 40)
         self.stream = pyte.ByteStream(self.screen)
+        self.received = b""
         self.master, self.slave = pty.openpty()
         self.screen.write_process_input = self.type
         self.process = subprocess.Popen(
@@ -30,7 +31,9 @@ class Terminal:
 
     def text(self):
         while select.select([self.master], [], [], 0)[0]:
-            self.stream.feed(os.read(self.master, 65536))
+            data = os.read(self.master, 65536)
+            self.received += data
+            self.stream.feed(data)
         return "\n".join(" ".join(line.split()) for line in self.screen.display).strip()
 
     def wait_for(self, text):

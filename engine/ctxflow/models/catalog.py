@@ -22,33 +22,32 @@ _reading = threading.Lock()
 
 def entry_for(model: str) -> Entry:
     """Return the table's entry for exactly this name, which is empty if it has none."""
-    return load_table().get(_key_of(model) or "", {})
+    table = load_table()
+    return table.get(_key_of(model.replace("/responses/", "/"), table) or "", {})
 
 
 def resolve_alias(model: str) -> str:
     """Return the model that a name such as gpt-mini-latest stands for, or else the name itself."""
-    return _key_of(model) or model
+    return _key_of(model, read_table()) or model  # litellm's own copy no longer marks its aliases.
 
 
-def _key_of(model: str) -> str | None:
-    table = load_table()
+def _key_of(model: str, table: Mapping[str, Entry]) -> str | None:
     provider, bare = provider_of(model).removesuffix("_chat"), model.partition("/")[2] or model
-    for name in (model, f"{provider}/{bare}", bare):
+    in_full = (model, f"{provider}/{bare}")
+    for name in (*in_full, bare):
         key: str = table.get(name, {}).get("alias_of", name)
-        entry = table.get(key)
-        if entry and (name in (model, f"{provider}/{bare}") or _is_of(entry, provider)):
+        if key in table and (name in in_full or provider in table[key].get("litellm_provider", "")):
             return key
     return None
 
 
-def _is_of(entry: Entry, provider: str) -> bool:
-    return provider in entry.get("litellm_provider", "")
-
-
 def load_table() -> Mapping[str, Entry]:
     """Return the table. If litellm is loaded, that is its own copy, with any registered models."""
-    if table := getattr(sys.modules.get("litellm"), "model_cost", None):
-        return table  # type: ignore[no-any-return]
+    return getattr(sys.modules.get("litellm"), "model_cost", None) or read_table()
+
+
+def read_table() -> Mapping[str, Entry]:
+    """Return the table as litellm ships it. The first call takes tens of milliseconds."""
     with _reading:
         return _read_table()
 

@@ -68,9 +68,7 @@ _SAMPLING = frozenset({"temperature", "top_p"})
 _THINKING_OFF = {"none": {"thinking": {"type": "disabled"}}}
 _DIRECT = Provider(direct=True, parsed_chunks=True)
 _OWN_SERVER = replace(_DIRECT, key_only=True, needs_key=False)
-_GLM = replace(
-    _DIRECT, unsupported=frozenset({"seed"}), efforts=_THINKING_OFF, schema_on_unlisted_models=False
-)
+_GLM = replace(_DIRECT, unsupported=frozenset({"seed"}), schema_on_unlisted_models=False)
 _OLLAMA = Provider(key_only=True, takes_options=True, ignores_tool_choice=True)
 
 PROVIDERS: Mapping[str, Provider] = {
@@ -102,7 +100,7 @@ PROVIDERS: Mapping[str, Provider] = {
         embedding_batch=10,
     ),
     "moonshot": replace(_DIRECT, base_url="https://api.moonshot.ai/v1"),
-    "zai": replace(_GLM, base_url="https://api.z.ai/api/paas/v4"),
+    "zai": replace(_GLM, base_url="https://api.z.ai/api/paas/v4", efforts=_THINKING_OFF),
     "bigmodel": replace(
         _GLM, base_url="https://open.bigmodel.cn/api/paas/v4", litellm_urls=r"(?<!/paas/v4)$"
     ),

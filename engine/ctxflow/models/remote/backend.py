@@ -7,7 +7,7 @@ from functools import partial
 from ctxflow.errors import ModelError
 from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import ReplyListener, Reporter, load_once, no_tools_error
-from ctxflow.models.catalog import load_table
+from ctxflow.models.catalog import read_table
 from ctxflow.models.providers import rules_for
 from ctxflow.models.remote.errors import ProviderError, translate
 from ctxflow.models.remote.replies import ReplyReader
@@ -67,7 +67,7 @@ class RemoteBackend:
 
 async def _open(model: Model) -> tuple[Transport, Route]:
     if rules_for(provider_of(model.name), "").direct:
-        await load_once("catalog", load_table)
+        await load_once("catalog", read_table)
     transport = transport_for(model)
     await transport.load()
     return transport, transport.route(model)

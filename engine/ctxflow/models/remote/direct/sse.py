@@ -38,7 +38,7 @@ class EventReader:
                 self._other_lines = None
                 self._data += value.strip()
                 if self._data == "[DONE]":
-                    self.is_done = True
+                    self._data, self.is_done = "", True
                     return
                 try:
                     event = _decode(self._data)

@@ -82,7 +82,7 @@ class LitellmTransport:
         )
         try:
             costs = litellm.cost_per_token(
-                model=route.bare_name,
+                model=route.bare_name.removeprefix("responses/"),
                 custom_llm_provider=route.provider,
                 prompt_tokens=usage.input_tokens,
                 completion_tokens=usage.output_tokens,
@@ -108,11 +108,11 @@ def _litellm() -> Any:
 
 
 def _address(model: Model, route: Route) -> dict[str, Any]:
-    """For a provider in our table the address is given, so that both transports use the same."""
-    is_ours = route.rules.direct and not _litellm().api_base
+    """litellm overlooks some base URL variables, so it is given the address unless it has one."""
+    base = model.api_base if _litellm().api_base else route.server or route.rules.base_url
     return {
         "model": model.name,
-        "api_base": route.server or route.rules.base_url if is_ours else model.api_base,
+        "api_base": base,
         "api_key": route.api_key,
         "max_retries": 0,  # Retries happen in one place, `calls`.
         **({"extra_headers": dict(route.headers)} if route.headers else {}),

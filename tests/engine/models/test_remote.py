@@ -1,4 +1,4 @@
-"""The litellm route, over real HTTP to a scripted server."""
+"""Calls, keys and faults on each transport, over real HTTP to a scripted server."""
 
 import time
 from email.utils import formatdate
@@ -13,24 +13,7 @@ KEY = "sk-the-users-own-key"
 KEY_ONLY_PROVIDERS = [name for name, rules in PROVIDERS.items() if rules.key_only]
 
 
-@pytest.fixture
-def ask(load, server):
-    def ask(
-        *script,
-        model="openai/gpt-4o-mini",
-        more="",
-        retry="{times: 2, delay: 1ms}",
-        step="",
-        **options,
-    ):
-        server.script = list(script) or server.script
-        flow = load(f"""
-            models: {{default: {{model: {model}, api_base: "{server.url}/v1", {more}}}}}
-            steps: {{s: {{system: S, prompt: 你好, retry: {retry}, {step}}}}}
-        """)
-        return flow.run(**options).to_dict()
-
-    return ask
+pytestmark = pytest.mark.usefixtures("transport")
 
 
 def test_a_reply_streams_and_is_counted_and_priced(ask, server):
@@ -100,6 +83,8 @@ def test_retry_after_is_obeyed(ask, server, header):
         (error(429, headers={"Retry-After": "3600"}), "asks for a pause of 60m"),
         (error(400, "odd request"), "refused the request (odd request)"),
         (raw(b"<html>a home page</html>"), "often ends in /v1"),
+        (error(400, "Content Exists Risk"), "content filter stopped the call"),
+        (error(402, "Insufficient Balance"), "out of credit"),
     ],
 )
 def test_a_lasting_fault_gets_one_plain_message_and_no_retry(ask, server, fault, says):
@@ -115,7 +100,7 @@ def test_a_lasting_fault_gets_one_plain_message_and_no_retry(ask, server, fault,
     [
         ("openai/gpt-4o-mini", "set the environment variable OPENAI_API_KEY"),
         ("anthropic/claude-x", "set the environment variable ANTHROPIC_API_KEY"),
-        ("deepseek/deepseek-chat", "set the environment variable DEEPSEEK_API_KEY"),
+        ("deepseek/deepseek-v4-flash", "set the environment variable DEEPSEEK_API_KEY"),
         ("huggingface/http://127.0.0.1:1/m", "cannot hold an address"),
         ("nobody/knows", "unknown model `nobody/knows`: write it as PROVIDER/NAME"),
     ],
@@ -158,7 +143,9 @@ def test_no_key_goes_to_a_server_that_only_the_flow_names(ask, server, monkeypat
     for name in (*KEY_ONLY_PROVIDERS, "litellm"):
         monkeypatch.setenv(f"{name.upper()}_API_KEY", KEY)
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", KEY)
+    monkeypatch.setenv("OLLAMA_API_BASE", server.url)  # litellm asks Ollama about the model there.
     ask(error(400), model=f"{provider}/some-model", retry=0)
+    server.requests[:] = [each for each in server.requests if each.path.startswith("/v1")]
     assert server.requests
     assert KEY not in repr(server.requests)
 
