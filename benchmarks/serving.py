@@ -1,4 +1,4 @@
-"""`ctxflow serve` under load: many sessions at once, then prepared context at a steady rate."""
+"""`ctxflow serve` under load: many sessions, then as many turns as it can take, then context."""
 
 import argparse
 import asyncio
@@ -31,6 +31,9 @@ steps:
 SESSIONS = 200
 THINKING_SECONDS = (2, 10)
 RATE = 100
+CHUNKS = 300
+BUSY_SESSIONS = 64
+TARGET_TURNS = 30
 
 
 @contextmanager
@@ -66,9 +69,11 @@ async def call(client: aiohttp.ClientSession, method: str, path: str, **body: An
         return await response.json(content_type=None)
 
 
-async def talk(client: aiohttp.ClientSession, user: str, until: float) -> list[float]:
+async def talk(
+    client: aiohttp.ClientSession, user: str, until: float, thinking: tuple[int, int]
+) -> list[float]:
     said, times, chance = [], [], random.Random(user)
-    await asyncio.sleep(chance.uniform(0, THINKING_SECONDS[1]))
+    await asyncio.sleep(chance.uniform(0, thinking[1]))
     while time.monotonic() < until:
         message, began = f"I am {user}, and this is question {len(times)}.", time.monotonic()
         whose = {"flow": "chat", "user": user, "session": "s"}
@@ -76,10 +81,11 @@ async def talk(client: aiohttp.ClientSession, user: str, until: float) -> list[f
             client, "POST", "/v1/runs", **whose, inputs={"message": message}, wait=True
         )
         times.append(time.monotonic() - began)
-        assert run["output"] == f"[{message}]", run["error"]
+        assert run["output"].startswith(f"[{message}]"), run["error"]
+        assert run["usage"]["output_tokens"] == CHUNKS
         assert set(re.findall(r"user\d+", str(run["steps"]))) == {user}
         said += [message, run["output"]]
-        await asyncio.sleep(chance.uniform(*THINKING_SECONDS))
+        await asyncio.sleep(chance.uniform(*thinking))
     stored = await call(client, "GET", f"/v1/context?user={user}&session=s")
     assert [turn["content"] for turn in stored["turns"]] == said
     return times
@@ -87,7 +93,9 @@ async def talk(client: aiohttp.ClientSession, user: str, until: float) -> list[f
 
 async def sessions(client: aiohttp.ClientSession, pid: int, seconds: int) -> bool:
     until, memory = time.monotonic() + seconds, []
-    talks = asyncio.gather(*(talk(client, f"user{n}", until) for n in range(SESSIONS)))
+    talks = asyncio.gather(
+        *(talk(client, f"user{n}", until, THINKING_SECONDS) for n in range(SESSIONS))
+    )
     for _ in range(8):
         await asyncio.sleep(seconds / 8)
         memory.append(megabytes(pid))
@@ -97,6 +105,17 @@ async def sessions(client: aiohttp.ClientSession, pid: int, seconds: int) -> boo
     )
     print("memory at each eighth, MB:", *(f"{each:.0f}" for each in memory))
     return memory[-1] < 1.1 * memory[3]
+
+
+async def throughput(client: aiohttp.ClientSession, seconds: int) -> bool:
+    """Keep the service busy: each session asks again as soon as it has its answer."""
+    began = time.monotonic()
+    users = (f"user{SESSIONS + n}" for n in range(BUSY_SESSIONS))
+    talks = await asyncio.gather(*(talk(client, user, began + seconds, (0, 0)) for user in users))
+    times = [each for own in talks for each in own]
+    rate = len(times) / (time.monotonic() - began)
+    print(f"{BUSY_SESSIONS} busy sessions: {rate:.1f} turns a second; {spread(times)}")
+    return rate >= TARGET_TURNS
 
 
 async def steadily(count: int, rate: float, work: Any) -> list[Any]:
@@ -148,13 +167,14 @@ async def prepared(client: aiohttp.ClientSession) -> bool:
 
 async def measure(url: str, pid: int, seconds: int) -> bool:
     async with aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as client:
-        return all([await sessions(client, pid, seconds), await prepared(client)])
+        verdicts = [await sessions(client, pid, seconds), await throughput(client, seconds // 4)]
+        return all([*verdicts, await prepared(client)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=120)
-    with own_home() as home, ModelStub(0.5) as stub, service(home, stub) as (url, pid):
+    with own_home() as home, ModelStub(0.5, CHUNKS) as stub, service(home, stub) as (url, pid):
         sys.exit(not asyncio.run(measure(url, pid, parser.parse_args().seconds)))
 
 

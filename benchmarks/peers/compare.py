@@ -15,6 +15,7 @@ sys.path.append(str(Path(__file__).parent.parent))
 
 import chat_turn
 import graphs
+import model_calls
 import processes
 import with_asyncio
 import with_ctxflow
@@ -132,12 +133,18 @@ async def chat() -> AsyncIterator[Verdict]:
 
 
 async def whole() -> AsyncIterator[Verdict]:
-    for part in (processes.start_up, processes.first_request, processes.validation):
+    for part in (processes.start_up, processes.cached_run, processes.validation):
         for verdict in part():
             yield verdict
 
 
-PARTS = {part.__name__: part for part in (overhead, recording, sleeping, chat, whole)}
+async def calls() -> AsyncIterator[Verdict]:
+    for part in (model_calls.first_request, model_calls.streamed_reply):
+        for verdict in part():
+            yield verdict
+
+
+PARTS = {part.__name__: part for part in (overhead, recording, sleeping, chat, whole, calls)}
 
 
 async def compare(names: list[str]) -> bool:

@@ -1,11 +1,9 @@
 """Whole processes: starting up, and validating large flows."""
 
-import json
 import os
 import random
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
@@ -56,30 +54,17 @@ def start_up() -> Iterator[Verdict]:
     )
 
 
-def first_request() -> Iterator[Verdict]:
+def cached_run() -> Iterator[Verdict]:
     with ModelStub() as stub:
-        environment, parts = os.environ | stub.environment, []
-
-        def run(flow: str, *options: str) -> subprocess.CompletedProcess[str]:
-            command = [sys.executable, *options, "-m", "ctxflow_cli", "run", flow, "--json"]
-            return subprocess.run(
-                command, env=environment, capture_output=True, text=True, check=True
-            )
-
-        for _ in range(4):
-            began = time.monotonic()
-            run(written("one.yaml", ONE_STEP % "false"))
-            shown = subprocess.check_output([CTXFLOW, "runs", "show", "last", "--json"])
-            total = stub.served[-1].began - began
-            parts.append((total, json.loads(shown)["calls"][0]["start_ms"] / 1000))
-        total, loading = sorted(parts[1:])[1]
-        yield (
-            f"launch to the first remote request: {total:.2f} s, of which {loading:.2f} s makes "
-            f"litellm ready, and {total - loading:.2f} s starts Python and loads the flow",
-            None,
+        flow = written(
+            "cached.yaml", "models: {default: {transport: litellm}}\n" + ONE_STEP % "true"
         )
-        cached = written("cached.yaml", ONE_STEP % "true")
-        first, second = ("litellm" in run(cached, "-X", "importtime").stderr for _ in range(2))
+        command = [sys.executable, "-X", "importtime", "-m", "ctxflow_cli", "run", flow]
+        environment = os.environ | stub.environment
+        first, second = (
+            b" litellm\n" in subprocess.run(command, env=environment, capture_output=True).stderr
+            for _ in range(2)
+        )
         yield f"a cached run imports litellm: {second}", first and not second
 
 
