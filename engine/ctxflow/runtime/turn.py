@@ -25,6 +25,7 @@ from ctxflow.values import FrozenDict, Text, thaw
 
 if TYPE_CHECKING:
     from ctxflow.records.recording import Recording
+    from ctxflow.search.analysis import Analysis
 
 
 async def begin_turn(
@@ -74,14 +75,20 @@ class TurnInProgress:
         """The turns, the notes, the remembered inputs and the jobs, in one transaction."""
         user, session = self._reader.user, self._reader.session
         frames = [*run.to_save, (run, output)]
+        talks = [(f, _exchange(f, out)) for f, out in frames if session and _saves_turns(f)]
+        now = run.effects.now()
+        # The analysis takes milliseconds, for which other users should not wait.
+        analyses = {
+            text: entries.analyse_text(text, datetime.fromtimestamp(now).date())
+            for _, said in talks
+            for text in said.values()
+        }
         with self.instance.store.writing() as db:
             if users.was_deleted(db, user, session, self.instance.snapshot):
                 run.stream.notice("nothing was saved: the conversation was deleted during the run")
                 return
-            talks = [(f, out) for f, out in frames if _saves_turns(f)]
             if session and talks and turns.named(db, user, session, _turn_id(talks[0][0], "user")):
                 return  # An earlier attempt got this far.
-            now = run.effects.now()
             published = [note for frame, _ in frames for note in self._notes(frame, now)]
             for note in published:
                 notes.put(db, user, note)
@@ -90,16 +97,23 @@ class TurnInProgress:
                 inputs.put(
                     db, user, replace(kept.record, value=value, expires=expires), kept.content
                 )
-            for frame, its_output in talks if session else ():
-                self._queue(db, frame, self._save_exchange(db, frame, its_output, now))
-            if published or self._keepsakes or (talks and session):
+            for frame, said in talks:
+                self._queue(db, frame, self._save_exchange(db, frame, said, analyses, now))
+            if published or self._keepsakes or talks:
                 users.advance(db, user)
             if self._keepsakes:
                 with suppress(OSError):  # Another run may still be reading a recent one.
                     inputs.drop_unused_copies(db, user, older_than=3600)
 
-    def _save_exchange(self, db: Connection, run: RunState, output: Any, now: float) -> Turn:
-        """The user's message, as stored."""
+    def _save_exchange(
+        self,
+        db: Connection,
+        run: RunState,
+        said: Mapping[str, str],
+        analyses: Mapping[str, "Analysis | None"],
+        now: float,
+    ) -> Turn:
+        """Store what each role said, and return the user's turn."""
         user, session, conversation = self._reader.user, self._reader.session, run.flow.conversation
         assert session and conversation
         # Not before the session's last turn, even if the clock has been set back.
@@ -108,16 +122,11 @@ class TurnInProgress:
         blank = Turn(
             "", session, "", "", _time(now), moment, audience, expires=run.flow.expiry(now)
         )
-        said = {
-            "user": run.request.inputs[conversation.input.text],
-            "assistant": output[conversation.output.text] if conversation.output else output,
-        }
         saved = []
-        for role, words in said.items():
-            content = run.masker.text(printed(words))
+        for role, content in said.items():
             turn = replace(blank, id=_turn_id(run, role), role=role, content=content)
             saved.append(turns.add(db, user, turn))
-            entries.add(db, user, saved[-1], entries.analysed(saved[-1]))
+            entries.add(db, user, saved[-1], analyses[content])
         return saved[0]
 
     def _queue(self, db: Connection, run: RunState, turn: Turn) -> None:
@@ -148,6 +157,17 @@ class TurnInProgress:
                     at=_time(now),
                     expires=run.flow.expiry(now),
                 )
+
+
+def _exchange(run: RunState, output: Any) -> dict[str, str]:
+    """Return the texts of a conversation's two turns, by role."""
+    conversation = run.flow.conversation
+    assert conversation is not None
+    said = {
+        "user": run.request.inputs[conversation.input.text],
+        "assistant": output[conversation.output.text] if conversation.output else output,
+    }
+    return {role: run.masker.text(printed(words)) for role, words in said.items()}
 
 
 def _saves_turns(run: RunState) -> bool:

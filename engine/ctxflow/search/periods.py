@@ -3,7 +3,7 @@
 import calendar
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -52,7 +52,9 @@ class Period:
 def periods(text: str, today: date) -> list[Period]:
     text = unicodedata.normalize("NFKC", text[:_LONGEST]).lower()
     found = []
-    for pattern, rule in _RULES if _HINT.search(text) else ():
+    for words, pattern, rule in _RULES:
+        if not (any(word in text for word in words) and pattern.search(text)):
+            continue
         for match in pattern.finditer(text):
             with suppress(ValueError, OverflowError):  # such as 31 February
                 is_relative = not match.groupdict().get("year") and rule is not _calendar_date
@@ -164,32 +166,40 @@ _UNIT = r"(?P<unit>day|weekend|week|month|year)s?"
 _SPAN = r"(?P<unit>day|week|month|year)s?"
 _HAN_SHIFT = r"(?P<shift>上上|下下|[上下这本])"
 _HAN_UNIT = r" ?个?(?P<unit>天|周|星期|礼拜|月|年)"
-_WRITTEN: tuple[tuple[str, Rule], ...] = (  # The longer of two forms comes first.
-    (rf"(?<!\d){_YEAR}[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)(?!\d)", _calendar_date),
-    (_english(rf"{_DAY} (?:of )?{_MONTH}(?:,? ?{_YEAR})?"), _calendar_date),
-    (_english(rf"{_MONTH} (?:the )?{_DAY}(?:,? ?{_YEAR})?"), _calendar_date),
-    (_english(rf"{_MONTH},? (?:of )?(?:{_YEAR}|{_SHIFT} year)"), _calendar_date),
-    (_english(rf"(?:in|of|during|since|last|early|late|mid)[ -]{_MONTH}"), _calendar_date),
-    (rf"{_HAN_YEAR}? ?(?P<month>{_HAN}) ?月 ?(?:(?P<day>{_HAN}) ?[日号])?", _calendar_date),
-    (_english(rf"{_SEASON} (?:of )?{_YEAR}"), _season),
-    (_english(rf"{_SHIFT} {_SEASON}"), _season),
-    (rf"{_HAN_YEAR}的?(?P<season>[春夏秋冬])[天季]", _season),
-    (_english(rf"(?:in|of|during|since) {_YEAR}"), _whole_year),
-    (_english(rf"(?:past|(?<=the )last)(?: {_COUNT})? {_SPAN}(?! of)"), _up_to_now),
-    (rf"(?:最近|过去|近|前(?=[几两]))的?(?P<count>{_HAN}){_HAN_UNIT}", _up_to_now),
-    (_english(rf"{_COUNT} {_UNIT} (?:ago|back)"), _ago),
-    (rf"(?<!\d)(?P<count>{_HAN}){_HAN_UNIT}[之以]?前", _ago),
-    (rf"(?<![以之目]){_HAN_YEAR}", _whole_year),
-    (_english("|".join(filter(str.isascii, _NAMED_DAYS))), _named_day),
-    (f"(?<![以之目然])(?:{'|'.join(w for w in _NAMED_DAYS if not w.isascii())})", _named_day),
-    (_english(rf"(?:{_SHIFT}|on) (?P<name>{_WEEKDAYS.replace(' ', '|')})"), _weekday),
-    (rf"(?<!每){_HAN_SHIFT}?个?(?:周|星期|礼拜)(?P<name>[一二三四五六日天])", _han_weekday),
-    (_english(rf"{_SHIFT} (?P<unit>weekend|week|month|year)(?! of)"), _near),
-    (rf"{_HAN_SHIFT}一?个?(?P<unit>周末|周|星期|礼拜|月)", _near),
+# Each rule names words of which a match must hold one. Looking for those is far quicker than the
+# pattern, and most texts have few of them.
+_MONTH_WORDS = tuple(name[:3] for name in _MONTHS.split())
+_SEASON_WORDS = tuple(filter(str.isascii, _SEASONS))
+_DAY_WORDS = tuple(filter(str.isascii, _NAMED_DAYS))
+_HAN_DAY_WORDS = tuple(word for word in _NAMED_DAYS if not word.isascii())
+_CENTURIES = ("19", "20")
+_WRITTEN: tuple[tuple[Sequence[str], str, Rule], ...] = (  # The longer of two forms comes first.
+    (_CENTURIES, rf"(?<!\d){_YEAR}[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)(?!\d)", _calendar_date),
+    (_MONTH_WORDS, _english(rf"{_DAY} (?:of )?{_MONTH}(?:,? ?{_YEAR})?"), _calendar_date),
+    (_MONTH_WORDS, _english(rf"{_MONTH} (?:the )?{_DAY}(?:,? ?{_YEAR})?"), _calendar_date),
+    ((*_CENTURIES, " year"), _english(rf"{_MONTH},? (?:of )?(?:{_YEAR}|{_SHIFT} year)"),
+     _calendar_date),
+    (_MONTH_WORDS, _english(rf"(?:in|of|during|since|last|early|late|mid)[ -]{_MONTH}"),
+     _calendar_date),
+    ("月", rf"{_HAN_YEAR}? ?(?P<month>{_HAN}) ?月 ?(?:(?P<day>{_HAN}) ?[日号])?", _calendar_date),
+    (_SEASON_WORDS, _english(rf"{_SEASON} (?:of )?{_YEAR}"), _season),
+    (_SEASON_WORDS, _english(rf"{_SHIFT} {_SEASON}"), _season),
+    ("年", rf"{_HAN_YEAR}的?(?P<season>[春夏秋冬])[天季]", _season),
+    (_CENTURIES, _english(rf"(?:in|of|during|since) {_YEAR}"), _whole_year),
+    (("past ", "last "), _english(rf"(?:past|(?<=the )last)(?: {_COUNT})? {_SPAN}(?! of)"),
+     _up_to_now),
+    ("近去前", rf"(?:最近|过去|近|前(?=[几两]))的?(?P<count>{_HAN}){_HAN_UNIT}", _up_to_now),
+    ((" ago", " back"), _english(rf"{_COUNT} {_UNIT} (?:ago|back)"), _ago),
+    ("前", rf"(?<!\d)(?P<count>{_HAN}){_HAN_UNIT}[之以]?前", _ago),
+    ("年", rf"(?<![以之目]){_HAN_YEAR}", _whole_year),
+    (_DAY_WORDS, _english("|".join(_DAY_WORDS)), _named_day),
+    (_HAN_DAY_WORDS, f"(?<![以之目然])(?:{'|'.join(_HAN_DAY_WORDS)})", _named_day),
+    (_WEEKDAYS.split(), _english(rf"(?:{_SHIFT}|on) (?P<name>{_WEEKDAYS.replace(' ', '|')})"),
+     _weekday),
+    ("周期拜", rf"(?<!每){_HAN_SHIFT}?个?(?:周|星期|礼拜)(?P<name>[一二三四五六日天])",
+     _han_weekday),
+    ((" week", " month", " year"), _english(rf"{_SHIFT} (?P<unit>weekend|week|month|year)(?! of)"),
+     _near),
+    ("周期拜月", rf"{_HAN_SHIFT}一?个?(?P<unit>周末|周|星期|礼拜|月)", _near),
 )  # fmt: skip
-_RULES = tuple((re.compile(pattern), rule) for pattern, rule in _WRITTEN)
-# Most texts name no time, and one look for these spares them every rule.
-_HINT = re.compile(
-    r"\d|day|week|month|year|night|morning|noon|evening|tomorrow|[天周期拜月年晚早日]|"
-    r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|spring|summer|autumn|fall|winter)"
-)
+_RULES = tuple((words, re.compile(pattern), rule) for words, pattern, rule in _WRITTEN)

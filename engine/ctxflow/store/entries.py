@@ -1,6 +1,7 @@
 """The search index. Entries are written together with their texts; vectors follow later."""
 
 from collections.abc import Iterable
+from datetime import date
 from typing import NamedTuple
 
 from ctxflow.search.analysis import Analysis, analyse
@@ -28,8 +29,11 @@ class Entry(NamedTuple):
 
 def analysed(turn: Turn) -> Analysis | None:
     """None for a turn that is not searched. With many turns, do this before taking the lock."""
-    is_searched = turn.role in ("user", "assistant") and turn.content.strip()
-    return analyse(turn.content, turn.day) if is_searched else None
+    return analyse_text(turn.content, turn.day) if turn.role in ("user", "assistant") else None
+
+
+def analyse_text(text: str, day: date) -> Analysis | None:
+    return analyse(text, day) if text.strip() else None
 
 
 def add(

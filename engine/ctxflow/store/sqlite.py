@@ -14,7 +14,7 @@ from ctxflow.store import schema
 Connection = sqlite3.Connection
 
 _LOCK_SECONDS = 30.0
-_IDLE_CONNECTIONS = 8
+_IDLE_CONNECTIONS = 32
 
 
 class SqliteFile:
