@@ -143,7 +143,7 @@ async def prepared(client: aiohttp.ClientSession) -> bool:
 
     async def get(number: int) -> None:
         found = await call(client, "GET", f"/v1/instances/{ids[number]}/steps/answer/messages")
-        assert len(found["messages"]) > 2
+        assert len(found["messages"]) >= 2  # The summary or the earlier turns, then the question.
 
     async def close(number: int) -> None:
         await call(client, "DELETE", f"/v1/instances/{ids[number]}")

@@ -46,8 +46,9 @@ class Masker:
 
     def split_stream(self, text: str) -> tuple[str, str]:
         """The part of streamed text that is safe to show, and the tail that may begin a secret."""
-        text = self.text(text)
-        longest = len(self._forms[0]) if self._forms else 0
+        if not self._forms:
+            return text, ""
+        text, longest = self.text(text), len(self._forms[0])
         for start in range(max(0, len(text) - longest), len(text)):
             if any(form.startswith(text[start:]) for form in self._forms):
                 return text[:start], text[start:]

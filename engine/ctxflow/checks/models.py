@@ -45,5 +45,5 @@ def _check_name(name: Name, aliases: list[str], findings: Findings) -> None:
         fix = "choose it when you run the flow, with --model ALIAS=NAME"
         findings.error(name.at, "a model's name cannot be a template", fix)
     elif not re.search(r"[\d-]", name.text) or closest(name.text, aliases):
-        fix = suggest(name.text, aliases, "name its provider, as in openai/gpt-4o-mini")
+        fix = suggest(name.text, aliases, "name its provider, as in openai/gpt-5.4-mini")
         findings.error(name.at, f"unknown model `{name.text}`", fix)

@@ -6,9 +6,10 @@ from functools import partial
 
 from ctxflow.errors import ModelError
 from ctxflow.messages import Message, Reply
-from ctxflow.models.backend import ReplyListener, Reporter, load_once, no_tools_error
+from ctxflow.models.backend import ReplyListener, Reporter, load_once, loading, no_tools_error
 from ctxflow.models.catalog import read_table
 from ctxflow.models.providers import rules_for
+from ctxflow.models.remote.direct.transport import import_pool
 from ctxflow.models.remote.errors import ProviderError, translate
 from ctxflow.models.remote.replies import ReplyReader
 from ctxflow.models.remote.request import ChatRequest
@@ -66,7 +67,8 @@ class RemoteBackend:
 
 
 async def _open(model: Model) -> tuple[Transport, Route]:
-    if rules_for(provider_of(model.name), "").direct:
+    if model.transport == "auto" and rules_for(provider_of(model.name), "").direct:
+        loading("aiohttp", import_pool)  # It reads certificates, which another core can do.
         await load_once("catalog", read_table)
     transport = transport_for(model)
     await transport.load()

@@ -22,6 +22,7 @@ _BROKEN = frozenset({
 })  # fmt: skip
 _FILTERED = frozenset({"content_filter", "content_filtered", "sensitive", "refusal", "safety"})
 _AT_LIMIT = frozenset({"length", "max_tokens", "model_length", "model_context_window_exceeded"})
+_CHOICE_NEWS = ("index", "finish_reason", "error", "usage")
 _PLAIN_FIELDS = frozenset({"role", "content"})
 
 
@@ -47,8 +48,20 @@ class ReplyReader:
 
     def add(self, chunk: Mapping[str, Any]) -> None:
         """Take a streamed chunk, or a whole completion. Raises ProviderError if it is an error."""
-        self.add_ending(chunk)
-        self.add_content(chunk)
+        match chunk.get("choices"):
+            # Nearly every chunk holds only text, and takes this shortcut.
+            case [{"delta": {"content": str(text)} as delta} as choice] if (
+                text
+                and len(delta) == 1
+                and not any(map(choice.get, _CHOICE_NEWS))
+                and not (chunk.get("usage") or chunk.get("error"))
+            ):
+                self.has_begun = True
+                self._text.append(text)
+                self._listener.on_text(text)
+            case _:
+                self.add_ending(chunk)
+                self.add_content(chunk)
 
     def add_ending(self, chunk: Mapping[str, Any]) -> None:
         """Take just the errors, refusals and finish reasons, which litellm drops or renames."""

@@ -3,7 +3,7 @@
 import os
 import ssl
 import urllib.request
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,9 +11,21 @@ import certifi
 
 from ctxflow.errors import ModelError
 
+_PROXY_VARIABLES = [
+    case(f"{kind}_proxy")
+    for kind in ("http", "https", "all", "no")
+    for case in (str.lower, str.upper)
+]
+
 
 def proxy_for(url: str) -> str | None:
     """Return the proxy that HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY give for a URL."""
+    return _proxy_for(url, tuple(map(os.environ.get, _PROXY_VARIABLES)))
+
+
+@lru_cache(maxsize=64)
+def _proxy_for(url: str, variables: tuple[str | None, ...]) -> str | None:
+    """urllib reads the whole environment, so its answer is kept until the variables change."""
     proxies, scheme = urllib.request.getproxies(), url.partition(":")[0].lower()
     proxy = proxies.get(scheme) or proxies.get("all")
     if not proxy or urllib.request.proxy_bypass(urlsplit(url).netloc.rpartition("@")[2]):

@@ -1,7 +1,9 @@
 """Pooled HTTP connections, one pool for each event loop. Importing this imports aiohttp."""
 
 import asyncio
+import math
 import ssl
+import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ from ctxflow.models.remote.errors import ProviderError
 # The step's `timeout` bounds the whole call.
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30)
 _KEEP_ALIVE_SECONDS = 60
+_FRESH_SECONDS = 1.0
 # A connection can be reused only if its response is read to the end, which follows `[DONE]`.
 _DRAIN_SECONDS = 0.1
 _MAX_ERROR_BYTES = 100_000
@@ -37,6 +40,7 @@ class Pool:
         # Each model's `concurrency` is the only limit.
         self._connector = _Connector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS)
         self._opening: dict[Address, asyncio.Task[None]] = {}
+        self._used_at: dict[Address, float] = {}
         self._lifetime = self._until_shutdown()
 
     async def _until_shutdown(self) -> AsyncGenerator[None, None]:
@@ -48,8 +52,9 @@ class Pool:
             await self._connector.close()
 
     def open_ahead(self, address: Address) -> None:
-        """Begin to open a connection, unless the pool has an idle one. No request is sent."""
-        if address not in self._opening:
+        """Begin to open a connection, unless one is idle or was just used. No request is sent."""
+        is_in_use = time.monotonic() < self._used_at.get(address, -math.inf) + _FRESH_SECONDS
+        if not (is_in_use or address in self._opening):
             self._opening[address] = asyncio.create_task(self._open(address))
 
     async def _open(self, address: Address) -> None:
@@ -74,6 +79,7 @@ class Pool:
         on_value: Callable[[Mapping[str, object]], None],
     ) -> None:
         """Send a request, and pass on each JSON value in its response."""
+        self._used_at[address] = time.monotonic()
         if opening := self._opening.get(address):
             await asyncio.wait([opening])
         session = aiohttp.ClientSession(

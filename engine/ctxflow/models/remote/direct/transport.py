@@ -36,9 +36,13 @@ if TYPE_CHECKING:
     from ctxflow.models.remote.direct.pool import Address
 
 
+def import_pool() -> None:
+    import_module("ctxflow.models.remote.direct.pool")
+
+
 class DirectTransport:
     async def load(self) -> None:
-        await load_once("aiohttp", partial(import_module, "ctxflow.models.remote.direct.pool"))
+        await load_once("aiohttp", import_pool)
 
     def route(self, model: Model) -> Route:
         provider, entry = provider_of(model.name), entry_for(model.name)
