@@ -1,5 +1,7 @@
+import gc
 import os
 import re
+import sys
 import textwrap
 import uuid
 
@@ -20,6 +22,8 @@ settings.load_profile("seeded")
 def pytest_configure():
     """Let the commands that tests start keep their bytecode: compiling it doubles their time."""
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+    gc.set_threshold(50_000)  # With litellm imported, each full collection is slow.
 
 
 @pytest.fixture(autouse=True)
@@ -100,7 +104,9 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("each_store", stores, indirect=True)
 
 
-@pytest.fixture(params=["direct", "litellm", "litellm with callbacks"])
+@pytest.fixture(
+    params=["direct", "litellm", pytest.param("litellm with callbacks", marks=pytest.mark.real)]
+)
 def transport(request, monkeypatch):
     """Each way to a server. With a host's callbacks, litellm's whole stream wrapper runs."""
     use_transport(request.param, monkeypatch)

@@ -38,10 +38,31 @@ def test_the_embedded_model_turns_the_sample_sheet_into_code(inputs):
     assert report["usage"]["cost_usd"] == 0
 
 
+@pytest.fixture(params=["auto", "litellm"])
+def each_transport(request, write):
+    write("home/config.yaml", f"models: {{openai/smol: {{transport: {request.param}}}}}")
+    return request.param
+
+
 @pytest.mark.parametrize("inputs", ["inputs.json", "inputs-zh.json"])
-def test_the_same_flow_runs_through_litellm(served, inputs):
-    report, _ = excel2admin(inputs, "--model", "openai/smol", env=served)
+def test_the_same_flow_runs_on_llama_server(served, each_transport, inputs):
+    env = served | {"PYTHONPROFILEIMPORTTIME": "1"}
+    report, stderr = excel2admin(inputs, "--model", "openai/smol", env=env)
     assert report["usage"]["unpriced_models"] == ["openai/smol"]
+    assert (" litellm\n" in stderr) == (each_transport == "litellm")
+
+
+def test_a_prompt_is_fitted_to_the_window_that_llama_server_reports(write, served, each_transport):
+    flow = write(
+        "flow.yaml",
+        """
+        slots: {notes: {value: "{{ '我们九点开门。' * 900 }}", required: false, wait: 1s}}
+        steps: {s: {model: openai/smol, prompt: "{{ slots.notes }}", max_output_tokens: 8}}
+        """,
+    )
+    report = json.loads(ctxflow("run", flow, "--json", env=served, timeout=1200).stdout)
+    assert (report["error"], "takes only 4,096 tokens" in report["notices"][0]) == (None, True)
+    assert 300 < report["usage"]["input_tokens"] < 4096
 
 
 @pytest.mark.parametrize(
@@ -51,7 +72,7 @@ def test_the_same_flow_runs_through_litellm(served, inputs):
         ("hi", "a-wrong-key", "check OPENAI_API_KEY"),
     ],
 )
-def test_llama_servers_faults_get_plain_messages(write, served, prompt, key, says):
+def test_llama_servers_faults_get_plain_messages(write, served, each_transport, prompt, key, says):
     flow = write("flow.yaml", f'steps: {{s: {{model: openai/smol, prompt: "{prompt}"}}}}')
     done = ctxflow("run", flow, env=served | {"OPENAI_API_KEY": key})
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
@@ -67,7 +88,7 @@ def test_llama_servers_faults_get_plain_messages(write, served, prompt, key, say
         ("router", '"reply"'),
     ],
 )
-def test_the_flows_with_checked_output_run_through_litellm(served, name, expected):
+def test_the_flows_with_checked_output_run_on_llama_server(served, name, expected):
     flow, inputs = ROOT / f"flows/{name}.yaml", ROOT / "flows" / name / "inputs.json"
     arguments = ("--inputs", inputs, "--json", "--model", "openai/smol")
     done = ctxflow("run", flow, *arguments, env=served, timeout=1200)
