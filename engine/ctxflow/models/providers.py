@@ -25,6 +25,8 @@ class Provider:
     key_only: bool = False
     """It is sent no credential but the key. Others may find credentials on the machine."""
     needs_key: bool = True
+    credentials: str | None = None
+    """What to tell the user to check, if that is not the variable PROVIDER_API_KEY."""
     other_key_variables: tuple[str, ...] = ()
     header_variables: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
@@ -51,6 +53,7 @@ class Provider:
 
     # Tool loops.
     ignores_tool_choice: bool = False
+    """It cannot be told to call no tool, so the tools are left out instead."""
     needs_reasoning: Literal["every message", "tool calls"] | None = None
     """Which of the assistant's messages must have `reasoning_content`, once there are tools."""
     refuses_reasoning: bool = False
@@ -125,6 +128,8 @@ PROVIDERS: Mapping[str, Provider] = {
     "lm_studio": replace(_OWN_SERVER, base_url="http://localhost:1234/v1"),
     "anthropic": Provider(key_only=True, parsed_chunks=True),
     "gemini": Provider(parsed_chunks=True),
+    "azure": Provider(effort_on_any_model=True),  # A deployment may have any name.
+    "bedrock": Provider(ignores_tool_choice=True, credentials="your AWS credentials"),
     "ollama": _OLLAMA,
     "ollama_chat": _OLLAMA,
 }

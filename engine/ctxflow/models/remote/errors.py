@@ -14,7 +14,7 @@ from ctxflow.models.overflow import ContextOverflowError
 from ctxflow.models.providers import configured_bases
 from ctxflow.models.remote.retry_after import retry_after
 from ctxflow.models.remote.routes import NO_KEY, Route, pairing_advice
-from ctxflow.models.resolver import Model
+from ctxflow.models.resolver import Model, provider_of
 
 
 def _pattern(*alternatives: str) -> re.Pattern[str]:
@@ -25,6 +25,7 @@ _OVERFLOW = _pattern(
     r"context[ _]?(length|size|window|limit)|(prompt|input) is too long|maximum prompt length",
     r"exceeds the maximum number of tokens|range of input length|exceeded model token limit",
     r"input tokens exceed|prompt exceeds max|maximum model length|prompt ?超长",
+    r"too many input tokens|prompt: length: 1\.\.",
 )
 _NO_CREDIT = _pattern(
     r"insufficient[_ ](quota|balance|credits)|exceeded.(your current (token )?|current_)quota",
@@ -32,7 +33,7 @@ _NO_CREDIT = _pattern(
 )
 # Gemini and DashScope word a rate limit as OpenAI words an empty account.
 _PER_MINUTE = _pattern(r"retry|per.?min|RESOURCE_EXHAUSTED|aliyun|alibabacloud|#token-limit")
-_PER_DAY = _pattern(r"PerDay|free allocated quota")
+_PER_DAY = _pattern(r"PerDay|free allocated quota|too many tokens per day")
 _FILTERED = _pattern(
     r"content[ _](filter|policy|management policy)|data_inspection_failed|content exists risk",
     r"敏感内容",
@@ -158,7 +159,8 @@ def _about_request(error: ProviderError, model: Model, said: str) -> ModelError 
             "reword the prompt, or choose another model"
         )
     if "tools" in model.parameters and "/v1/responses" in said:
-        name = f"openai/responses/{model.name.removeprefix('openai/')}"
+        provider = provider_of(model.name)
+        name = f"{provider}/responses/{model.name.removeprefix(f'{provider}/')}"
         return ModelError(f"{model.name} needs the Responses API ({said}); write it as {name}")
     if "tools" in model.parameters and _NO_TOOLS.search(said):
         return no_tools_error(model.name, said)
@@ -201,7 +203,7 @@ def _unreachable(error: Exception, target: str) -> ModelError:
 
 def _key_advice(model: Model, route: Route) -> str:
     if route.api_key != NO_KEY:
-        return f"check {route.key_variable}"
+        return f"check {route.rules.credentials or route.key_variable}"
     is_paired = model.endpoint or model.api_base in (None, *configured_bases(route.provider))
     if is_paired and (not model.endpoint or model.endpoint.provider == route.provider):
         return f"set {route.key_variable}"

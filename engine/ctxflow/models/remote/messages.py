@@ -18,12 +18,14 @@ def wire_messages(
     model: Model, rules: Provider, messages: Sequence[Message]
 ) -> list[dict[str, Any]]:
     """Return the messages in OpenAI's form, with the reasoning that this model needs back."""
+    # The tools are part of what a signature binds.
+    drops_tools = rules.ignores_tool_choice and model.parameters.get("tool_choice") == "none"
     sent = []
     for index, message in enumerate(messages):
         data = message.to_dict()
         if rules.refuses_reasoning or (message.origin and message.origin.model != model.name):
             data = _without_provider_fields(data)
-        elif rules.binds_thinking and _has_new_prefix(message, messages[:index]):
+        elif rules.binds_thinking and (drops_tools or _has_new_prefix(message, messages[:index])):
             data = {key: value for key, value in data.items() if key not in _SIGNED_FIELDS}
         if inline := data.pop(INLINE_REASONING, None):
             data["content"] = f"<think>\n{inline}\n</think>\n\n{data['content']}"

@@ -47,7 +47,8 @@ class LitellmTransport:
             extra = await engine_threads.run(partial(ollama_body, request, fields))
         if extra:
             fields["extra_body"] = extra
-        if "reasoning_effort" in fields and rules.direct and not request.route.entry:
+        takes_effort = rules.direct or rules.effort_on_any_model
+        if "reasoning_effort" in fields and takes_effort and not request.route.entry:
             fields["allowed_openai_params"] = ["reasoning_effort"]  # It would refuse it unasked.
         try:
             response = await _litellm().acompletion(
