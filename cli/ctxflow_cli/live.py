@@ -214,7 +214,9 @@ class LiveDisplay(Display):
             self._end_answer()
 
     def show_output(self, output: Any) -> None:
-        if not self._answer or output != "".join(self._answer):
+        shown = "".join(self._answer)
+        # Reasoning with no opening tag streams as text, before the answer.
+        if not self._answer or output not in (shown, shown.partition("</think>")[2].lstrip()):
             self._console.line(self._keeps_table)
             if isinstance(output, str) and streams.result_stream().isatty():
                 streams.write_styled(Highlighter().feed(output.removesuffix("\n") + "\n"))

@@ -7,7 +7,8 @@ from dataclasses import replace
 from ctxflow.messages import INLINE_REASONING, Reply
 from ctxflow.values import FrozenDict
 
-_OPENING_TAGS = ("<think>", "<thinking>")
+_OPENING_TAG, _CLOSING_TAG = "<think>", "</think>"
+_ASKED_FOR = re.compile(r"\s*<thinking>.*?(?:</thinking>|\Z)", re.DOTALL)
 _LONE_CLOSING_TAG = re.compile(r"^</think>\r?$", re.MULTILINE)
 
 
@@ -18,8 +19,11 @@ class ThinkSplitter:
         self._on_text = on_text
         self._on_reasoning = on_reasoning
         self._held = ""
-        self._closing_tag = ""
         self._state = self._at_start
+
+    @property
+    def is_in_reasoning(self) -> bool:
+        return self._state == self._in_reasoning
 
     def feed(self, text: str) -> None:
         self._state(text)
@@ -28,24 +32,24 @@ class ThinkSplitter:
         """Pass on any text that was held back because it might have begun a tag."""
         held, self._held = self._held, ""
         if held:
-            (self._on_reasoning if self._closing_tag else self._on_text)(held)
+            (self._on_reasoning if self.is_in_reasoning else self._on_text)(held)
 
     def _at_start(self, text: str) -> None:
         self._held += text
         start = self._held.lstrip()
-        if tag := next((each for each in _OPENING_TAGS if start.startswith(each)), None):
-            self._held, self._closing_tag, self._state = "", f"</{tag[1:]}", self._in_reasoning
-            self._state(start.removeprefix(tag))
-        elif not any(each.startswith(start) for each in _OPENING_TAGS):
+        if start.startswith(_OPENING_TAG):
+            self._held, self._state = "", self._in_reasoning
+            self._state(start.removeprefix(_OPENING_TAG))
+        elif not _OPENING_TAG.startswith(start):
             self._state = self._in_answer
             self.flush()
 
     def _in_reasoning(self, text: str) -> None:
-        reasoning, tag, rest = (self._held + text).partition(self._closing_tag)
+        reasoning, tag, rest = (self._held + text).partition(_CLOSING_TAG)
         self._held = ""
         if not tag and "<" in reasoning:
             last = reasoning.rindex("<")
-            if self._closing_tag.startswith(reasoning[last:]):
+            if _CLOSING_TAG.startswith(reasoning[last:]):
                 reasoning, self._held = reasoning[:last], reasoning[last:]
         if reasoning:
             self._on_reasoning(reasoning)
@@ -78,9 +82,14 @@ def split_reasoning(text: str) -> tuple[str, str]:
     return "".join(reasoning).strip(), "".join(answer)
 
 
-def answer_of(reply: Reply) -> str:
-    """Return the reply's answer, even from a record whose text still holds the reasoning."""
-    return split_reasoning(reply.text)[1] if reply.reasoning_text is None else reply.text
+def answer_in(text: str) -> str:
+    """Return the part of a step's text that checks and code blocks are read from.
+
+    That leaves out a `<thinking>` block, which a prompt has asked for and so stays in the text,
+    and a `<think>` block in a reply that an earlier release recorded.
+    """
+    asked_for = _ASKED_FOR.match(text)
+    return text[asked_for.end() :] if asked_for else split_reasoning(text)[1]
 
 
 def separate_reasoning(reply: Reply) -> Reply:
@@ -91,4 +100,5 @@ def separate_reasoning(reply: Reply) -> Reply:
     if reasoning and reply.tool_calls:
         sent_back = FrozenDict({**(reply.reasoning or {}), INLINE_REASONING: reasoning})
         reply = replace(reply, reasoning=sent_back)
-    return replace(reply, text=answer, reasoning_text=(reply.reasoning_text or "") + reasoning)
+    both = "\n\n".join(filter(None, (reply.reasoning_text, reasoning)))
+    return replace(reply, text=answer, reasoning_text=both)

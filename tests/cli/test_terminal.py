@@ -61,6 +61,11 @@ def test_reasoning_streams_dimmed_above_the_answer(server):
     assert b"\x1b[2mLet me " in terminal.received
 
 
+def test_an_answer_after_a_lone_closing_tag_is_shown_once(server):
+    server.script = [reply("Let me see.\n</think>\n\n", "Yes.")]
+    assert Terminal("run", "flow.yaml").finish().count("Yes.") == 1
+
+
 def test_reasoning_is_never_printed_in_a_pipe_and_is_folded_in_the_page(server, tmp_path):
     server.script = [reply({"reasoning_content": "<b>zebras"}, "Yes.")]
     done = ctxflow("run", "flow.yaml")

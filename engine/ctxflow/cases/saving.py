@@ -17,6 +17,7 @@ from ctxflow.errors import InputError
 from ctxflow.language.data_files import read_data
 from ctxflow.messages import Reply
 from ctxflow.records import recording
+from ctxflow.records.notes import WindowReported
 from ctxflow.records.recording import Attempt, Recording
 from ctxflow.runtime.flow import Flow, load
 from ctxflow.store.database import run_records
@@ -84,6 +85,7 @@ def _case(found: Recording) -> dict[str, Any]:
         "run_id": heading.origin,
         "slots": slots,
         "late_steps": {names_of(n)[0]: of for n, of in late.items() if n.startswith("steps.")},
+        "windows": {names_of(each.node)[0]: each.usable for each in attempt.every(WindowReported)},
         "replies": _replies(attempt),
         "tools": _tools(attempt),
         "expect": {**ending, "steps": steps},

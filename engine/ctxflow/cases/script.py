@@ -11,6 +11,7 @@ from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import Terms
 from ctxflow.messages import Reply
 from ctxflow.reasoning import separate_reasoning
+from ctxflow.records.notes import WindowReported
 from ctxflow.records.past import Past, ToolRequest
 from ctxflow.records.shape import general
 from ctxflow.values import Part, Text, freeze
@@ -32,6 +33,7 @@ class Script(Past):
         }
         self._tools = {name: _listed(each, "value") for name, each in case.get("tools", {}).items()}
         self._late_steps = case.get("late_steps", {})
+        self._windows = case.get("windows", {})
         self._asks_models = asks_models
         self._call_numbers = count(1)
 
@@ -59,6 +61,10 @@ class Script(Past):
 
     def expects(self, node: str) -> bool:
         return not self._asks_models or _find(self._replies, node) is not None
+
+    def window(self, node: str, key: str) -> WindowReported | None:
+        tokens = _find(self._windows, node)
+        return WindowReported(0.0, node, tokens, tokens, replaces_prompt=True) if tokens else None
 
     def reply(self, node: str, key: str) -> Reply | None:
         left = _find(self._replies, node)

@@ -140,7 +140,7 @@ class ModelCall:
                     )
                 splitter.flush()
                 reply = separate_reasoning(reply)
-                _check_has_answer(reply)
+                _check_has_answer(reply, is_in_reasoning=splitter.is_in_reasoning)
         except TimeoutError:
             limit = format_duration(self._node.timeout)
             message = f"{self.model.name} timed out after {limit}; raise the step's `timeout`"
@@ -149,10 +149,13 @@ class ModelCall:
         return reply
 
 
-def _check_has_answer(reply: Reply) -> None:
+def _check_has_answer(reply: Reply, *, is_in_reasoning: bool) -> None:
     if reply.finish_reason == "length" and not (reply.text.strip() or reply.tool_calls):
         raise ModelError(
             f"{reply.model} used up its output tokens on reasoning, and gave no answer; raise "
             "`max_output_tokens`, or lower `reasoning_effort`",
             may_be_billed=True,
         )
+    if is_in_reasoning and not reply.tool_calls:
+        message = f"the reply from {reply.model} broke off inside its <think> block"
+        raise ModelError(message, transient=True)

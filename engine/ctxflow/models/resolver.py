@@ -148,8 +148,10 @@ class ModelResolver:
         endpoint = self.settings.endpoints.get(base) if base else None
         if base and base == own_base:
             endpoint = endpoint or Endpoint(provider=provider_of(spec.model))
-        # The user's headers may hold credentials, so they follow the rule for keys.
-        is_trusted = endpoint or base in (None, *configured_bases(provider_of(spec.model)))
+        # The user's headers may hold credentials. They go only to the server that they are given
+        # with or, if there is none, to a server that the user has paired with a key.
+        is_paired = endpoint or base in (None, *configured_bases(provider_of(spec.model)))
+        is_trusted = base == own_base if own_base else is_paired
         # Aliases of one model share its limit.
         limits = [
             other.concurrency

@@ -6,7 +6,7 @@ from typing import Any
 
 from ctxflow.masking import Masker
 from ctxflow.messages import Reply
-from ctxflow.reasoning import split_reasoning
+from ctxflow.reasoning import answer_in
 from ctxflow.values import Text
 
 _OPENING = re.compile(r"( *)(`{3,}(?=[^`]*$)|~{3,})(.*)")
@@ -24,8 +24,7 @@ def step_data(reply: Reply, masker: Masker) -> dict[str, Any]:
 
 
 def step_value(text: str, /, **more: Any) -> Text:
-    # An earlier release left reasoning in the text, and its records must give the same blocks.
-    blocks = list(code_blocks(split_reasoning(text)[1]))
+    blocks = list(code_blocks(answer_in(text)))
     code = blocks[0]["code"] if blocks else None
     return Text(text, **{"text": text, "code": code, "blocks": blocks, **more})
 

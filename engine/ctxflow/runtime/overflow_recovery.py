@@ -76,14 +76,14 @@ class OverflowRecovery:
         try:
             prompt = await self._fit(call.model)
         except Overflow:
-            self.window = before
-            return False
-        stream, is_shorter = self._run.stream, prompt.messages != self.sent
+            prompt, self.window = None, before
+        # Even a try that failed is recorded, since it may have shortened a tool loop's transcript.
+        stream, is_shorter = self._run.stream, bool(prompt and prompt.messages != self.sent)
         noted = WindowReported(
             stream.now(), stream.place(self._step.id), window.tokens, window.usable, is_shorter
         )
         stream.note(noted, call.key(self.sent, parameters))
-        if is_shorter:
+        if prompt and is_shorter:
             stream.notice(
                 f"the server of {call.model.name} takes only {window.tokens:,} tokens, so the "
                 "prompt was cut to fit; set its `window` in the flow or in config.yaml",

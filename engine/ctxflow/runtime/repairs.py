@@ -15,7 +15,7 @@ from ctxflow.messages import Message, Reply
 from ctxflow.models.calls import ModelCall
 from ctxflow.plugins.context import Call
 from ctxflow.prompts.replies import step_data, step_value
-from ctxflow.reasoning import answer_of
+from ctxflow.reasoning import answer_in
 from ctxflow.records.notes import CheckRan
 from ctxflow.runtime.confining import confinement_of
 from ctxflow.runtime.identities import call_identity
@@ -71,7 +71,7 @@ class Repairs:
             if repairs < step.repairs:
                 brief = findings[0][:200]
                 run.stream.notice(f"{step.label}: asking for repair {repairs + 1}: {brief}")
-                messages = await extend(wording.repair_request(answer_of(reply), findings))
+                messages = await extend(wording.repair_request(answer_in(reply.text), findings))
                 self._announce(call, messages, "repair")
         raise CtxflowError(_given_up(step.repairs, findings, text))
 
@@ -88,7 +88,7 @@ class Repairs:
             return {}, ["the provider's content filter cut the reply off"]
         fields: dict[str, Any] = {}
         findings: list[str] = []
-        answer = answer_of(reply)
+        answer = answer_in(reply.text)
         if self._step.schema:
             fields["data"], findings = read_json(answer, self._step.schema)
         has_data = not findings
@@ -148,7 +148,7 @@ class Repairs:
         for _ in range(2):
             self._announce(call, messages, "judge")
             reply = await self._complete(call.complete, messages)
-            verdict, faults = read_json(answer_of(reply), wording.VERDICT)
+            verdict, faults = read_json(answer_in(reply.text), wording.VERDICT)
             if not faults:
                 return [] if verdict["pass"] else [verdict["reason"] or f"it misses: {rubric}"]
             messages = (*request, *wording.repair_request(run.masker.text(reply.text), faults))

@@ -10,7 +10,7 @@ from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import Retry, SlotSpec, WorkerSpec
 from ctxflow.messages import Message, Segment
 from ctxflow.plugins.context import Question, RunContext
-from ctxflow.reasoning import answer_of
+from ctxflow.reasoning import separate_reasoning
 from ctxflow.runtime.budgets import token_counter
 from ctxflow.runtime.model_calls import NodeCall
 from ctxflow.runtime.state import RunState
@@ -63,4 +63,4 @@ async def _complete(run: RunState, node: WorkerSpec, question: Question) -> str:
         events.PromptBuilt(run.stream.now(), node.id, call.model.name, messages, purpose)
     )
     # As a task of its own, so that the producer is not blamed for the time that it takes.
-    return answer_of(await asyncio.create_task(call.complete(messages)))
+    return separate_reasoning(await asyncio.create_task(call.complete(messages))).text

@@ -248,6 +248,10 @@ def test_a_bad_variable_is_named(load, model, monkeypatch, variable, value, says
     assert (says in load(ONE_STEP).run().error, model.requests) == (True, [])
 
 
+def test_an_emoji_that_is_split_across_chunks_is_whole(ask):
+    assert ask(reply("hi \ud83d", "\ude00"))["output"] == "hi 😀"
+
+
 LINE = json.dumps(CHUNK, ensure_ascii=False)
 
 

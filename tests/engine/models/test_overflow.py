@@ -7,6 +7,7 @@ import pytest
 import ctxflow
 from ctxflow.models import overflow
 from ctxflow.models.overflow import ContextOverflowError
+from support.command import ctxflow as command
 from support.model_server import calling, error, raw, reply
 
 ERRORS = [
@@ -76,6 +77,14 @@ def test_later_runs_fit_at_once_and_every_run_replays(load, model):
     assert (len(model.requests), len(ctxflow.Runs().show("last")["calls"])) == (3, 1)
     overflow._remembered.clear()
     assert [flow.run(replay=each.run_id).output for each in runs] == ["ok", "ok"]
+
+
+def test_a_saved_case_cuts_the_prompt_as_the_run_did(load, model):
+    model.script = [takes(2000)]
+    load(FLOW % "").run()
+    assert command("runs", "save", "last").returncode == 0
+    done = command("test", "flow.yaml")
+    assert (done.returncode, len(model.requests)) == (0, 2), done.stdout
 
 
 def test_a_second_overflow_fails_and_a_fallback_is_tried_only_then(load, model):

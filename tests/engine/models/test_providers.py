@@ -66,6 +66,17 @@ def test_a_setting_that_the_server_refuses_is_dropped_from_then_on(call, hosted,
     assert report["notices"] == [f"openai/new does not take `{gone}`; calling it without"]
 
 
+def test_a_bad_value_is_reported_and_not_dropped(call):
+    script = error(400, "Invalid 'stop': array too long"), reply("ok")
+    assert "array too long" in call("openai/new", *script, more="stop: [a, b, c, d, e]")["error"]
+
+
+def test_a_passing_fault_does_not_weaken_the_request_for_json(call, hosted):
+    script = error(503, "the grammar worker is restarting"), reply("{}")
+    call("openai/new", *script, step="schema: {type: object}")
+    assert hosted.requests[1].body["response_format"]["type"] == "json_schema"
+
+
 def test_a_server_that_wants_max_completion_tokens_gets_it(call, hosted):
     says = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
     report = call("openai/new", error(400, says), reply("ok"), more="max_output_tokens: 9")

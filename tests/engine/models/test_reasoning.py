@@ -13,7 +13,8 @@ from support.model_server import calling, reply
 
 TEXTS = [
     ("<think>a < b</think>\n\nYes.", "a < b", "Yes."),
-    ("\n<thinking>想</thinking> 好", "想", "好"),
+    ("\n<think>想</think> 好", "想", "好"),
+    ("<thinking>a prompt asked</thinking> 好", "", "<thinking>a prompt asked</thinking> 好"),
     ("<think></think>Yes", "", "Yes"),
     ("<think>never closed </thi", "never closed </thi", ""),
     ("<think>a</think>b <think>c</think>", "a", "b <think>c</think>"),
@@ -88,6 +89,16 @@ def test_checks_and_plugins_see_only_the_answer(load, model):
         output: {plugin: "{{ slots.p }}", step: "{{ steps.s.data.a }}"}
     """)
     assert flow.run().output == {"plugin": '{"a": "是"}', "step": "是"}
+
+
+def test_a_thinking_block_stays_in_the_text_but_is_not_checked(ask):
+    text = '<thinking>Maybe {"a": "a longer draft"}?</thinking>{"a": "b"}'
+    step = ask(reply(text), step="schema: {type: object}")["steps"]["s"]
+    assert (step["text"], step["data"]) == (text, {"a": "b"})
+
+
+def test_a_reply_that_ends_inside_its_think_block_is_retried(ask):
+    assert ask(reply("<think>still going"), reply("Yes."))["output"] == "Yes."
 
 
 def test_a_secret_in_reasoning_is_masked(load, model, monkeypatch):

@@ -3,7 +3,7 @@
 import pytest
 
 import ctxflow
-from support.model_server import error, reply
+from support.model_server import error, raw, reply
 from support.providers import Providers
 
 SECRET = "team-secret-value"
@@ -108,6 +108,24 @@ def test_configs_headers_go_only_where_a_key_would_and_are_masked(ask, write, se
     assert "(bad team ***)" in report["error"]
     monkeypatch.delenv("TEAM")
     assert "need a secret: set TEAM" in ask()["error"]
+
+
+def test_headers_that_config_gives_with_an_address_go_to_no_other(ask, write, server):
+    write(
+        "home/config.yaml",
+        f"""
+        endpoints: [{{api_base: "{server.url}/v1", provider: openai}}]
+        models: {{gpt-4o-mini: {{api_base: "{server.url}/own", headers: {{X-Team: a}}}}}}
+        """,
+    )
+    assert (ask()["output"], "x-team" in server.requests[0].headers) == ("ok", False)
+
+
+def test_headers_do_not_follow_a_redirect(ask, server):
+    moved = raw(status=307, headers={"Location": server.url.replace("127.0.0.1", "localhost")})
+    assert "HTTP 307" in ask(moved, reply("ok"), more="headers: {X-Team: a}")["error"]
+    assert ask(moved, reply("ok"))["output"] == "ok"
+    assert "authorization" not in server.requests[-1].headers
 
 
 def test_changed_defaults_miss_the_cache_but_do_not_break_a_replay(load, write, model):

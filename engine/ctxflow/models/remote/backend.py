@@ -24,7 +24,7 @@ from ctxflow.threads import engine_threads
 class RemoteBackend:
     def __init__(self) -> None:
         self._refused: dict[str, frozenset[str]] = {}
-        """By kind of request, what had to be left out before a server accepted it."""
+        """By `refusals_key`, what had to be left out before a server accepted it."""
 
     async def prepare(self, model: Model, reporter: Reporter) -> None:
         transport, route = await _open(model)
@@ -51,7 +51,7 @@ class RemoteBackend:
         self, transport: Transport, request: ChatRequest, listener: ReplyListener
     ) -> tuple[ChatRequest, ReplyReader]:
         """Send the request, and again without each optional part that the server refuses."""
-        request = replace(request, refused=self._refused.get(request.kind, frozenset()))
+        request = replace(request, refused=self._refused.get(request.refusals_key, frozenset()))
         while True:
             reader = ReplyReader(request.model.name, request.route, listener)
             try:
@@ -62,7 +62,7 @@ class RemoteBackend:
                 request = weaker
             else:
                 if request.refused:
-                    self._refused[request.kind] = request.refused
+                    self._refused[request.refusals_key] = request.refused
                 return request, reader
 
 

@@ -128,7 +128,7 @@ class ReplyReader:
         calls = self._calls.calls()
         return Reply(
             self._model,
-            "".join(self._text),
+            _joined(self._text),
             "length" if finishes & _AT_LIMIT else "tool_calls" if calls else "stop",
             tool_calls=calls,
             reasoning=freeze(self._reasoning.fields()) if calls else None,
@@ -153,10 +153,15 @@ class ReplyReader:
             )
         if finishes & _BROKEN or not finishes:
             broken = (each for each in self._finishes if each.lower() in _BROKEN)
-            reason = next(broken, "the stream ended early")
+            reason = next(broken, "the stream ended with no finish_reason")
             raise ModelError(
                 f"the reply from {model} broke off ({reason})", transient=True, may_be_billed=True
             )
+
+
+def _joined(pieces: list[str]) -> str:
+    """A server may split an emoji across chunks, as the two halves of a surrogate pair."""
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def _delta(choice: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -17,7 +17,7 @@ from ctxflow.values import thaw
 _ABOUT_FORMAT = re.compile(r"response_format|json.schema|grammar", re.IGNORECASE)
 _OBJECTION = re.compile(
     r"support|deprecated|only|unknown|unrecogni[sz]ed|unexpected|not (permitted|allowed)|cannot"
-    r"|invalid|must be|不支持|非法",
+    r"|不支持",
     re.IGNORECASE,
 )
 # Servers name a setting as their own API spells it.
@@ -38,10 +38,11 @@ class ChatRequest:
     """The fields, and the types of `response_format`, that the server has refused."""
 
     @property
-    def kind(self) -> str:
-        """Identify the requests from which the same server would refuse the same things."""
-        settings = {k: k == "tools" or v for k, v in self.model.parameters.items()}
-        return repr((self.model.name, self.route.server, settings))
+    def refusals_key(self) -> str:
+        """A key that is shared by the requests from which a server would refuse the same parts."""
+        settings = dict(self.model.parameters)
+        has_tools = bool(settings.pop("tools", None))
+        return repr((self.model.name, self.route.server, has_tools, settings))
 
     @property
     def params(self) -> dict[str, Any]:
@@ -109,7 +110,12 @@ class ChatRequest:
 
     def _part_refused(self, error: ProviderError) -> str | None:
         response_format = self._response_format()
-        if response_format and _ABOUT_FORMAT.search(error.message):
+        # llama.cpp answers 500 for a schema that it cannot compile.
+        if (
+            response_format
+            and error.status in (400, 404, 422, 500, 501)
+            and _ABOUT_FORMAT.search(error.message)
+        ):
             return str(response_format["type"])
         if not error.is_about_fields:
             return None

@@ -77,6 +77,8 @@ class Pool:
         headers: Mapping[str, str],
         body: bytes,
         on_value: Callable[[Mapping[str, object]], None],
+        *,
+        follows_redirects: bool,
     ) -> None:
         """Send a request, and pass on each JSON value in its response."""
         self._used_at[address] = time.monotonic()
@@ -88,11 +90,21 @@ class Pool:
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=_TIMEOUT,
         )
-        route = {"proxy": address.proxy, "ssl": address.tls}
-        async with session, session.post(address.url, data=body, headers=headers, **route) as reply:  # type: ignore[arg-type]
-            if reply.status >= 300:
-                raise ProviderError.from_response(reply.status, await _head(reply), reply.headers)
-            await _read(reply, on_value)
+        async with (
+            session,
+            session.post(
+                address.url,
+                data=body,
+                headers=headers,
+                proxy=address.proxy,
+                ssl=address.tls,
+                allow_redirects=follows_redirects,
+            ) as response,
+        ):
+            if response.status >= 300:
+                content = await _head(response)
+                raise ProviderError.from_response(response.status, content, response.headers)
+            await _read(response, on_value)
 
 
 async def _head(response: aiohttp.ClientResponse) -> bytes:

@@ -63,9 +63,12 @@ class DirectTransport:
     async def send(self, request: ChatRequest, reader: ReplyReader) -> None:
         from ctxflow.models.remote.direct.pool import current_pool
 
-        pool, address = await current_pool(), await _chat_address(request.route)
+        route, body = request.route, _encode(_body(request))
+        pool, address = await current_pool(), await _chat_address(route)
         try:
-            await pool.post(address, _headers(request.route), _encode(_body(request)), reader.add)
+            await pool.post(
+                address, _headers(route), body, reader.add, follows_redirects=_may_redirect(route)
+            )
         except (ProviderError, CtxflowError):
             raise
         except Exception as error:  # A lost connection, or a chunk of the wrong shape.
@@ -82,7 +85,9 @@ class DirectTransport:
         url, body = _url(route, "embeddings"), _encode({"model": route.bare_name, "input": texts})
         try:
             client = _blocking_client(os.getpid(), proxy_for(url), ca_bundle())
-            response = client.post(url, headers=_headers(route), content=body)
+            response = client.post(
+                url, headers=_headers(route), content=body, follow_redirects=_may_redirect(route)
+            )
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise ProviderError(str(error) or type(error).__name__, None) from error
         if not response.is_success:
@@ -111,10 +116,19 @@ def _headers(route: Route) -> dict[str, str]:
         "Authorization": f"Bearer {route.api_key}",
         "Content-Type": "application/json",
         "User-Agent": "ctxflow",
-        **{name: value for name, value in from_variables.items() if value},
+        **{
+            name: value
+            for name, value in from_variables.items()
+            if value and route.api_key != NO_KEY
+        },
         **route.headers,
     }
     return dict({name.lower(): (name, value) for name, value in headers.items()}.values())
+
+
+def _may_redirect(route: Route) -> bool:
+    """On the way to another server the key is dropped, but the user's own headers would not be."""
+    return not route.headers
 
 
 def _first_set(variables: Sequence[str]) -> str | None:
@@ -147,6 +161,5 @@ def _blocking_client(process: int, proxy: str | None, bundle: str | None) -> "ht
         proxy=proxy,
         verify=tls_context(bundle),
         trust_env=False,
-        follow_redirects=True,
         timeout=EMBEDDING_SECONDS,
     )
