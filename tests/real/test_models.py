@@ -40,7 +40,9 @@ def test_the_embedded_model_turns_the_sample_sheet_into_code(inputs):
 
 @pytest.fixture(params=["auto", "litellm"])
 def each_transport(request, write):
-    write("home/config.yaml", f"models: {{openai/smol: {{transport: {request.param}}}}}")
+    """A reused prompt changes the arithmetic, and so the reply, so the server's cache is off."""
+    settings = f"transport: {request.param}, params: {{cache_prompt: false}}"
+    write("home/config.yaml", f"models: {{openai/smol: {{{settings}}}}}")
     return request.param
 
 
