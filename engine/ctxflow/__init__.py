@@ -24,8 +24,10 @@ if TYPE_CHECKING:
         ToolError,
     )
     from ctxflow.library.browsing import TemplateLibrary
-    from ctxflow.plugins.context import RunContext, source_path, source_url, warn
+    from ctxflow.plugins.call import source_path, source_url, warn
+    from ctxflow.plugins.context import RunContext
     from ctxflow.plugins.hook import hook
+    from ctxflow.plugins.memory import Memory
     from ctxflow.plugins.producer import producer
     from ctxflow.plugins.signature import Verbatim
     from ctxflow.plugins.tool import tool
@@ -55,7 +57,9 @@ else:
             "ToolError",
         ),
         "library.browsing": ("TemplateLibrary",),
-        "plugins.context": ("RunContext", "source_path", "source_url", "warn"),
+        "plugins.call": ("source_path", "source_url", "warn"),
+        "plugins.context": ("RunContext",),
+        "plugins.memory": ("Memory",),
         "plugins.hook": ("hook",),
         "plugins.producer": ("producer",),
         "plugins.tool": ("tool",),
@@ -93,6 +97,7 @@ __all__ = [
     "Flow",
     "FlowError",
     "InputError",
+    "Memory",
     "ModelError",
     "NotReadyError",
     "Part",

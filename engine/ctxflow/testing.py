@@ -11,14 +11,15 @@ from typing import Any
 from ctxflow.cases.running import CaseResult, run_cases
 from ctxflow.cases.saving import save_case
 from ctxflow.context.instance import open_instance
-from ctxflow.context.memory import Memory
+from ctxflow.context.memory import StoredMemory
 from ctxflow.diagnostics import suggest
 from ctxflow.errors import ProducerError
 from ctxflow.language.spec import ECHO
 from ctxflow.models.resolver import Model
 from ctxflow.models.tokens import count_tokens
 from ctxflow.plugins import calling
-from ctxflow.plugins.context import Call, Question, RunContext
+from ctxflow.plugins.call import Call
+from ctxflow.plugins.context import Question, RunContext
 from ctxflow.plugins.producer import Producer
 from ctxflow.plugins.tool import Tool
 from ctxflow.runtime.background import run_blocking
@@ -83,7 +84,7 @@ def _equipped(context: RunContext, reply: Callable[[str], str] | None) -> RunCon
             raise ProducerError("the producer asks a model; script one with `reply=`")
         return reply(question.prompt)
 
-    def memory() -> Memory:
+    def memory() -> StoredMemory:
         reader = Reader(context.user, context.session, context.agent, context.client or "")
         now = datetime.now().astimezone()
         return open_instance(reader, now.timestamp()).memory(now, writes=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ctxflow import limits
 from ctxflow.errors import InputError
-from ctxflow.plugins.context import warn
+from ctxflow.plugins.call import warn
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

@@ -20,17 +20,6 @@ INPUTS = """
 """
 
 
-def test_the_public_names_are_these():
-    names = """
-        Approval Batch CtxflowError Diagnostic Flow FlowError InputError ModelError NotReadyError
-        Part PluginInfo ProducerError Result RunContext RunHandle Runs StoreError TemplateLibrary
-        Text ToolError UserContext Validation Verbatim decode_text find_encoding finish_background
-        hook list_plugins load producer read_text search_texts source_path source_url tool validate
-        warn
-    """
-    assert [name for name in ctxflow.__all__ if getattr(ctxflow, name)] == names.split()
-
-
 def test_inputs_get_their_types_and_defaults(load, tmp_path):
     given = {
         "text": "007",

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxflow import limits
-from ctxflow.plugins.context import current_call
+from ctxflow.plugins.call import current_call
 
 # Lookups happen on the event loop, so larger files are known by size and time alone.
 _HASHED_BYTES = 16 * limits.MIB

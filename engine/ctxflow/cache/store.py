@@ -16,6 +16,7 @@ from diskcache.core import MODE_RAW
 
 from ctxflow.errors import StoreError
 from ctxflow.home import home, private_folder
+from ctxflow.plugins.call import CacheOwner
 from ctxflow.store.database import shared_server
 from ctxflow.store.sqlite import scrubbed
 from ctxflow.values import pack, unpack
@@ -40,15 +41,6 @@ class Entry:
     """The files that it was made from, with their fingerprints."""
     warnings: tuple[str, ...] = ()
     keep: bool = True
-
-
-@dataclass(frozen=True, slots=True)
-class Owner:
-    """The user for whom entries are made. Deleting that user's context erases them."""
-
-    tag: str
-    is_current: Callable[[], bool]
-    """False once anything of theirs has been deleted since the run began."""
 
 
 class _BytesOnly(diskcache.Disk):  # type: ignore[misc]
@@ -103,7 +95,7 @@ def erase(tag: str, *, thoroughly: bool) -> None:
 
 
 class Store:
-    def __init__(self, warn: Callable[[str], None], owner: Owner | None) -> None:
+    def __init__(self, warn: Callable[[str], None], owner: CacheOwner | None) -> None:
         self._warn = warn
         self._owner = owner
 

@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator
 from ctxflow.checking.json_replies import read_json
 from ctxflow.context.texts import search_texts
 from ctxflow.errors import ProducerError
-from ctxflow.plugins.context import warn
+from ctxflow.plugins.call import warn
 from ctxflow.search.terms import terms
 from ctxflow.store import facts, turns
 from ctxflow.store.database import Connection, Database

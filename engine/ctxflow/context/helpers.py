@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from ctxflow.errors import ModelError
 from ctxflow.models import embedding
 from ctxflow.models.resolver import LOCAL_PREFIX
-from ctxflow.plugins.context import tell, warn
+from ctxflow.plugins.call import tell, warn
 from ctxflow.search.analysis import is_latin
 from ctxflow.search.columns import Array
 

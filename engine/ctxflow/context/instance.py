@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from ctxflow.context.forgetting import expire
-from ctxflow.context.memory import Memory
+from ctxflow.context.memory import StoredMemory
 from ctxflow.errors import StoreError
 from ctxflow.store import users
 from ctxflow.store.database import Database, database
@@ -21,11 +21,11 @@ class Instance:
     fault: str | None = None
     """Why the store could not be read. That fails only the nodes that need it."""
 
-    def memory(self, now: datetime, used: Sequence[ToolUse] = (), **options: Any) -> Memory:
+    def memory(self, now: datetime, used: Sequence[ToolUse] = (), **options: Any) -> StoredMemory:
         """`used` is where the run gathers its tools' results."""
         if self.fault:
             raise StoreError(self.fault)
-        return Memory(self.store, self.reader, self.snapshot, now, used, **options)
+        return StoredMemory(self.store, self.reader, self.snapshot, now, used, **options)
 
     def is_current(self) -> bool:
         """Whether all that the user had when it was opened is still there."""

@@ -14,7 +14,7 @@ from typing import Any
 from ctxflow import limits
 from ctxflow.diagnostics import closest, suggest
 from ctxflow.errors import InputError
-from ctxflow.plugins.context import warn
+from ctxflow.plugins.call import warn
 from ctxflow.prompts.exchanges import is_message
 from ctxflow.store.records import Audience, Note, Remembered, ToolUse, Turn, storable
 from ctxflow.textfiles import read_text

@@ -2,12 +2,13 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from ctxflow.cache.sharing import turn_to_compute
 from ctxflow.errors import ProducerError
+from ctxflow.plugins.memory import Summary
 from ctxflow.prompts.exchanges import exchanges
 from ctxflow.store import notes, summaries, tool_uses, turns, users
 from ctxflow.store.database import Database
@@ -21,17 +22,8 @@ _EMBEDDED_AHEAD = 1024
 _PUSHED = "slots."
 
 
-@dataclass(frozen=True)
-class Summary:
-    text: str
-    """Empty if there is none yet."""
-    since: list[list[dict[str, Any]]]
-    """The history that it does not cover, grouped as by `Memory.history`."""
-
-
-class Memory:
-    """One run's view of its user's context: the turns that there were when the run began, and
-    only what its agent and client may see. Its methods block for a moment."""
+class StoredMemory:
+    """Implements `Memory` over the store, as of one snapshot."""
 
     def __init__(
         self,
@@ -59,8 +51,6 @@ class Memory:
         self._writes = writes
 
     def history(self, last: int | None = None) -> list[list[dict[str, Any]]]:
-        """At most the `last` messages of the session, in groups that must not be split: a tool
-        call with its results, or one message. Any run of groups is valid to send."""
         limit = 10**9 if last is None else min(max(last, 0), 10**9)
         if self._reader.session is None:
             return _grouped(self._given[::-1][:limit][::-1])
@@ -70,14 +60,12 @@ class Memory:
     def search(
         self, query: str, k: int = 5, *, embeddings: bool = True, rerank: bool | str = False
     ) -> list[dict[str, Any]]:
-        """Turns and memories from all the user's sessions, the best first."""
         if k < 1 or not self._snapshot.revision:
             return []
         self._on_crossing()
         return self._recall().search(query, k, self._now, embeddings=embeddings, rerank=rerank)
 
     def prepare_search(self, *, embeddings: bool = True) -> None:
-        """Do now what the next `search` would otherwise have to do first."""
         if self._snapshot.revision:
             self._recall().warm_up(_EMBEDDED_AHEAD if embeddings else 0)
 
@@ -88,7 +76,6 @@ class Memory:
         return Recall(self._store, replace(self._reader, session=None), self._snapshot.last_turn)
 
     def notes(self) -> dict[str, Any]:
-        """The latest value of each note, the oldest first. A public one hides no private one."""
         with self._store.reading() as db:
             readable = [
                 n for n in notes.readable(db, self._reader) if not n.name.startswith(_PUSHED)
@@ -104,7 +91,7 @@ class Memory:
                 found[note.name] = note.value
         return found
 
-    def _pushed(self, slot: str) -> list[Any]:
+    def pushed(self, slot: str) -> list[Any]:
         """The values that an outside slot has been given, with the session's own last."""
         with self._store.reading() as db:
             found = [n for n in notes.readable(db, self._reader) if n.name == _PUSHED + slot]
@@ -113,7 +100,6 @@ class Memory:
     def tool_results(
         self, scope: Literal["query", "session"], last: int = 20, tools: list[str] | None = None
     ) -> list[dict[str, Any]]:
-        """What tools have given so far in this run, or in the session too, the oldest first."""
         reader, last = self._reader, min(last, 10**9)
         own = [u for u in self._used if reader.sees(u.audience) and (not tools or u.tool in tools)]
         earlier = []
@@ -123,7 +109,6 @@ class Memory:
         return [use.to_dict() for use in [*earlier, *own][::-1][:last][::-1]]
 
     def summary(self, recipe: str) -> Summary:
-        """The session's rolling summary. `recipe` is any text that names how it is made."""
         if self._reader.session is None:
             return Summary("", _grouped(self._given))
         last_turn = self._snapshot.last_turn
@@ -137,14 +122,11 @@ class Memory:
 
     @asynccontextmanager
     async def summarising(self, recipe: str) -> AsyncIterator[None]:
-        """Wait for whoever is working on that summary, in any process, and keep others waiting."""
         key = key_of(*map(str, vars(self._reader).values()), recipe)
         async with turn_to_compute(key, None) if self._reader.session else nullcontext():
             yield
 
     def save_summary(self, recipe: str, text: str, through: str) -> None:
-        """`through` is the `id` of the last message that it covers. Nothing is saved in a dry
-        run, or if something of the user's has been deleted since the run began."""
         reader = self._reader
         if not self._writes or reader.session is None:
             return

@@ -10,7 +10,7 @@ import numpy as np
 from ctxflow.context import helpers
 from ctxflow.context.index import VECTOR_TYPE, UserIndex, index_of
 from ctxflow.models.embedding import chosen_embedders
-from ctxflow.plugins.context import warn
+from ctxflow.plugins.call import warn
 from ctxflow.search.analysis import is_latin
 from ctxflow.search.columns import Array
 from ctxflow.search.periods import periods

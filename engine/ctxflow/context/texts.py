@@ -10,7 +10,7 @@ import numpy as np
 from ctxflow.context import helpers
 from ctxflow.context.index import VECTOR_TYPE
 from ctxflow.models.embedding import chosen_embedders
-from ctxflow.plugins.context import current_call, tell, warn
+from ctxflow.plugins.call import current_call, tell, warn
 from ctxflow.search.analysis import Analysis, analyse, is_latin
 from ctxflow.search.columns import Array
 from ctxflow.search.corpus import Corpus, Passage, Selection

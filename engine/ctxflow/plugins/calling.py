@@ -11,7 +11,8 @@ from typing import Any
 from ctxflow import limits
 from ctxflow.durations import format_duration
 from ctxflow.errors import CtxflowError, ProducerError
-from ctxflow.plugins.context import Call, RunContext, current_call
+from ctxflow.plugins.call import Call, current_call
+from ctxflow.plugins.context import RunContext
 from ctxflow.plugins.crashes import describe_crash
 from ctxflow.plugins.declared import Plugin
 from ctxflow.threads import DaemonPool

@@ -1,21 +1,15 @@
 """What a plugin can ask of the run that called it."""
 
-import logging
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from ctxflow.errors import ProducerError
 from ctxflow.masking import without_credentials
-from ctxflow.plugins.confinement import Confinement
+from ctxflow.plugins.memory import Memory
 from ctxflow.plugins.workspace import confined
-
-if TYPE_CHECKING:
-    from ctxflow.cache.store import Owner
-    from ctxflow.context.memory import Memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,12 +37,13 @@ class RunContext:
     workspace: Path = field(default_factory=Path.cwd)
     _complete: Callable[[Question], Awaitable[str]] = field(default=_no_run, repr=False)
     _count_tokens: Callable[[str], int] = field(default=_no_run, repr=False)
-    _memory: Callable[[], "Memory"] = field(default=_no_run, repr=False)
+    _memory: Callable[[], Memory] = field(default=_no_run, repr=False)
+    _pushed: Callable[[str], list[Any]] = field(default=_no_run, repr=False)
     _read_resource: Callable[[str, str], Awaitable[Any]] = field(default=_no_run, repr=False)
     _hidden: Callable[[], Collection[str]] = field(default=tuple, repr=False)
 
     @property
-    def memory(self) -> "Memory":
+    def memory(self) -> Memory:
         """The user's stored context, as far as this run may see it."""
         return self._memory()
 
@@ -78,61 +73,3 @@ class RunContext:
     async def read_resource(self, server: str, uri: str) -> Any:
         """The text of a resource of one of the flow's MCP servers."""
         return await self._read_resource(server, uri)
-
-
-@dataclass(slots=True)
-class Call:
-    """The call of a plugin that is in progress."""
-
-    folder: Path
-    warn: Callable[[str], None]
-    node: str = ""
-    optional: bool = False
-    saw_file: Callable[[str, bool], None] | None = None
-    """Told of each path that is read (False) or written (True), if the slot is cached."""
-    tell: Callable[[str], None] | None = None
-    """Unlike a warning, this is not said again when the value comes from the cache."""
-    owner: Callable[[], "Owner | None"] | None = None
-    confinement: Confinement | None = None
-
-
-current_call: ContextVar[Call | None] = ContextVar("ctxflow_call", default=None)
-
-
-def warn(message: str) -> None:
-    """From a producer, tell the user something, such as what was left out."""
-    if call := current_call.get():
-        call.warn(message)
-    else:
-        logging.getLogger("ctxflow").warning("%s", message)
-
-
-def tell(message: str) -> None:
-    """Say what is taking time."""
-    call = current_call.get()
-    (call.tell if call and call.tell else warn)(message)
-
-
-def source_path(path: str | os.PathLike[str]) -> Path:
-    """From a producer, find a path that is relative to the flow file.
-
-    A cached value is dropped when that file or folder changes. In a flow that is being served,
-    it raises ProducerError for a path that a request may not choose.
-    """
-    call = current_call.get()
-    found = Path(path)
-    found = found.expanduser() if found.parts[:1] == ("~",) else found
-    found = call.folder / found if call else found.absolute()
-    if call and call.confinement:
-        call.confinement.check_path(found)
-    if call and call.saw_file:
-        call.saw_file(str(found), False)
-    return found
-
-
-def source_url(url: str) -> str:
-    """From a producer, pass an address through this before using it. In a flow that is being
-    served, it raises ProducerError if a request has chosen the host."""
-    if (call := current_call.get()) and call.confinement:
-        call.confinement.check_url(url)
-    return url

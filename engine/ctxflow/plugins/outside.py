@@ -14,7 +14,7 @@ _LONGEST_PAUSE_SECONDS = 0.25
 async def _wait_for_push(context: RunContext, slot: str) -> Any:
     """It asks the store again and again, since the push may reach another process."""
     pause = _FIRST_PAUSE_SECONDS
-    while not (found := await engine_threads.run(lambda: context.memory._pushed(slot))):
+    while not (found := await engine_threads.run(lambda: context._pushed(slot))):
         await asyncio.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
     return found[-1]

@@ -15,7 +15,8 @@ from typing import Any
 
 from ctxflow.durations import parse_duration
 from ctxflow.errors import ProducerError
-from ctxflow.plugins.context import RunContext, source_path
+from ctxflow.plugins.call import source_path
+from ctxflow.plugins.context import RunContext
 from ctxflow.values import TYPE_WORDS, describe, json_type, thaw
 
 _KINDS: tuple[tuple[type, str], ...] = (

@@ -13,19 +13,39 @@ from ctxflow.records.redaction import Redactor
 from ctxflow.values import freeze, pack, unpack
 
 _LONG = 1024
+# A wire name never changes. A field that is renamed keeps its old one as `wire_name` metadata.
 _KINDS: dict[str, Any] = {
-    name: kind
-    for module in (events, notes)
-    for name, kind in vars(module).items()
-    if isinstance(kind, type) and issubclass(kind, events.Event)
+    "Heading": notes.Heading,
+    "Keyed": notes.Keyed,
+    "Viewed": notes.Viewed,
+    "Redone": notes.Redone,
+    "CheckRan": notes.CheckRan,
+    "WindowReported": notes.WindowReported,
+    "Ended": notes.Ended,
+    # The public events are stored under their class names, which are frozen as part of the API.
+    **{
+        name: kind
+        for name, kind in vars(events).items()
+        if isinstance(kind, type) and issubclass(kind, events.Event)
+    },
 }
-_FIELDS = {kind: [field.name for field in fields(kind)] for kind in _KINDS.values()}
+_WIRE_NAMES = {kind: name for name, kind in _KINDS.items()}
+# For each kind, the attribute that each stored field is read from.
+_FIELDS = {
+    kind: {field.metadata.get("wire_name", field.name): field.name for field in fields(kind)}
+    for kind in _KINDS.values()
+}
 # The fields that hold users' or models' data. The others are names, which masking would break.
 _CONTENT = frozenset({
     *("inputs", "given", "value", "output", "result", "arguments", "tools", "parameters"),
     *("text", "findings", "error", "message"),
 })  # fmt: skip
 _TUPLES = frozenset({"nodes", "findings", "changed", "tools", "snapshot"})
+
+
+def wire_fields() -> list[str]:
+    """List every field that a journal can hold, as `Kind.field`."""
+    return [f"{_WIRE_NAMES[kind]}.{name}" for kind, names in _FIELDS.items() for name in names]
 
 
 class Encoder:
@@ -36,9 +56,9 @@ class Encoder:
 
     def entry(self, event: events.Event) -> dict[str, Any]:
         self._is_masked = False
-        entry = {"event": type(event).__name__}
-        for name in _FIELDS[type(event)]:
-            entry[name] = self._field(name, getattr(event, name))
+        entry = {"event": _WIRE_NAMES[type(event)]}
+        for name, attribute in _FIELDS[type(event)].items():
+            entry[name] = self._field(name, getattr(event, attribute))
         return {**entry, "masked": True} if self._is_masked else entry
 
     def _field(self, name: str, value: Any) -> Any:
@@ -95,7 +115,7 @@ class Decoder:
         kind, values = _KINDS[entry["event"]], {}
         for name in entry.keys() & _FIELDS[kind]:
             value = self._readers[name](entry[name]) if name in self._readers else entry[name]
-            values[name] = tuple(value) if name in _TUPLES else value
+            values[_FIELDS[kind][name]] = tuple(value) if name in _TUPLES else value
         event: events.Event = kind(**values)
         return event
 

@@ -14,8 +14,9 @@ from ctxflow.models.backend import Backend, ReplyListener, Reporter
 from ctxflow.models.echo import Echo
 from ctxflow.models.local.backend import Local
 from ctxflow.models.resolver import LOCAL_PREFIX, Model
+from ctxflow.plugins.call import Call
 from ctxflow.plugins.calling import call_producer
-from ctxflow.plugins.context import Call, RunContext
+from ctxflow.plugins.context import RunContext
 from ctxflow.plugins.producer import Producer
 from ctxflow.tools.usable import Usable
 

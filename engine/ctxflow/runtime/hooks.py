@@ -4,8 +4,8 @@ import asyncio
 
 from ctxflow import events
 from ctxflow.errors import CtxflowError
+from ctxflow.plugins.call import Call
 from ctxflow.plugins.calling import call_plugin
-from ctxflow.plugins.context import Call
 from ctxflow.plugins.hook import Hook, Moment
 from ctxflow.runtime.run_context import hook_context
 from ctxflow.runtime.state import RunState

@@ -5,6 +5,7 @@ from typing import Any
 
 from ctxflow.cache.fingerprints import fingerprint
 from ctxflow.language.input_types import resolve_path
+from ctxflow.language.spec import FlowSpec
 from ctxflow.plugins.producer import Producer
 from ctxflow.runtime.state import RunState
 from ctxflow.values import pack, texts_in
@@ -13,7 +14,7 @@ from ctxflow.values import pack, texts_in
 def call_identity(run: RunState, producer: Producer, arguments: Mapping[str, Any]) -> object:
     identity = {
         "producer": [producer.name, producer.code_digest],
-        "folder": str(run.flow.folder.resolve()),
+        "folder": folder_of(run.flow),
         "is_confined": run.flow.is_confined,
         "arguments": pack(dict(sorted(arguments.items()))),
         "files": [fingerprint(file) for file in given_files(run, producer, arguments)],
@@ -29,6 +30,10 @@ def call_identity(run: RunState, producer: Producer, arguments: Mapping[str, Any
             [[each.command, each.url] for each in run.flow.servers.values()],
         ]
     return identity
+
+
+def folder_of(flow: FlowSpec) -> str:
+    return str(flow.folder.resolve())
 
 
 def given_files(run: RunState, producer: Producer, arguments: Mapping[str, Any]) -> list[str]:

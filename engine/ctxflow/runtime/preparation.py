@@ -11,7 +11,8 @@ from ctxflow.graph.ahead import slots_ahead, steady_inputs
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import Retry, SlotSpec, label_of
 from ctxflow.models.resolver import ModelResolver
-from ctxflow.plugins.context import Question, RunContext, warn
+from ctxflow.plugins.call import warn
+from ctxflow.plugins.context import Question, RunContext
 from ctxflow.plugins.producer import Producer
 from ctxflow.runtime.chores import ChoreRun, Chores, run_chores
 from ctxflow.runtime.effects import Effects

@@ -13,7 +13,7 @@ from ctxflow.errors import CtxflowError, ProducerError
 from ctxflow.language import spec
 from ctxflow.messages import Message, Reply
 from ctxflow.models.calls import ModelCall
-from ctxflow.plugins.context import Call
+from ctxflow.plugins.call import Call
 from ctxflow.prompts.replies import step_data, step_value
 from ctxflow.reasoning import answer_in
 from ctxflow.records.notes import CheckRan

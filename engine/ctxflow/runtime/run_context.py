@@ -30,6 +30,7 @@ def hook_context(run: RunState) -> RunContext:
         client=run.request.client,
         workspace=run.flow.workspace,
         _memory=run.memory,
+        _pushed=lambda slot: run.memory().pushed(slot),
         _hidden=run.secret_names,
     )
 

@@ -13,7 +13,7 @@ from ctxflow.deadlines import within
 from ctxflow.durations import format_duration
 from ctxflow.errors import CtxflowError, ProducerError
 from ctxflow.language.spec import SlotSpec
-from ctxflow.plugins.context import Call
+from ctxflow.plugins.call import Call
 from ctxflow.plugins.outside import OUTSIDE
 from ctxflow.runtime.budgets import capped_now, within_cap
 from ctxflow.runtime.confining import confinement_of

@@ -40,9 +40,9 @@ from ctxflow.values import pack
 
 if TYPE_CHECKING:
     from ctxflow.cache.cached import Cached
-    from ctxflow.cache.store import Owner
     from ctxflow.context.instance import Instance
-    from ctxflow.context.memory import Memory
+    from ctxflow.context.memory import StoredMemory
+    from ctxflow.plugins.call import CacheOwner
     from ctxflow.prompts.budget import Cut
     from ctxflow.runtime.servers import Servers
     from ctxflow.store.records import ToolUse
@@ -248,7 +248,7 @@ class RunState:
 
         return self.request.instance or open_instance(Reader(self.request.user), None)
 
-    def memory(self) -> "Memory":
+    def memory(self) -> "StoredMemory":
         return self.instance.memory(
             self.now,
             self.tool_uses,
@@ -291,15 +291,15 @@ class RunState:
         ambient = credentials(self.secret_names()).values()
         return redactor_for((*self.request.secrets.values(), *ambient))
 
-    def cache_owner(self) -> "Owner | None":
+    def cache_owner(self) -> "CacheOwner | None":
         """None if the store cannot be read: a deletion could then be missed."""
-        from ctxflow.cache.store import Owner
+        from ctxflow.plugins.call import CacheOwner
         from ctxflow.store.records import key_of
 
         if self.instance.fault:
             self.stream.notice(f"running without the cache: {self.instance.fault}")
             return None
-        return Owner(key_of(self.request.user), self.instance.is_current)
+        return CacheOwner(key_of(self.request.user), self.instance.is_current)
 
     def cached(
         self, node: WorkerSpec, identity: object, manner: Hashable = None

@@ -13,7 +13,7 @@ from ctxflow.durations import format_duration
 from ctxflow.errors import CtxflowError, StoreError, ToolError
 from ctxflow.language.spec import StepSpec, ToolStepSpec
 from ctxflow.masking import MASK, without_passwords
-from ctxflow.plugins.context import Call
+from ctxflow.plugins.call import Call
 from ctxflow.records.past import ToolRequest
 from ctxflow.runtime.confining import tool_confinement
 from ctxflow.runtime.hooks import call_hooks

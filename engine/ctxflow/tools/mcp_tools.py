@@ -11,7 +11,8 @@ from referencing import Registry
 
 from ctxflow.errors import ToolError
 from ctxflow.language.spec import McpServerSpec
-from ctxflow.plugins.context import Call, RunContext
+from ctxflow.plugins.call import Call
+from ctxflow.plugins.context import RunContext
 from ctxflow.templates.printing import to_json
 from ctxflow.tools.usable import Arguments
 from ctxflow.values import Text

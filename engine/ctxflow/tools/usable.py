@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from ctxflow.errors import ToolError
+from ctxflow.plugins.call import Call
 from ctxflow.plugins.calling import call_plugin
-from ctxflow.plugins.context import Call, RunContext
+from ctxflow.plugins.context import RunContext
 from ctxflow.plugins.tool import Tool
 from ctxflow.templates.printing import printed, to_json
 

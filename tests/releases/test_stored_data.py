@@ -1,0 +1,89 @@
+"""The store, cache and journal that each release wrote still open, resume and replay.
+
+record.py made the dumps, from the flows in shop/.
+"""
+
+import json
+import os
+import shutil
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import ctxflow
+from ctxflow.records.codec import wire_fields
+from ctxflow.runtime import identities
+from releases.record import FOLDER_OF_FLOWS, SHOP, WHOSE
+from support.model_server import reply
+
+RELEASES = [path.parent for path in Path(__file__).parent.glob("*/surface.txt")]
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def release(request, each_store, write, tmp_path, server, monkeypatch):
+    """Restore the release's data, and return what it expected of it."""
+    shutil.copytree(SHOP, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setenv("HTTP_PROXY", server.url)
+    if url := os.environ.get("CTXFLOW_STORE"):
+        import psycopg
+
+        with psycopg.connect(url) as db:
+            db.execute((request.param / "postgres.sql").read_text("utf-8"))
+    else:
+        for name in ("store/context", "store/runs", "cache/cache"):
+            with closing(sqlite3.connect(write(f"home/{name}.db", b""))) as db:
+                db.executescript((request.param / f"{Path(name).name}.sql").read_text("utf-8"))
+    return json.loads((request.param / f"{'postgres' if url else 'sqlite'}.json").read_bytes())
+
+
+def test_the_store_opens_whole_and_takes_new_turns(release, server):
+    stored = ctxflow.UserContext(WHOSE["user"])
+    assert list(stored.export(everything=True)) == release["stored"]
+    assert stored.search("茶")[0]["text"] == "我要茶"
+    server.script = [reply('{"items": []}'), reply("Nothing.")]
+    assert ctxflow.load("order.yaml").run({"message": "No."}, **WHOSE).output == "Nothing."
+    assert [turn["content"] for turn in stored.export()] == ["我要茶", "Done.", "No.", "Nothing."]
+
+
+def test_the_cache_still_answers_slots_steps_and_tool_rounds(release, server, monkeypatch):
+    monkeypatch.setattr(identities, "folder_of", lambda flow: str(FOLDER_OF_FLOWS))
+    report = ctxflow.load("cached.yaml").run(cache=True).to_dict()
+    assert report["output"] == {"advert": "Buy tea.", "confirm": "Held."}
+    assert (report["slots"]["stock"]["cached"], server.requests) == (True, [])
+
+
+def test_the_interrupted_run_resumes_with_only_the_call_that_was_in_flight(release, server):
+    server.script = [reply("Done again.")]
+    report = ctxflow.load("order.yaml").run(resume=release["interrupted"]).to_dict()
+    assert report["output"] == "Done again."
+    assert [request.body["messages"] for request in server.requests] == [release["in_flight"]]
+    assert not Path("reserved.txt").exists()  # The tool did not run again.
+    assert report["steps"]["plan"]["slots"]["news"] == "late"
+    if sys.version_info[:2] == (3, 11):  # A slot's digest covers its producer's bytecode.
+        assert report["slots"]["stock"]["reused"]
+    said = [turn["content"] for turn in ctxflow.UserContext(WHOSE["user"]).export()]
+    assert said == ["我要茶", "Done.", "Same again.", "Done again."]
+
+
+def test_both_runs_replay_with_no_call(release, server):
+    flow = ctxflow.load("order.yaml")
+    confirm = flow.run(replay=release["done"]).to_dict()["steps"]["confirm"]
+    assert (confirm["text"], confirm["tool_calls"][0]["result"]) == ("Done.", "reserved")
+    steps = flow.run(replay=release["interrupted"]).to_dict()["steps"]
+    assert (steps["label"]["text"], steps["confirm"]["status"]) == ("TEA\n\n绿茶", "cancelled")
+    assert (server.requests, Path("reserved.txt").exists()) == ([], False)
+
+
+def test_the_records_are_listed_and_shown(release):
+    runs = ctxflow.Runs(WHOSE["user"])
+    listed = [(each["run_id"], each["status"]) for each in runs.list()]
+    assert listed == [(release["interrupted"], "interrupted"), (release["done"], "done")]
+    assert runs.show(release["done"])["steps"]["plan"]["data"] == {"items": ["tea", "茶"]}
+
+
+@pytest.mark.parametrize("folder", RELEASES, ids=lambda path: path.name)
+def test_every_field_of_its_journal_is_still_read(folder):
+    assert set((folder / "journal.txt").read_text("utf-8").split()) <= set(wire_fields())
