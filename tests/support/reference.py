@@ -1,4 +1,4 @@
-"""Writes docs/commands.md from the commands themselves: `make docs`."""
+"""Writes docs/reference/commands.md from the commands themselves: `make docs`."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import click
 
 from ctxflow_cli.main import cli
 
-PAGE = Path(__file__).parents[2] / "docs/commands.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/commands.md"
 _HEAD = """# Command reference
 
 `make docs` writes this page from each command's `--help`. [Command line](cli.md) explains them.

@@ -15,7 +15,7 @@ import ctxflow
 from ctxflow_cli.main import cli
 from ctxflow_cli.service.app import make_app
 
-# docs/python.md names the classes that programs construct. The others are only read.
+# docs/reference/python.md names the classes that programs construct. The others are only read.
 CONSTRUCTED = {
     *("Batch", "Part", "ProducerError", "RunContext", "Runs", "TemplateLibrary", "Text"),
     *("ToolError", "UserContext", "Verbatim"),
