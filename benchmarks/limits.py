@@ -1,4 +1,4 @@
-"""Tries each limit of docs/reference/limits.md from just under and from over, with memory and time capped.
+"""Tries each documented limit from just under and from over, with memory and time capped.
 
 Input under a limit must work, and input over it must be refused in words that name the limit.
 """

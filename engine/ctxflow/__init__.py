@@ -10,9 +10,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ctxflow import events as events
     from ctxflow import testing as testing
+    from ctxflow.api.batch import Batch
+    from ctxflow.api.flow import Flow, finish_background, load
+    from ctxflow.api.plugin_info import PluginInfo, list_plugins
+    from ctxflow.api.run_handle import RunHandle
+    from ctxflow.api.runs import Runs
+    from ctxflow.api.templates import TemplateLibrary
+    from ctxflow.api.user_context import UserContext
     from ctxflow.compiler import Validation, validate
-    from ctxflow.context.texts import search_texts
-    from ctxflow.diagnostics import Diagnostic
+    from ctxflow.data.diagnostics import Diagnostic
+    from ctxflow.data.result import Result
+    from ctxflow.data.values import Part, Text
     from ctxflow.errors import (
         CtxflowError,
         FlowError,
@@ -23,7 +31,8 @@ if TYPE_CHECKING:
         StoreError,
         ToolError,
     )
-    from ctxflow.library.browsing import TemplateLibrary
+    from ctxflow.files.text import decode_text, find_encoding, read_text
+    from ctxflow.memory.texts import search_texts
     from ctxflow.plugins.call import source_path, source_url, warn
     from ctxflow.plugins.context import RunContext
     from ctxflow.plugins.hook import hook
@@ -31,21 +40,12 @@ if TYPE_CHECKING:
     from ctxflow.plugins.producer import producer
     from ctxflow.plugins.signature import Verbatim
     from ctxflow.plugins.tool import tool
-    from ctxflow.result import Result
-    from ctxflow.runtime.batch import Batch
-    from ctxflow.runtime.catalogue import PluginInfo, list_plugins
-    from ctxflow.runtime.flow import Flow, finish_background, load
-    from ctxflow.runtime.open_run import RunHandle
-    from ctxflow.runtime.runs import Runs
-    from ctxflow.runtime.user_context import UserContext
-    from ctxflow.textfiles import decode_text, find_encoding, read_text
     from ctxflow.tools.approvals import Approval
-    from ctxflow.values import Part, Text
 else:
     _HOMES = {
         "compiler": ("Validation", "validate"),
-        "context.texts": ("search_texts",),
-        "diagnostics": ("Diagnostic",),
+        "memory.texts": ("search_texts",),
+        "data.diagnostics": ("Diagnostic",),
         "errors": (
             "CtxflowError",
             "FlowError",
@@ -56,7 +56,7 @@ else:
             "StoreError",
             "ToolError",
         ),
-        "library.browsing": ("TemplateLibrary",),
+        "api.templates": ("TemplateLibrary",),
         "plugins.call": ("source_path", "source_url", "warn"),
         "plugins.context": ("RunContext",),
         "plugins.memory": ("Memory",),
@@ -65,15 +65,15 @@ else:
         "plugins.tool": ("tool",),
         "tools.approvals": ("Approval",),
         "plugins.signature": ("Verbatim",),
-        "result": ("Result",),
-        "runtime.batch": ("Batch",),
-        "runtime.open_run": ("RunHandle",),
-        "runtime.runs": ("Runs",),
-        "runtime.catalogue": ("PluginInfo", "list_plugins"),
-        "runtime.flow": ("Flow", "finish_background", "load"),
-        "runtime.user_context": ("UserContext",),
-        "textfiles": ("decode_text", "find_encoding", "read_text"),
-        "values": ("Part", "Text"),
+        "data.result": ("Result",),
+        "api.batch": ("Batch",),
+        "api.run_handle": ("RunHandle",),
+        "api.runs": ("Runs",),
+        "api.plugin_info": ("PluginInfo", "list_plugins"),
+        "api.flow": ("Flow", "finish_background", "load"),
+        "api.user_context": ("UserContext",),
+        "files.text": ("decode_text", "find_encoding", "read_text"),
+        "data.values": ("Part", "Text"),
     }
 
     def __getattr__(name: str) -> object:

@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ctxflow.checks import run_checks
-from ctxflow.diagnostics import Diagnostic, Findings
+from ctxflow.data.diagnostics import Diagnostic, Findings
 from ctxflow.graph.dag import Dag
 from ctxflow.language.parser import Parser
 from ctxflow.library.sources import workspace_at
+from ctxflow.validation import run_checks
 
 
 @dataclass(frozen=True)

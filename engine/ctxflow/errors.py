@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ctxflow.diagnostics import Diagnostic
+from ctxflow.data.diagnostics import Diagnostic
 
 
 class CtxflowError(Exception):

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ctxflow.messages import Message, Reply
+from ctxflow.data.messages import Message, Reply
 
 if TYPE_CHECKING:
-    from ctxflow.result import Result
+    from ctxflow.data.result import Result
 
 
 @dataclass(frozen=True, slots=True)

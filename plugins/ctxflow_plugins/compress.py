@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 from annotated_types import Ge
 
 import ctxflow
-from ctxflow_plugins.extracts import extract
-from ctxflow_plugins.passages import passages, sentences
-from ctxflow_plugins.transcripts import Exchange, as_parts, transcript
+from ctxflow_plugins.documents.passages import passages, sentences
+from ctxflow_plugins.summaries.extractive import extract
+from ctxflow_plugins.summaries.transcripts import Exchange, as_parts, transcript
 
 INSTRUCTIONS = (
     "You keep the running summary of a conversation. Rewrite the summary so that it also covers "

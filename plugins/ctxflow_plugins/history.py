@@ -5,7 +5,7 @@ from typing import Annotated
 from annotated_types import Ge
 
 import ctxflow
-from ctxflow_plugins.transcripts import as_parts
+from ctxflow_plugins.summaries.transcripts import as_parts
 
 
 @ctxflow.producer

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from annotated_types import Ge
 
 import ctxflow
-from ctxflow_plugins.documents import Document, from_folder, from_rows
-from ctxflow_plugins.passages import passages
+from ctxflow_plugins.documents.passages import passages
+from ctxflow_plugins.documents.reading import Document, from_folder, from_rows
 
 _PASSAGE_BYTES = 1000
 _MOST_PASSAGES = 4

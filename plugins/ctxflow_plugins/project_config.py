@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import ctxflow
-from ctxflow_plugins.documents import front_matter
+from ctxflow_plugins.documents.reading import front_matter
 
 _MAX_BYTES = 1024 * 1024
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from annotated_types import Ge
 
 import ctxflow
-from ctxflow_plugins.passages import passages
+from ctxflow_plugins.documents.passages import passages
 
 _EXCERPT_BYTES = 800
 

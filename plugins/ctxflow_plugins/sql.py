@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 import ctxflow
-from ctxflow_plugins.databases import fetch
+from ctxflow_plugins.databases.queries import fetch
 from ctxflow_plugins.tables.writing import csv_table, unique_names
 
 _BIND_IT = ctxflow.Verbatim('write :name in the query, and `params: {name: "{{ ... }}"}` beside it')

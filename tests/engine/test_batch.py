@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import ctxflow
-from ctxflow.messages import Message, Reply, Segment
+from ctxflow.data.messages import Message, Reply, Segment
 from ctxflow.models import rate_limits
 from ctxflow.models.resolver import Model
 from support.virtual_time import declare_after, now, scripted, virtually

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import ctxflow
-from ctxflow.messages import Reply
-from ctxflow.prompts.replies import step_value
+from ctxflow.data.messages import Reply
+from ctxflow.replies.step_value import step_value
 from support import tiny_model
 from support.conversations import ScriptedReplies
 from support.model_server import error, reply

@@ -3,7 +3,7 @@
 import pytest
 
 import ctxflow
-from ctxflow.messages import Reply
+from ctxflow.data.messages import Reply
 from support.conversations import ScriptedReplies, said
 from support.virtual_time import declare_after, scripted, virtually
 

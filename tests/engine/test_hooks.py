@@ -37,7 +37,7 @@ def test_a_failing_hook_is_reported_and_the_run_goes_on(load, write, moment):
 
 
 def test_a_hook_that_hangs_is_left_behind(load, monkeypatch):
-    monkeypatch.setattr("ctxflow.runtime.hooks._SECONDS", 0.01)
+    monkeypatch.setattr("ctxflow.runtime.plugin_calls.hooks._SECONDS", 0.01)
 
     @ctxflow.hook("before_run")
     async def stuck():

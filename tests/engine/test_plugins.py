@@ -12,7 +12,7 @@ from typing import Literal
 import pytest
 
 import ctxflow
-from ctxflow import limits
+from ctxflow.data import limits
 from ctxflow.testing import call_producer
 from support import command
 

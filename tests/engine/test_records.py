@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import ctxflow
-from ctxflow.records import journal
+from ctxflow.journal import writer
 from support.conversations import ScriptedReplies, files_with
 from support.model_server import calling, error, reply
 
@@ -209,7 +209,7 @@ def test_what_runs_have_in_common_is_stored_once_and_outlives_one_of_them(load):
 @pytest.mark.parametrize("fault", ["corrupt", "locked"])
 @pytest.mark.sqlite_only
 def test_a_faulty_record_costs_a_notice_and_not_the_run(load, write, monkeypatch, fault):
-    monkeypatch.setattr(journal, "_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(writer, "_PATIENCE_SECONDS", 0.2)
     flow = load("steps: {a: {prompt: x}, b: {prompt: '{{ steps.a.text }}'}}")
     write("home/store/runs.db", b"not a database" * 99) if fault == "corrupt" else flow.run(
         model="echo"

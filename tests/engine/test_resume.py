@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import ctxflow
-from ctxflow.messages import Reply
+from ctxflow.data.messages import Reply
 from support.conversations import ScriptedReplies, said, sent
 from support.model_server import calling, error, reply
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from ctxflow.prompts.replies import step_value
+from ctxflow.replies.step_value import step_value
 from support.command import ROOT, ctxflow
 
 pytestmark = pytest.mark.real

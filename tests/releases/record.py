@@ -18,7 +18,7 @@ from contextlib import closing
 from pathlib import Path
 
 import ctxflow
-from ctxflow.records.codec import wire_fields
+from ctxflow.journal.codec import wire_fields
 from support.model_server import ScriptedServer, fragment, reply
 from support.postgres import running_postgres
 from support.surface import surface

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 import ctxflow
-from ctxflow.records.codec import wire_fields
-from ctxflow.runtime import identities
+from ctxflow.journal.codec import wire_fields
+from ctxflow.runtime.plugin_calls import cache_key
 from releases.record import FOLDER_OF_FLOWS, SHOP, WHOSE
 from support.model_server import reply
 
@@ -49,7 +49,7 @@ def test_the_store_opens_whole_and_takes_new_turns(release, server):
 
 
 def test_the_cache_still_answers_slots_steps_and_tool_rounds(release, server, monkeypatch):
-    monkeypatch.setattr(identities, "folder_of", lambda flow: str(FOLDER_OF_FLOWS))
+    monkeypatch.setattr(cache_key, "folder_of", lambda flow: str(FOLDER_OF_FLOWS))
     report = ctxflow.load("cached.yaml").run(cache=True).to_dict()
     assert report["output"] == {"advert": "Buy tea.", "confirm": "Held."}
     assert (report["slots"]["stock"]["cached"], server.requests) == (True, [])

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import ctxflow
-from ctxflow.messages import Reply
+from ctxflow.data.messages import Reply
 from ctxflow.runtime.effects import Effects
 
 

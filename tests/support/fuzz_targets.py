@@ -8,10 +8,10 @@ from pathlib import Path
 from jsonschema import Draft202012Validator
 
 import ctxflow
-from ctxflow.checking.json_replies import read_json
-from ctxflow.checking.text_checks import syntax_findings
-from ctxflow.messages import Reply
-from ctxflow.prompts.replies import step_value
+from ctxflow.data.messages import Reply
+from ctxflow.replies.json_data import read_json
+from ctxflow.replies.step_value import step_value
+from ctxflow.replies.text_checks import syntax_findings
 from ctxflow.tools.tool_calls import requested_calls
 from ctxflow_cli.batches.rows import read_rows
 from ctxflow_plugins.csv import csv

@@ -6,7 +6,7 @@ import selectors
 from unittest.mock import patch
 
 import ctxflow
-from ctxflow.messages import Reply
+from ctxflow.data.messages import Reply
 from ctxflow.runtime.effects import Effects
 
 

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 def batch(flow: str, rows: Path, output: Path, **given: Any) -> int:
     """Run a flow on each row of JSON Lines, CSV or a workbook. Columns are its inputs."""
     from ctxflow_cli.arguments import read_inputs
-    from ctxflow_cli.batches import work
+    from ctxflow_cli.batches import runner
     from ctxflow_cli.batches.ledger import Ledger
     from ctxflow_cli.batches.rows import read_rows
     from ctxflow_cli.display import Display
@@ -75,8 +75,8 @@ def batch(flow: str, rows: Path, output: Path, **given: Any) -> int:
         found = read_rows(
             _rereadable(rows, scratch), loaded.inputs, given["sheet"], given["encoding"]
         )
-        columns = work.take_rows(loaded, rows, found, common, ledger)
-        with ledger.opened(work.format_for(output, columns, loaded)):
+        columns = runner.take_rows(loaded, rows, found, common, ledger)
+        with ledger.opened(runner.format_for(output, columns, loaded)):
             run_until_done(_run(loaded, runs, ledger, given))
     return 0 if ledger.count("done") == ledger.count() else FAILED
 
@@ -96,23 +96,23 @@ def _settings(given: dict[str, Any]) -> dict[str, Any]:
 async def _run(
     flow: "ctxflow.Flow", runs: "ctxflow.Batch", ledger: "Ledger", given: dict[str, Any]
 ) -> None:
-    from ctxflow_cli.batches import work
+    from ctxflow_cli.batches import runner
     from ctxflow_cli.batches.progress import Progress
 
     def report(record: dict[str, Any]) -> None:
         ledger.write(record)
         progress.add(record)
 
-    perform: work.Perform = lambda job: work.run_here(runs, job.inputs, job.run_id)  # noqa: E731
+    perform: runner.Perform = lambda job: runner.run_here(runs, job.inputs, job.run_id)  # noqa: E731
     if given["temporal"]:
-        from ctxflow_cli.temporal.sending import Sender
+        from ctxflow_cli.temporal.client import Sender
 
         sender = Sender(flow, given["queue"], ledger.name, _settings(given))
         await sender.connect(given["temporal"])
         perform = sender.perform
     concurrency = given["concurrency"] or (200 if given["temporal"] else 8)
     with Progress(ledger.count(), ledger.count("done")) as progress:
-        await work.work_through(ledger.missing(), perform, report, concurrency)
+        await runner.work_through(ledger.missing(), perform, report, concurrency)
 
 
 def _check_files(rows: Path, output: Path) -> None:

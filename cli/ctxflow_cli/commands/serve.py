@@ -13,7 +13,7 @@ from ctxflow_cli.extras import require
 from ctxflow_cli.finding import flows_at
 
 if TYPE_CHECKING:
-    from ctxflow_cli.service.gate import Rules
+    from ctxflow_cli.service.middleware import Rules
     from ctxflow_cli.service.state import Service
 
 
@@ -63,7 +63,7 @@ def serve(paths: tuple[str, ...], host: str, port: int, drain: int, **given: Any
 
 def _rules(host: str, given: dict[str, Any]) -> "Rules":
     from ctxflow_cli.service.access import Tokens, is_loopback
-    from ctxflow_cli.service.gate import Rules
+    from ctxflow_cli.service.middleware import Rules
 
     tokens, names = Tokens(given["tokens"]), [name.lower() for name in given["allow_host"]]
     if not tokens and (names or not is_loopback(host)):
@@ -82,9 +82,9 @@ def _rules(host: str, given: dict[str, Any]) -> "Rules":
 
 
 def _service(paths: tuple[str, ...], scratch: Path, given: dict[str, Any]) -> "Service":
-    from ctxflow_cli.service.active import Registry
     from ctxflow_cli.service.flows import Flows
     from ctxflow_cli.service.metrics import Metrics
+    from ctxflow_cli.service.run_registry import Registry
     from ctxflow_cli.service.state import Service, picks_for
     from ctxflow_cli.service.uploads import Uploads
 

@@ -31,7 +31,7 @@ def worker(
 
     from ctxflow_cli.display import Display
     from ctxflow_cli.loops import run_until_done
-    from ctxflow_cli.temporal.working import work
+    from ctxflow_cli.temporal.worker import work
 
     streams.reserve_stdout()
     Display().take_log()

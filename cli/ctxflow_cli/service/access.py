@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 import ctxflow
-from ctxflow_cli.service.problems import Problem
+from ctxflow_cli.service.errors import Problem
 
 ANONYMOUS = "anonymous"
 

@@ -9,8 +9,8 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ctxflow_cli.service import chat_routes, context_routes, run_routes
-from ctxflow_cli.service.gate import Gate, Rules
-from ctxflow_cli.service.problems import Json, Problem, Refusal, handle_problems
+from ctxflow_cli.service.errors import Json, Problem, Refusal, handle_problems
+from ctxflow_cli.service.middleware import Gate, Rules
 from ctxflow_cli.service.state import Service, Visiting
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {

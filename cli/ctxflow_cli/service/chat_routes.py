@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 
 import ctxflow
 from ctxflow import events
-from ctxflow_cli.service.active import Active
-from ctxflow_cli.service.problems import Json, Problem
+from ctxflow_cli.service.errors import Json, Problem
+from ctxflow_cli.service.run_registry import Active
 from ctxflow_cli.service.state import Started, Visiting
 from ctxflow_cli.service.streaming import DOCUMENTED, KEEP_ALIVE, EventSource, sent
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 import ctxflow
-from ctxflow_cli.service.problems import Json, Problem, about
+from ctxflow_cli.service.errors import Json, Problem, about
 from ctxflow_cli.service.run_routes import Value, open_here
 from ctxflow_cli.service.state import Addressed, Body, Started, Visiting
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ctxflow
-from ctxflow_cli.service.problems import Problem
+from ctxflow_cli.service.errors import Problem
 
 _POLL_SECONDS = 0.5
 

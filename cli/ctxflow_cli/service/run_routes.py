@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Form, Header, Response, UploadFile
 from pydantic import Field
 
-from ctxflow_cli.service.active import Active
-from ctxflow_cli.service.problems import Json, Problem
+from ctxflow_cli.service.errors import Json, Problem
+from ctxflow_cli.service.run_registry import Active
 from ctxflow_cli.service.state import Body, Started, Visit, Visiting
 from ctxflow_cli.service.streaming import DOCUMENTED, KEEP_ALIVE, EventSource, event_lines, sent
 

@@ -11,10 +11,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 import ctxflow
 from ctxflow_cli.service.access import ANONYMOUS, Caller
-from ctxflow_cli.service.active import Active, Registry
+from ctxflow_cli.service.errors import Problem
 from ctxflow_cli.service.flows import Flows
 from ctxflow_cli.service.metrics import Metrics
-from ctxflow_cli.service.problems import Problem
+from ctxflow_cli.service.run_registry import Active, Registry
 from ctxflow_cli.service.uploads import Uploads
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from ctxflow import events
-from ctxflow_cli.service.problems import encoded
+from ctxflow_cli.service.errors import encoded
 
 KEEP_ALIVE = b": still running\n\n"
 DOCUMENTED: dict[int | str, dict[str, Any]] = {

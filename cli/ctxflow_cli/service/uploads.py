@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import ctxflow
-from ctxflow_cli.service.problems import Problem, overloaded
+from ctxflow_cli.service.errors import Problem, overloaded
 
 KEPT_SECONDS = 3600
 _MOST_BYTES = 1024**3

@@ -8,13 +8,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from ctxflow.cache import sharing
+from ctxflow.cache import singleflight
+from ctxflow.cache.disk import Entry, Store
 from ctxflow.cache.fingerprints import fingerprint
-from ctxflow.cache.store import Entry, Store
-from ctxflow.home import home
+from ctxflow.concurrency.threads import engine_threads
+from ctxflow.files.home import home
 from ctxflow.language.spec import SlotSpec, WorkerSpec
 from ctxflow.store.database import shared_server
-from ctxflow.threads import engine_threads
 
 Compute = Callable[[], Awaitable[Entry]]
 
@@ -50,7 +50,7 @@ class Cached:
 
     @property
     def in_flight(self) -> bool:
-        return sharing.in_flight(self._flight)
+        return singleflight.in_flight(self._flight)
 
     def look_up(self) -> Hit | None:
         entry = self._store.get(self._key)
@@ -64,8 +64,8 @@ class Cached:
         return Hit(entry, stale=age >= self._policy.ttl)
 
     def begin(self, compute: Compute) -> asyncio.Task[Entry]:
-        """Start computing the value, or join whoever is. Await it through `sharing.wait_for`."""
-        return sharing.flight(self._flight, lambda: self._compute(compute))
+        """Start or join the computation. Await the task with `singleflight.wait_for`."""
+        return singleflight.flight(self._flight, lambda: self._compute(compute))
 
     async def keep(self, entry: Entry) -> None:
         put = partial(self._store.put, self._key, entry, self._policy.ttl + self._policy.stale)
@@ -82,11 +82,11 @@ class Cached:
         if not self.in_flight:
             task = self.begin(compute)
             task.add_done_callback(report)
-            sharing.mark_as_refresh(task)
+            singleflight.mark_as_refresh(task)
 
     async def _compute(self, compute: Compute) -> Entry:
         patience = self._patience
-        async with sharing.turn_to_compute(self._key, patience) if patience else nullcontext():
+        async with singleflight.turn_to_compute(self._key, patience) if patience else nullcontext():
             if (hit := self.look_up()) and not hit.stale:
                 return hit.entry
             entry = await compute()

@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from ctxflow import limits
+from ctxflow.data import limits
 from ctxflow.plugins.call import current_call
 
 # Lookups happen on the event loop, so larger files are known by size and time alone.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ctxflow.durations import format_duration
+from ctxflow.data.durations import format_duration
 from ctxflow.graph.dag import Dag
 from ctxflow.language import spec
 

@@ -1,6 +1,6 @@
 """The keys that say what a flow saves: `conversation`, and `publish`."""
 
-from ctxflow.durations import parse_duration
+from ctxflow.data.durations import parse_duration
 from ctxflow.language.document import Item
 from ctxflow.language.settings import name_at
 from ctxflow.language.spec import ConversationSpec, ExtractionSpec, Name, PublishSpec

@@ -5,13 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ctxflow import limits
-from ctxflow.diagnostics import Findings, Source
+from ctxflow.data import limits
+from ctxflow.data.diagnostics import Findings, Source
 from ctxflow.errors import InputError
+from ctxflow.files.text import read_text
 from ctxflow.language.document import Item
 from ctxflow.language.shape import check_shape
 from ctxflow.language.yaml_reader import parse_yaml
-from ctxflow.textfiles import read_text
 
 
 def read_data(path: Path, schema_name: str | None = None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from ctxflow.values import TYPE_WORDS, NotDataError, describe, freeze, json_type
+from ctxflow.data.values import TYPE_WORDS, NotDataError, describe, freeze, json_type
 
 _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ctxflow.diagnostics import Findings, Position
+from ctxflow.data.diagnostics import Findings, Position
 from ctxflow.language import settings, spec
 from ctxflow.language.conversation import parse_publish
 from ctxflow.language.document import Item

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from ctxflow import limits
-from ctxflow.diagnostics import Findings
+from ctxflow.data import limits
+from ctxflow.data.diagnostics import Findings
 from ctxflow.language import settings, spec
 from ctxflow.language.conversation import parse_conversation
 from ctxflow.language.document import Item

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from ctxflow.diagnostics import Findings, closest, suggest
+from ctxflow.data.diagnostics import Findings, closest, suggest
+from ctxflow.data.values import describe
 from ctxflow.language.document import Item
 from ctxflow.plugins.declared import Plugin
 from ctxflow.plugins.producer import Producer
@@ -13,7 +14,6 @@ from ctxflow.plugins.signature import Parameter
 from ctxflow.plugins.tool import Tool
 from ctxflow.templates.analysis import ROOTS
 from ctxflow.templates.template import Template
-from ctxflow.values import describe
 
 P = TypeVar("P", bound=Plugin)
 

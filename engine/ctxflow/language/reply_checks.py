@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ctxflow import patterns
-from ctxflow.diagnostics import Findings
+from ctxflow.data.diagnostics import Findings
 from ctxflow.language import spec
 from ctxflow.language.document import Item
 from ctxflow.language.producer_calls import find_plugin, parse_arguments

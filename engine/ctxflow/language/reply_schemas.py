@@ -13,11 +13,11 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from ctxflow import patterns
-from ctxflow.diagnostics import Findings, closest, suggest
+from ctxflow.data.diagnostics import Findings, closest, suggest
+from ctxflow.data.values import TYPE_WORDS
 from ctxflow.language.document import Item
 from ctxflow.language.input_types import resolve_path
 from ctxflow.language.yaml_reader import read_yaml
-from ctxflow.values import TYPE_WORDS
 
 _HOLD_SCHEMAS = (
     *("items", "prefixItems", "contains", "additionalProperties", "propertyNames"),

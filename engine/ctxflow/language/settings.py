@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from typing import Any
 
-from ctxflow.diagnostics import Findings
-from ctxflow.durations import parse_duration
+from ctxflow.data.diagnostics import Findings
+from ctxflow.data.durations import parse_duration
+from ctxflow.data.values import freeze
 from ctxflow.language import spec
 from ctxflow.language.document import Item
 from ctxflow.language.secret_values import parse_secret_values
-from ctxflow.values import freeze
 
 MODEL_PARAMETERS = {
     "temperature": float,

@@ -9,9 +9,9 @@ from jsonschema import Draft202012Validator, ValidationError
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
-from ctxflow.diagnostics import Findings, Position, closest, suggest
+from ctxflow.data.diagnostics import Findings, Position, closest, suggest
+from ctxflow.data.values import TYPE_WORDS, describe
 from ctxflow.language.document import Item
-from ctxflow.values import TYPE_WORDS, describe
 
 _PACKAGE = Path(__file__).parent.parent
 # Names that other tools use for the same thing, which spelling alone would not find.

@@ -10,13 +10,13 @@ from typing import Any
 
 from jsonschema.protocols import Validator
 
-from ctxflow.diagnostics import Position, suggest
+from ctxflow.data.diagnostics import Position, suggest
+from ctxflow.data.values import describe
 from ctxflow.language.input_types import convert_input
 from ctxflow.plugins.hook import Hook
 from ctxflow.plugins.producer import Producer
 from ctxflow.plugins.tool import Tool
 from ctxflow.templates.template import Reference, Template, references_in
-from ctxflow.values import describe
 
 OUTPUT = "output"
 ECHO = "echo"

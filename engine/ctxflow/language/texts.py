@@ -4,16 +4,16 @@ import json
 import re
 from pathlib import Path
 
-from ctxflow import limits
-from ctxflow.diagnostics import Findings, Source
+from ctxflow.data import limits
+from ctxflow.data.diagnostics import Findings, Source
 from ctxflow.errors import InputError
+from ctxflow.files.text import read_text
 from ctxflow.language.document import Item
 from ctxflow.language.input_types import resolve_path
 from ctxflow.language.producer_calls import templates_in
 from ctxflow.language.settings import count, name_at
 from ctxflow.language.spec import MessageSpec, TemplateUse
 from ctxflow.templates.template import Template
-from ctxflow.textfiles import read_text
 
 
 def parse_messages(step: Item, folder: Path, findings: Findings) -> tuple[MessageSpec, ...]:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from ctxflow.diagnostics import Findings, suggest
+from ctxflow.data.diagnostics import Findings, suggest
 from ctxflow.language import settings, spec
 from ctxflow.language.document import Item
 from ctxflow.language.producer_calls import find_plugin, parse_arguments

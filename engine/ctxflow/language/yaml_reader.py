@@ -11,11 +11,11 @@ from typing import Any
 
 import yaml
 
-from ctxflow import limits
-from ctxflow.diagnostics import Findings, Position, Source
+from ctxflow.data import limits
+from ctxflow.data.diagnostics import Findings, Position, Source
 from ctxflow.errors import InputError
+from ctxflow.files.text import read_text
 from ctxflow.language.document import Item
-from ctxflow.textfiles import read_text
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {

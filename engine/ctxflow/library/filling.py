@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ctxflow.data.messages import Segment, TemplateUsed
 from ctxflow.errors import RenderError
 from ctxflow.language.spec import TemplateUse
+from ctxflow.library.catalog import Shelf
 from ctxflow.library.definition import Definition
-from ctxflow.library.shelf import Shelf
-from ctxflow.messages import Segment, TemplateUsed
 from ctxflow.templates.analysis import VARIABLE
 from ctxflow.templates.template import Scope, evaluate_all, sources_in
 

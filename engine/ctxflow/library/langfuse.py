@@ -9,10 +9,10 @@ from importlib.util import find_spec
 from typing import Any
 from urllib.parse import quote
 
-from ctxflow.diagnostics import Findings
+from ctxflow.concurrency.threads import engine_threads
+from ctxflow.data.diagnostics import Findings
+from ctxflow.library.catalog import Shelf
 from ctxflow.library.definition import Definition, Remote
-from ctxflow.library.shelf import Shelf
-from ctxflow.threads import engine_threads
 
 _SECONDS = 3
 _REST_SECONDS = 30

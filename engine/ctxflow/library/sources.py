@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ctxflow import limits
-from ctxflow.diagnostics import Findings, Source
+from ctxflow.data import limits
+from ctxflow.data.diagnostics import Findings, Source
 from ctxflow.errors import InputError
+from ctxflow.files.text import read_text
 from ctxflow.language.yaml_reader import parse_yaml
-from ctxflow.textfiles import read_text
 
 _PACKAGE = Path(__file__).parent.parent
 _CONFIG_FILES = ("CODEAGENT.md", "AGENTS.md")

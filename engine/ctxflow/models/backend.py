@@ -7,10 +7,10 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+from ctxflow.concurrency.threads import engine_threads
+from ctxflow.data.messages import Message, Reply
 from ctxflow.errors import ModelError
-from ctxflow.messages import Message, Reply
 from ctxflow.models.resolver import Model
-from ctxflow.threads import engine_threads
 
 T = TypeVar("T")
 

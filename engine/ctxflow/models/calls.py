@@ -6,15 +6,15 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, Protocol
 
-from ctxflow.durations import format_duration
+from ctxflow.data.durations import format_duration
+from ctxflow.data.messages import Message, Reply
+from ctxflow.data.reasoning import ThinkSplitter, separate_reasoning
 from ctxflow.errors import ModelError
 from ctxflow.language.spec import WorkerSpec
-from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import Backend, ReplyListener, Reporter
 from ctxflow.models.concurrency import ConcurrencyLimiter, Preempted, limiter_for
 from ctxflow.models.overflow import ContextOverflowError
 from ctxflow.models.resolver import Model
-from ctxflow.reasoning import ThinkSplitter, separate_reasoning
 
 # A background call is preempted only this often, or a busy model would starve it.
 _MAX_PREEMPTIONS = 3

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ctxflow.messages import Message, Reply
+from ctxflow.data.messages import Message, Reply
 from ctxflow.models.backend import ReplyListener, Reporter
 from ctxflow.models.resolver import Model
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from ctxflow.concurrency.threads import holding_exit
 from ctxflow.errors import ModelError
 from ctxflow.models.backend import Reporter, loading
 from ctxflow.models.local.backend import is_installed
 from ctxflow.models.local.folders import converted_folder, own_folder
 from ctxflow.models.resolver import LOCAL_PREFIX, ModelResolver
 from ctxflow.models.settings import read_settings
-from ctxflow.threads import holding_exit
 
 if TYPE_CHECKING:
     from ctxflow.models.local.encoding import Encoder

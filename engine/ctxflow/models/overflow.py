@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ctxflow.data.messages import Message
 from ctxflow.errors import ModelError
-from ctxflow.messages import Message
 from ctxflow.models.resolver import Model
 from ctxflow.models.tokens import estimate_prompt
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ctxflow.messages import Message, Reply
+from ctxflow.concurrency.threads import engine_threads
+from ctxflow.data.messages import Message, Reply
 from ctxflow.models.resolver import Model
 from ctxflow.models.tokens import estimate_prompt
-from ctxflow.threads import engine_threads
 
 EVERY = "*"
 

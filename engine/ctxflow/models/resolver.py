@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from ctxflow.diagnostics import suggest
+from ctxflow.data.diagnostics import suggest
 from ctxflow.errors import InputError
 from ctxflow.language.spec import ECHO, ModelSpec, merge_parameters
 from ctxflow.models.providers import configured_bases

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from ctxflow import limits
-from ctxflow.diagnostics import Findings, Source
-from ctxflow.durations import parse_duration
+from ctxflow.data import limits
+from ctxflow.data.diagnostics import Findings, Source
+from ctxflow.data.durations import parse_duration
 from ctxflow.errors import InputError
-from ctxflow.home import home
+from ctxflow.files.home import home
+from ctxflow.files.text import read_text
 from ctxflow.language.data_files import parse_document
 from ctxflow.language.secret_values import secrets_in
 from ctxflow.language.settings import model as parse_model
 from ctxflow.language.spec import ModelSpec
-from ctxflow.textfiles import read_text
 
 
 @dataclass(frozen=True, slots=True)

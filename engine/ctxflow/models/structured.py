@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ctxflow.values import thaw
+from ctxflow.data.values import thaw
 
 
 def is_strict(schema: Mapping[str, Any]) -> bool:

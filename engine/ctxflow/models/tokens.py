@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
+from ctxflow.concurrency.threads import holding_exit
+from ctxflow.data.messages import Message, Reply, size_of
 from ctxflow.errors import ModelError
 from ctxflow.language.spec import ECHO
-from ctxflow.messages import Message, Reply, size_of
 from ctxflow.models.catalog import entry_for, litellm_folder
 from ctxflow.models.local.folders import CHAT_FILE, ready_folder
 from ctxflow.models.resolver import LOCAL_PREFIX, Model
-from ctxflow.threads import holding_exit
 
 _USUAL_REPLY = 1024
 _USES_O200K = re.compile(r"(^|/)(gpt-(4o|4\.\d|[5-9]|oss)|chatgpt|o\d)")

@@ -8,14 +8,14 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping
 from functools import partial
 from typing import Any
 
-from ctxflow import limits
-from ctxflow.durations import format_duration
+from ctxflow.concurrency.threads import DaemonPool
+from ctxflow.data import limits
+from ctxflow.data.durations import format_duration
 from ctxflow.errors import CtxflowError, ProducerError
 from ctxflow.plugins.call import Call, current_call
 from ctxflow.plugins.context import RunContext
 from ctxflow.plugins.crashes import describe_crash
 from ctxflow.plugins.declared import Plugin
-from ctxflow.threads import DaemonPool
 
 BLOCKING_SECONDS = 0.2
 

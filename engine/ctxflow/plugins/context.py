@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ctxflow.data.masking import without_credentials
 from ctxflow.errors import ProducerError
-from ctxflow.masking import without_credentials
 from ctxflow.plugins.memory import Memory
 from ctxflow.plugins.workspace import confined
 

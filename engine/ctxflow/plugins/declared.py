@@ -8,10 +8,10 @@ from copy import copy
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+from ctxflow.data.values import NotDataError, freeze
 from ctxflow.errors import ProducerError
 from ctxflow.plugins.code_digest import digest_code, digest_function
 from ctxflow.plugins.signature import Signature, read_signature
-from ctxflow.values import NotDataError, freeze
 
 _in_plugin_import: ContextVar[bool] = ContextVar("ctxflow_plugin_import", default=False)
 

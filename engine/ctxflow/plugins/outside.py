@@ -3,9 +3,9 @@
 import asyncio
 from typing import Any
 
+from ctxflow.concurrency.threads import engine_threads
 from ctxflow.plugins.context import RunContext
 from ctxflow.plugins.producer import Producer
-from ctxflow.threads import engine_threads
 
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 0.25

@@ -13,11 +13,11 @@ from datetime import timedelta
 from pathlib import Path, PurePath
 from typing import Any
 
-from ctxflow.durations import parse_duration
+from ctxflow.data.durations import parse_duration
+from ctxflow.data.values import TYPE_WORDS, describe, json_type, thaw
 from ctxflow.errors import ProducerError
 from ctxflow.plugins.call import source_path
 from ctxflow.plugins.context import RunContext
-from ctxflow.values import TYPE_WORDS, describe, json_type, thaw
 
 _KINDS: tuple[tuple[type, str], ...] = (
     (bool, "boolean"),

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, overload
 
+from ctxflow.data.values import NotDataError, freeze
 from ctxflow.plugins.declared import Plugin
-from ctxflow.values import NotDataError, freeze
 
 if TYPE_CHECKING:
     from ctxflow.plugins.tool_contract import Contract

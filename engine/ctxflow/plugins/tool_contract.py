@@ -12,11 +12,11 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from ctxflow.diagnostics import suggest
+from ctxflow.data.diagnostics import suggest
+from ctxflow.data.values import thaw
 from ctxflow.errors import ToolError
 from ctxflow.plugins.signature import Signature, annotation_of
 from ctxflow.plugins.workspace import confined
-from ctxflow.values import thaw
 
 
 class _Plain(GenerateJsonSchema):

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from ctxflow.errors import ToolError
-from ctxflow.home import home
+from ctxflow.files.home import home
 
 
 def confined(workspace: Path, path: str | os.PathLike[str]) -> Path:

@@ -6,16 +6,16 @@ from itertools import chain
 
 from jsonschema.protocols import Validator
 
+from ctxflow.data.messages import Message, Segment
+from ctxflow.data.values import Text, describe
 from ctxflow.errors import RenderError
 from ctxflow.language.spec import StepSpec, TemplateUse
+from ctxflow.library.catalog import Shelf
 from ctxflow.library.filling import fill_use
-from ctxflow.library.shelf import Shelf
-from ctxflow.messages import Message, Segment
 from ctxflow.prompts.exchanges import exchanges, is_message
 from ctxflow.templates.environment import Placeholder
 from ctxflow.templates.printing import check_size, to_json
 from ctxflow.templates.template import Scope, Template
-from ctxflow.values import Text, describe
 
 _HISTORY_SHAPE = 'a list of messages such as {"role": "user", "content": "..."}'
 

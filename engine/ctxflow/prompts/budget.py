@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ctxflow.data.messages import Message, size_of
 from ctxflow.errors import CtxflowError, RenderError
 from ctxflow.language.spec import Terms, label_of
-from ctxflow.messages import Message, size_of
 from ctxflow.prompts.shrinking import emptied, shrink
 from ctxflow.templates.printing import printed
 from ctxflow.templates.template import Scope

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ctxflow.data.values import FrozenDict, FrozenList, Layout, Text, freeze, layout_of, with_parts
 from ctxflow.prompts.exchanges import exchanges, is_message
 from ctxflow.templates.printing import printed
-from ctxflow.values import FrozenDict, FrozenList, Layout, Text, freeze, layout_of, with_parts
 
 Fits = Callable[[Any], bool]
 

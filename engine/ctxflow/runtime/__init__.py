@@ -1,1 +1,1 @@
-"""One run of a flow: inputs in, events and a result out."""
+"""Executes one run: its state, its frames and its stream of events."""

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from ctxflow.data.messages import Message, Reply
 from ctxflow.language.spec import ECHO
-from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import Backend, ReplyListener, Reporter
 from ctxflow.models.echo import Echo
 from ctxflow.models.local.backend import Local

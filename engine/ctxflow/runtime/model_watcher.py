@@ -6,15 +6,15 @@ from dataclasses import replace
 from functools import partial
 
 from ctxflow import events
+from ctxflow.data.masking import Masker
+from ctxflow.data.messages import Message, Reply
 from ctxflow.errors import ModelError
 from ctxflow.language.spec import StepSpec, WorkerSpec
-from ctxflow.masking import Masker
-from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import ReplyListener
 from ctxflow.models.rate_limits import Ticket
 from ctxflow.models.resolver import Model
-from ctxflow.runtime.output import is_answer
-from ctxflow.runtime.state import RunState
+from ctxflow.runtime.nodes.output import is_answer
+from ctxflow.runtime.run_state import RunState
 
 
 class _MaskedStream:

@@ -7,21 +7,21 @@ from functools import partial
 from typing import Any
 
 from ctxflow import events
+from ctxflow.concurrency.threads import engine_threads
+from ctxflow.data.result import Result
+from ctxflow.data.values import thaw
 from ctxflow.graph.dag import Dag
+from ctxflow.journal.entries import Ended
 from ctxflow.language.spec import OUTPUT
 from ctxflow.models.resolver import Model
-from ctxflow.records.notes import Ended
-from ctxflow.result import Result
+from ctxflow.runtime.config import Request
+from ctxflow.runtime.dispatcher import Frame
 from ctxflow.runtime.effects import Effects
-from ctxflow.runtime.frame import Frame
-from ctxflow.runtime.hooks import call_hooks
-from ctxflow.runtime.request import Request
-from ctxflow.runtime.state import RunState
-from ctxflow.runtime.step_models import step_models
-from ctxflow.runtime.stream import log
+from ctxflow.runtime.event_stream import log
+from ctxflow.runtime.plugin_calls.hooks import call_hooks
+from ctxflow.runtime.run_state import RunState
+from ctxflow.runtime.warm_up import step_models
 from ctxflow.scheduler.plan import Plan
-from ctxflow.threads import engine_threads
-from ctxflow.values import thaw
 
 _INTERRUPTED = "interrupted"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ctxflow.errors import StoreError
-from ctxflow.home import home
+from ctxflow.files.home import home
 from ctxflow.store import schema
 from ctxflow.store.sqlite import SqliteFile
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ctxflow.search.analysis import Analysis, analyse
 from ctxflow.store.database import Connection
-from ctxflow.store.records import Turn
+from ctxflow.store.types import Turn
 
 
 class Entry(NamedTuple):

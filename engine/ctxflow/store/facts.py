@@ -6,7 +6,7 @@ from typing import Any
 from ctxflow.search.analysis import analyse
 from ctxflow.store import entries, turns, users
 from ctxflow.store.database import Connection
-from ctxflow.store.records import Audience, Fact, Reader, Turn, storable
+from ctxflow.store.types import Audience, Fact, Reader, Turn, storable
 
 
 def add(db: Connection, user: str, source: Turn, audience: Audience, text: str) -> int:

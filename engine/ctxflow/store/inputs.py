@@ -7,9 +7,9 @@ import time
 import uuid
 from pathlib import Path
 
-from ctxflow.home import home, private_folder
+from ctxflow.files.home import home, private_folder
 from ctxflow.store.database import Connection
-from ctxflow.store.records import Audience, Reader, Remembered, key_of
+from ctxflow.store.types import Audience, Reader, Remembered, key_of
 
 _ONE = "(user, session, agent, client, name) = (?, ?, ?, ?, ?)"
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ctxflow.store.database import Connection
-from ctxflow.store.holders import has_died, new_holder
-from ctxflow.store.records import Reader, Turn, storable
+from ctxflow.store.leases import has_died, new_holder
+from ctxflow.store.types import Reader, Turn, storable
 
 SLOTS = "slots"
 FACTS = "facts"

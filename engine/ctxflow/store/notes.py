@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 
 from ctxflow.store.database import Connection
-from ctxflow.store.records import VISIBLE, Audience, Note, Reader
+from ctxflow.store.types import VISIBLE, Audience, Note, Reader
 
 _ONE = "(user, scope, agent, client, name) = (?, ?, ?, ?, ?)"
 

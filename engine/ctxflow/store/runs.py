@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ctxflow.store.database import Connection
-from ctxflow.store.holders import has_died
-from ctxflow.store.records import storable
+from ctxflow.store.leases import has_died
+from ctxflow.store.types import storable
 
 LEASE_SECONDS = 30.0
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ctxflow.store import turns
 from ctxflow.store.database import Connection
-from ctxflow.store.records import Reader, Turn, storable
+from ctxflow.store.types import Reader, Turn, storable
 
 _KEPT = 3
 _OF_READER = "(s.user, s.session, s.agent, s.client) = (:user, :session, :agent, :client)"

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ctxflow.store.database import Connection
-from ctxflow.store.records import VISIBLE, Audience, Reader, ToolUse, storable
+from ctxflow.store.types import VISIBLE, Audience, Reader, ToolUse, storable
 
 
 def add(db: Connection, user: str, use: ToolUse) -> bool:

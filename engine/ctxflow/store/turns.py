@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ctxflow.store.database import Connection
-from ctxflow.store.records import VISIBLE, Audience, Reader, Turn, storable
+from ctxflow.store.types import VISIBLE, Audience, Reader, Turn, storable
 
 _SELECT = """
     SELECT t.id, t.session, t.role, coalesce(r.content, t.content), t.at, t.moment,

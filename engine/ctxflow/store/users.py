@@ -3,7 +3,7 @@
 import time
 
 from ctxflow.store.database import Connection
-from ctxflow.store.records import Snapshot, key_of
+from ctxflow.store.types import Snapshot, key_of
 
 
 def snapshot(db: Connection, user: str) -> Snapshot:

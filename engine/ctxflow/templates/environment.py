@@ -8,13 +8,13 @@ from jinja2 import StrictUndefined, Undefined, pass_context
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from ctxflow import limits
-from ctxflow.diagnostics import suggest
+from ctxflow.data import limits
+from ctxflow.data.diagnostics import suggest
+from ctxflow.data.messages import Segment
+from ctxflow.data.values import Text, describe
 from ctxflow.errors import RenderError
-from ctxflow.messages import Segment
 from ctxflow.templates.filters import FILTERS, check_growth
 from ctxflow.templates.printing import check_size, printed
-from ctxflow.values import Text, describe
 
 STATE = "ctxflow rendering"  # not an identifier, so no template can name it
 

@@ -12,9 +12,9 @@ from jinja2.environment import Environment
 from jinja2.filters import FILTERS as JINJA_FILTERS
 from jinja2.filters import make_attrgetter
 
+from ctxflow.data.values import describe
 from ctxflow.errors import RenderError
 from ctxflow.templates.printing import check_size, printed, to_json
-from ctxflow.values import describe
 
 _ON_TEXT = (
     *("capitalize", "center", "e", "escape", "forceescape", "format", "indent", "lower"),

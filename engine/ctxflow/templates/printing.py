@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Undefined
 
-from ctxflow import limits
+from ctxflow.data import limits
 from ctxflow.errors import RenderError
 
 

@@ -9,14 +9,14 @@ from typing import Any, cast
 import jinja2
 from jinja2 import nodes
 
-from ctxflow.diagnostics import Findings, Position
+from ctxflow.data.diagnostics import Findings, Position
+from ctxflow.data.messages import Segment
+from ctxflow.data.values import FrozenDict, FrozenList, Text, freeze
 from ctxflow.errors import CtxflowError, RenderError
-from ctxflow.messages import Segment
 from ctxflow.templates import analysis
 from ctxflow.templates.environment import ENVIRONMENT, STATE, Include, Rendering
 from ctxflow.templates.printing import check_size, concrete, printed
 from ctxflow.templates.rewrite import Rewriter, apply
-from ctxflow.values import FrozenDict, FrozenList, Text, freeze
 
 Locate = Callable[[int], Position]
 """Gives the place in a file of an offset into a template's text."""

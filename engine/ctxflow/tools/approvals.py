@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from ctxflow.diagnostics import suggest
+from ctxflow.concurrency.threads import engine_threads
+from ctxflow.data.diagnostics import suggest
 from ctxflow.errors import InputError, ToolError
 from ctxflow.plugins.tool import GRANTS
-from ctxflow.threads import engine_threads
 
 
 @dataclass(frozen=True, slots=True)

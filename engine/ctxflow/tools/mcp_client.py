@@ -13,13 +13,13 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from ctxflow.durations import format_duration
+from ctxflow.data.durations import format_duration
+from ctxflow.data.masking import Masker
+from ctxflow.data.values import Text, thaw
 from ctxflow.errors import CtxflowError, ToolError
+from ctxflow.files.text import decode_text
 from ctxflow.language.spec import McpServerSpec
-from ctxflow.masking import Masker
 from ctxflow.templates.printing import to_json
-from ctxflow.textfiles import decode_text
-from ctxflow.values import Text, thaw
 
 T = TypeVar("T")
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from jsonschema import Draft202012Validator, validators
 from referencing import Registry
 
+from ctxflow.data.values import Text
 from ctxflow.errors import ToolError
 from ctxflow.language.spec import McpServerSpec
 from ctxflow.plugins.call import Call
 from ctxflow.plugins.context import RunContext
 from ctxflow.templates.printing import to_json
 from ctxflow.tools.usable import Arguments
-from ctxflow.values import Text
 
 if TYPE_CHECKING:
     from ctxflow.tools.mcp_client import Connection

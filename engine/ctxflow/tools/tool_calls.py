@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ctxflow.messages import Reply
-from ctxflow.values import FrozenDict, NotDataError, freeze
+from ctxflow.data.messages import Reply
+from ctxflow.data.values import FrozenDict, NotDataError, freeze
 
 _CUT_OFF = "your reply was cut off at its limit, so this was not run; make smaller calls"
 

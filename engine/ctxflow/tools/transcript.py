@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ctxflow.messages import INLINE_REASONING, Message, Origin, Reply, Segment, prefix_digest
+from ctxflow.data.messages import INLINE_REASONING, Message, Origin, Reply, Segment, prefix_digest
+from ctxflow.data.values import map_leaves
 from ctxflow.models.tokens import most_tokens
 from ctxflow.prompts.budget import Count
 from ctxflow.tools.tool_calls import Requested
-from ctxflow.values import map_leaves
 
 _UNSIGNED = ("reasoning_content", INLINE_REASONING)
 _LEAST_TOKENS = 48

@@ -4,7 +4,7 @@ import pytest
 
 from ctxflow.models import overflow
 from ctxflow.models.providers import PROVIDERS
-from ctxflow.runtime import effects, stream
+from ctxflow.runtime import effects, event_stream
 
 
 @pytest.fixture(autouse=True)
@@ -13,7 +13,7 @@ def new_process():
     yield
     effects._backend.cache_clear()
     overflow._remembered.clear()
-    stream._logged_once.clear()
+    event_stream._logged_once.clear()
 
 
 @pytest.fixture(autouse=True)

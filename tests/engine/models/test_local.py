@@ -4,7 +4,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from ctxflow import events
-from ctxflow.messages import Message, Segment
+from ctxflow.data.messages import Message, Segment
 from ctxflow.models.local import backend
 from ctxflow.models.local.chat_format import ChatFormat
 from support import command, tiny_model

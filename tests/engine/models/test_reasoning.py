@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import ctxflow
 from ctxflow import events
-from ctxflow.reasoning import ThinkSplitter, split_reasoning
+from ctxflow.data.reasoning import ThinkSplitter, split_reasoning
 from support.model_server import calling, reply
 
 TEXTS = [

@@ -1,6 +1,6 @@
 """Requests for the cloud providers, which are built here and never sent."""
 
-from ctxflow.messages import Message, Origin, Segment, prefix_digest
+from ctxflow.data.messages import Message, Origin, Segment, prefix_digest
 from ctxflow.models.remote.request import ChatRequest
 from ctxflow.models.remote.routes import Route
 from ctxflow.models.resolver import Model

@@ -7,11 +7,11 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from ctxflow.concurrency.threads import engine_threads
+from ctxflow.data.messages import Message, Reply
 from ctxflow.errors import ModelError
-from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import ReplyListener, Reporter, load_once, no_tools_error
 from ctxflow.models.resolver import EMBEDDED, LOCAL_PREFIX, Model
-from ctxflow.threads import engine_threads
 
 if TYPE_CHECKING:
     from ctxflow.models.local.generation import Generator

@@ -9,8 +9,8 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
+from ctxflow.data.messages import Message
 from ctxflow.errors import ModelError
-from ctxflow.messages import Message
 
 
 def _refuse(message: str) -> NoReturn:

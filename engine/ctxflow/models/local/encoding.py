@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
+from ctxflow.concurrency.threads import compute_threads
 from ctxflow.errors import ModelError
 from ctxflow.models.local.folders import ENCODER_FILE
-from ctxflow.threads import compute_threads
 
 _LONGEST = 256
 _BATCH_TOKENS = 1024

@@ -10,12 +10,12 @@ import ctranslate2
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
+from ctxflow.concurrency.threads import compute_threads
+from ctxflow.data.messages import Message, Reply
 from ctxflow.errors import ModelError
-from ctxflow.messages import Message, Reply
 from ctxflow.models.local.chat_format import ChatFormat
 from ctxflow.models.local.folders import CHAT_FILE
 from ctxflow.models.overflow import ContextOverflowError
-from ctxflow.threads import compute_threads
 
 if TYPE_CHECKING:
     from ctxflow.models.local.grammar import Grammars, Guide

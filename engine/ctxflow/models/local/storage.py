@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from tqdm import tqdm
 
 from ctxflow.errors import ModelError
-from ctxflow.home import private_folder
+from ctxflow.files.home import private_folder
 from ctxflow.models.backend import Reporter
 from ctxflow.models.local.folders import converted_folder, own_folder
 

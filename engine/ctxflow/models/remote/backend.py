@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
+from ctxflow.concurrency.threads import engine_threads
+from ctxflow.data.messages import Message, Reply
 from ctxflow.errors import ModelError
-from ctxflow.messages import Message, Reply
 from ctxflow.models.backend import ReplyListener, Reporter, load_once, loading, no_tools_error
 from ctxflow.models.catalog import read_table
 from ctxflow.models.providers import rules_for
@@ -18,7 +19,6 @@ from ctxflow.models.remote.transport import Transport, transport_for
 from ctxflow.models.remote.usage import Usage
 from ctxflow.models.resolver import Model, provider_of
 from ctxflow.models.tokens import estimate_prompt, estimate_reply
-from ctxflow.threads import engine_threads
 
 
 class RemoteBackend:

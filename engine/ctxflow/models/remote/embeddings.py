@@ -7,7 +7,7 @@ from ctxflow.errors import ModelError
 from ctxflow.models.remote.errors import ProviderError, translate
 from ctxflow.models.remote.transport import transport_for
 from ctxflow.models.resolver import Model
-from ctxflow.store.records import storable
+from ctxflow.store.types import storable
 
 _MAX_CHARACTERS = 2000
 

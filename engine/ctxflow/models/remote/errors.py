@@ -7,8 +7,8 @@ import ssl
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+from ctxflow.data.masking import Masker
 from ctxflow.errors import ModelError
-from ctxflow.masking import Masker
 from ctxflow.models.backend import no_tools_error
 from ctxflow.models.overflow import ContextOverflowError
 from ctxflow.models.providers import configured_bases

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ctxflow.messages import INLINE_REASONING, Message, prefix_digest
+from ctxflow.data.messages import INLINE_REASONING, Message, prefix_digest
 from ctxflow.models.providers import Provider
 from ctxflow.models.resolver import Model
-from ctxflow.store.records import storable
+from ctxflow.store.types import storable
 
 _STANDARD_FIELDS = frozenset({"role", "content", "tool_call_id"})
 _SIGNED_FIELDS = ("thinking_blocks", "reasoning_details")

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ctxflow.data.messages import Reply
+from ctxflow.data.values import freeze
 from ctxflow.errors import ModelError
-from ctxflow.messages import Reply
 from ctxflow.models.backend import ReplyListener
 from ctxflow.models.remote.errors import ProviderError, excerpt
 from ctxflow.models.remote.reasoning_fields import ReasoningReader
 from ctxflow.models.remote.routes import Route
 from ctxflow.models.remote.tool_calls import ToolCallReader
 from ctxflow.models.remote.usage import Usage
-from ctxflow.values import freeze
 
 # Providers' own finish reasons, in lower case. Any other counts as a whole reply.
 _BROKEN = frozenset({

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ctxflow.messages import Message
+from ctxflow.data.messages import Message
+from ctxflow.data.values import thaw
 from ctxflow.models.remote.errors import ProviderError
 from ctxflow.models.remote.messages import wire_messages
 from ctxflow.models.remote.routes import Route
 from ctxflow.models.remote.sampling import SAMPLING_SETTINGS, unsupported_settings
 from ctxflow.models.resolver import Model
 from ctxflow.models.structured import is_strict, needs_unnamed_fields
-from ctxflow.values import thaw
 
 _ABOUT_FORMAT = re.compile(r"response_format|json.schema|grammar", re.IGNORECASE)
 _OBJECTION = re.compile(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ctxflow.values import freeze
+from ctxflow.data.values import freeze
 
 # litellm repeats Gemini's signature after this mark in a call's id, which makes the id too long
 # for any other provider.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from ctxflow.concurrency.threads import engine_threads
 from ctxflow.errors import CtxflowError, ModelError
 from ctxflow.models.backend import load_once, loading
 from ctxflow.models.catalog import entry_for
@@ -17,7 +18,6 @@ from ctxflow.models.remote.request import ChatRequest
 from ctxflow.models.remote.routes import EMBEDDING_SECONDS, Route, check_server, make_route
 from ctxflow.models.remote.usage import Usage
 from ctxflow.models.resolver import Model
-from ctxflow.threads import engine_threads
 
 # litellm's own timeout is for each read. The step's `timeout` bounds the whole call.
 _READ_TIMEOUT = 24 * 3600.0

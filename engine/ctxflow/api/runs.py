@@ -1,0 +1,107 @@
+"""Recorded runs: the Python API behind `ctxflow runs`."""
+
+import builtins
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from ctxflow.data.durations import parse_duration
+from ctxflow.errors import InputError
+from ctxflow.journal import reader
+from ctxflow.journal.reader import Attempt
+from ctxflow.journal.report import report, summary
+from ctxflow.journal.tuning import tuning
+from ctxflow.journal.writer import delete_expired
+from ctxflow.memory.names import check_names
+from ctxflow.store import runs
+from ctxflow.store.database import Connection, run_records
+from ctxflow.store.types import storable
+
+FlowName = str | os.PathLike[str]
+
+_ALL = sys.maxsize
+
+
+class Runs:
+    """Those of one user, or of all. An id may be cut short, or be `last`. Every method blocks."""
+
+    def __init__(self, user: str | None = None) -> None:
+        check_names(user=user)
+        self._user = user
+
+    def list(
+        self, flow: FlowName | None = None, *, session: str | None = None, limit: int = 20
+    ) -> builtins.list[dict[str, Any]]:
+        """The latest first. `flow` is a flow's file or its name."""
+        check_names(session=session)
+        with run_records().reading() as db:
+            rows, now = self._rows(db, flow, limit, session=session), time.time()
+        return [summary(row) for row in rows if row.expires > now]
+
+    def show(
+        self, run_id: str, *, attempt: int | None = None, tokens: bool = True
+    ) -> dict[str, Any]:
+        """What `ctxflow runs show --json` prints. Without `tokens`, no tokenizer is loaded."""
+        found = reader.load(run_records(), run_id, self._user)
+        count = len(found.attempts)
+        if attempt is not None and not 1 <= attempt <= count:
+            raise InputError(f"run {found.row.id} has no attempt {attempt}; it has had {count}")
+        shown = report(found, found.attempts[(attempt or count) - 1], counts_tokens=tokens)
+        return shown | {"attempt": attempt or count, "attempts": count}
+
+    def stats(self, flow: FlowName, *, limit: int = 500) -> dict[str, Any]:
+        """From the first attempts of the flow's latest runs, without replays."""
+        with run_records().reading() as db:
+            rows, now = self._rows(db, flow, limit), time.time()
+            real = (
+                r for r in rows if not r.replay_of and r.status != "running" and r.expires > now
+            )
+            return tuning(_first_attempts(db, real))
+
+    def prune(
+        self,
+        ids: Iterable[str] = (),
+        *,
+        older_than: str | float | None = None,
+        flow: FlowName | None = None,
+    ) -> int:
+        """Delete the expired records, those named, and those (of `flow`) that began longer ago
+        than `older_than`. It gives their number."""
+        store, now = run_records(), time.time()
+        try:
+            age = None if older_than is None else parse_duration(older_than)
+        except ValueError:
+            raise InputError(
+                f"`{older_than}` is no duration; write one such as 12h or 7d"
+            ) from None
+        with store.reading() as db:
+            doomed = [reader.find_row(db, each, self._user).id for each in ids]
+            for row in () if age is None else self._rows(db, flow, _ALL):
+                is_old = row.started <= now - (age or 0) and row.status_at(now) != "running"
+                doomed += [row.id] * is_old
+        if not store.exists:
+            return 0
+        with store.writing() as db:
+            count = runs.delete(db, doomed)
+        count += delete_expired(store, _ALL)
+        store.scrub(thoroughly=True)
+        return count
+
+    def _rows(
+        self, db: Connection, flow: FlowName | None, limit: int, session: str | None = None
+    ) -> builtins.list[runs.Row]:
+        where = {"owner": self._user, "session": session}
+        if flow is not None:
+            is_file = os.path.isfile(flow) or str(flow).endswith((".yaml", ".yml"))  # noqa: PTH113
+            column, value = ("file", os.path.realpath(flow)) if is_file else ("flow", str(flow))
+            where[column] = storable(value)
+        return runs.find(db, where, min(max(limit, 0), _ALL))
+
+
+def _first_attempts(db: Connection, rows: Iterable[runs.Row]) -> Iterator[Attempt]:
+    for row in rows:
+        with suppress(InputError):  # One damaged record must not hide the rest.
+            yield reader.read(db, row).attempts[0]

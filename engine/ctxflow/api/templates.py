@@ -1,0 +1,85 @@
+"""The Python API behind `ctxflow templates`."""
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+from ctxflow.data.diagnostics import Findings, suggest
+from ctxflow.data.values import freeze, thaw
+from ctxflow.errors import FlowError, InputError
+from ctxflow.library.catalog import Shelf
+from ctxflow.library.filling import Filling, check_length
+from ctxflow.library.langfuse import fetch_into
+from ctxflow.library.sources import workspace_at
+
+log = logging.getLogger("ctxflow")
+
+
+class TemplateLibrary:
+    """The templates that a flow in the workspace would find. Each call reads the files anew."""
+
+    def __init__(self, workspace: str | os.PathLike[str] | None = None) -> None:
+        self._workspace = workspace_at(workspace)
+
+    def list(self) -> list[dict[str, Any]]:
+        """Each as `show` gives it, but never from Langfuse. Faults are logged."""
+        findings = Findings()
+        shelf = Shelf([self._workspace], findings)
+        for id in shelf:
+            shelf.check(id, shelf[id].content.at, findings)
+        for problem in findings.sorted():
+            log.warning("%s", problem)
+        return [_described(shelf, id) for id in shelf]
+
+    def show(self, id: str) -> dict[str, Any]:
+        return _described(self._shelf_with(id), id)
+
+    def render(
+        self,
+        id: str,
+        values: Mapping[str, Any] | None = None,
+        *,
+        user: str | None = None,
+        session: str | None = None,
+    ) -> str:
+        shelf, values = self._shelf_with(id), freeze(values or {})
+        for name in values.keys() - shelf[id].variables.keys():
+            fix = suggest(name, shelf[id].variables, "leave it out")
+            raise InputError(f"template `{id}` has no variable `{name}`; {fix}")
+        run = {"id": None, "user": user or "local", "session": session, "agent": None}
+        filling = Filling(shelf, run | {"client": None}, datetime.now().astimezone())
+        try:
+            segments = filling.fill(id, values, {})
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        for used in filling.used.values():
+            check_length(used)
+        return "".join(segment.text for segment in segments)
+
+    def _shelf_with(self, id: str) -> Shelf:
+        findings = Findings()
+        shelf = Shelf([self._workspace], findings)
+        if id not in list(shelf):
+            fix = suggest(id, shelf, "see `ctxflow templates list`")
+            raise InputError(f"unknown template `{id}`; {fix}")
+        shelf.check(id, shelf[id].content.at, findings)
+        if findings.has_errors:
+            raise FlowError(findings.sorted())
+        for warning in fetch_into(shelf, [id]):
+            log.warning("%s", warning)
+        return shelf
+
+
+def _described(shelf: Shelf, id: str) -> dict[str, Any]:
+    found = shelf[id]
+    plain = ("name", "description", "version", "priority", "source", "max_length")
+    return {
+        "id": id,
+        **{key: getattr(found, key) for key in plain},
+        "overrides": [each.source for each in shelf.candidates(id)[1:]],
+        "variables": {name: thaw(asdict(each)) for name, each in found.variables.items()},
+        "content": found.content.text,
+    }

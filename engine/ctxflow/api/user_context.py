@@ -1,0 +1,121 @@
+"""A user's stored context: the Python API behind `ctxflow context`."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from ctxflow.errors import InputError
+from ctxflow.memory import deletion, exporting, importing
+from ctxflow.memory.import_format import read_lines
+from ctxflow.memory.names import DEFAULT_USER, check_names
+from ctxflow.memory.rebuilding import extract_again, rebuild
+from ctxflow.models.resolver import ModelResolver
+from ctxflow.store import users
+from ctxflow.store.database import Database, database
+from ctxflow.store.types import Reader
+
+if TYPE_CHECKING:
+    from ctxflow.api.flow import Flow
+    from ctxflow.memory.recall import Recall
+
+OnProgress = Callable[[int, int], None]
+
+
+class UserContext:
+    """All that is stored for a user, or for one of their sessions, whichever agent or client
+    it is private to. Every method blocks."""
+
+    def __init__(self, user: str | None = None, session: str | None = None) -> None:
+        check_names(user=user, session=session)
+        self._reader = Reader(user or DEFAULT_USER, session)
+
+    def import_(
+        self,
+        source: str | os.PathLike[str] | Iterable[Mapping[str, Any]],
+        *,
+        embed: bool = True,
+        on_progress: OnProgress | None = None,
+    ) -> dict[str, int]:
+        """Add a file of JSON Lines, or such records: all of them, or on any fault none.
+
+        It gives the numbers `added` and `known`. `on_progress` hears how many of how many have
+        been embedded; without `embed`, that is left to later runs.
+        """
+        counts = importing.store(
+            self._store(), self._reader.user, read_lines(source, self._reader.session)
+        )
+        if embed:
+            self._recall(self._reader).embed(None, on_progress)
+        return counts
+
+    def export(self, *, everything: bool = False) -> Iterator[dict[str, Any]]:
+        """The turns, as records that `import_` takes; with `everything`, also notes, remembered
+        inputs and memories."""
+        return exporting.export(self._store(), self._reader, everything=everything)
+
+    def show(self) -> dict[str, Any]:
+        """What `ctxflow context show --json` prints."""
+        return exporting.overview(self._store(), self._reader)
+
+    def search(
+        self,
+        query: str,
+        k: int = 10,
+        *,
+        agent: str | None = None,
+        client: str | None = None,
+        embeddings: bool = True,
+        rerank: bool | str = False,
+    ) -> list[dict[str, Any]]:
+        """Hits as `recall` gives them. With `agent`, only what it would see on that `client`."""
+        check_names(agent=agent, client=client)
+        if client and not agent:
+            raise InputError("a client's view is that of an agent on it; name the agent too")
+        if not isinstance(query, str) or not query.strip() or not isinstance(k, int) or k < 1:
+            raise InputError("give some text to search for, and a `k` of at least 1")
+        recall = self._recall(replace(self._reader, agent=agent, client=client or ""))
+        return recall.search(
+            query, k, datetime.now().astimezone(), embeddings=embeddings, rerank=rerank
+        )
+
+    def rebuild(
+        self,
+        flow: "Flow | str | os.PathLike[str] | None" = None,
+        *,
+        model: str | Mapping[str, str] | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> dict[str, int]:
+        """Index the turns afresh and drop their summaries. Given a flow, also have its models
+        extract its memories and make its summaries again."""
+        if isinstance(flow, str | os.PathLike):
+            from ctxflow.api.flow import load
+
+            flow = load(flow)
+        if flow is not None and flow.conversation_input is None:
+            raise InputError(f"the flow `{flow.name}` has no `conversation` to rebuild")
+        picked = ModelResolver(flow._dag.flow.models, model).picked if flow else {}
+        counts = rebuild(self._store(), self._reader)
+        self._recall(self._reader).embed(None, on_progress)
+        if flow is not None:
+            extract_again(self._store(), self._reader, flow._dag.flow, picked)
+            flow.prepare(user=self._reader.user)
+        return counts
+
+    def delete(self) -> int:
+        """Remove it, and all that was derived from it, from the disk. Gives the number of turns."""
+        return deletion.delete(database(), self._reader.user, self._reader.session)
+
+    def _store(self) -> Database:
+        store = database()
+        deletion.expire(store, time.time())
+        return store
+
+    def _recall(self, reader: Reader) -> "Recall":
+        from ctxflow.memory.recall import Recall
+
+        store = self._store()
+        with store.reading() as db:
+            return Recall(store, reader, users.snapshot(db, reader.user).last_turn)

@@ -1,0 +1,158 @@
+"""Cache entries on disk. Nothing here is precious: on any fault the run goes on without it."""
+
+import json
+import math
+import sqlite3
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import diskcache
+from diskcache.core import MODE_RAW
+
+from ctxflow.data.values import pack, unpack
+from ctxflow.errors import StoreError
+from ctxflow.files.home import home, private_folder
+from ctxflow.plugins.call import CacheOwner
+from ctxflow.store.database import shared_server
+from ctxflow.store.sqlite import scrubbed
+
+if TYPE_CHECKING:
+    from ctxflow.cache.postgres import SharedCache
+
+T = TypeVar("T")
+
+_LOCK_SECONDS = 1
+_ERASE_SECONDS = 30
+_REST_SECONDS = 10
+# Each home's last fault and its time. Trying again at once would stall the loop each time.
+_faults: dict[Path, tuple[float, str]] = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    value: Any
+    made_at: float
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The files that it was made from, with their fingerprints."""
+    warnings: tuple[str, ...] = ()
+    keep: bool = True
+
+
+class _BytesOnly(diskcache.Disk):  # type: ignore[misc]
+    """The standard class unpickles, which would run code planted in the cache."""
+
+    def get(self, key: Any, raw: bool) -> Any:
+        return key
+
+    def store(self, value: bytes, read: bool, key: Any = None) -> tuple[int, int, None, Any]:
+        return 0, MODE_RAW, None, sqlite3.Binary(value)
+
+    def fetch(self, mode: int, filename: str, value: Any, read: bool) -> Any:
+        return value if mode == MODE_RAW and isinstance(value, bytes) else None
+
+
+@lru_cache(maxsize=8)
+def _open(_home: Path) -> Any:
+    folder = private_folder("cache")
+    (folder / "cache.db").touch(mode=0o600)  # SQLite gives its side files the same mode.
+    # While the database is locked, the constructor retries for a minute whatever its timeout.
+    with closing(sqlite3.connect(folder / "cache.db", timeout=_LOCK_SECONDS)) as probe:
+        probe.execute("BEGIN IMMEDIATE")
+    return diskcache.Cache(
+        str(folder), timeout=_LOCK_SECONDS, disk=_BytesOnly, sqlite_secure_delete=1
+    )
+
+
+def _shared() -> "SharedCache | None":
+    if server := shared_server():
+        from ctxflow.cache.postgres import SharedCache
+
+        return SharedCache(server)
+    return None
+
+
+def erase(tag: str, *, thoroughly: bool) -> None:
+    """Remove an owner's entries from the files. Raises OSError if some may be left."""
+    if shared := _shared():
+        shared.erase(tag)
+    path = home() / "cache" / "cache.db"
+    if not path.exists():
+        return
+    try:
+        with closing(sqlite3.connect(path, timeout=_ERASE_SECONDS, isolation_level=None)) as db:
+            db.execute("PRAGMA secure_delete = ON")
+            if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'Cache'").fetchone():
+                db.execute("DELETE FROM Cache WHERE tag = ?", [tag])
+            if not scrubbed(db, rewrite=thoroughly):
+                raise sqlite3.OperationalError("locked")
+    except sqlite3.Error as error:
+        raise OSError(f"the cache in {path.parent} cannot be cleared {_explain(error)}") from None
+
+
+class Store:
+    def __init__(self, warn: Callable[[str], None], owner: CacheOwner | None) -> None:
+        self._warn = warn
+        self._owner = owner
+
+    def get_bytes(self, key: str) -> bytes | None:
+        stored: bytes | None = self._guarded(lambda cache: cache.get(key))
+        return stored
+
+    def put_bytes(self, key: str, data: bytes, lifetime: float = math.inf) -> None:
+        owner, expire = self._owner, None if math.isinf(lifetime) else lifetime
+
+        def put(cache: Any) -> None:
+            # Asked under the cache's lock, which `erase` needs, so a deletion cannot slip between.
+            with cache.transact():
+                if owner is None or owner.is_current():
+                    cache.set(key, data, expire=expire, tag=owner and owner.tag)
+
+        def share(cache: "SharedCache") -> None:
+            is_wanted = owner.is_current if owner else lambda: True
+            cache.put(key, data, lifetime, owner.tag if owner else None, is_wanted)
+
+        self._guarded(share if shared_server() else put)
+
+    def get(self, key: str) -> Entry | None:
+        stored = self.get_bytes(key)
+        try:
+            data = json.loads(stored or "")
+            value, made_at = unpack(data["value"]), float(data["made_at"])
+            return Entry(value, made_at, dict(data["files"]), tuple(data["warnings"]))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return None
+
+    def put(self, key: str, entry: Entry, lifetime: float) -> None:
+        data = {
+            "value": pack(entry.value),
+            "made_at": entry.made_at,
+            "files": entry.files,
+            "warnings": entry.warnings,
+        }
+        self.put_bytes(key, json.dumps(data).encode(), lifetime)
+
+    def _guarded(self, action: Callable[[Any], T]) -> T | None:
+        since, problem = _faults.get(home(), (-math.inf, ""))
+        if time.monotonic() - since > _REST_SECONDS:
+            try:
+                return action(_shared() or _open(home()))
+            except (OSError, sqlite3.Error, diskcache.Timeout) as error:
+                problem = f" in {home() / 'cache'} {_explain(error)}"
+            except StoreError as error:
+                problem = f": {error}"
+            _open.cache_clear()
+            _faults[home()] = time.monotonic(), problem
+        self._warn(f"running without the cache{problem}")
+        return None
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, diskcache.Timeout) or "locked" in str(error):
+        return "(it is locked); close the program that holds it"
+    is_corrupt = type(error) is sqlite3.DatabaseError
+    return f"({error}); {'delete that folder' if is_corrupt else 'check it, or set CTXFLOW_HOME'}"

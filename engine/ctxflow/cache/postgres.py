@@ -1,0 +1,45 @@
+"""The cache in PostgreSQL, so that one replica finds what another has prepared."""
+
+import math
+import time
+from collections.abc import Callable
+
+from ctxflow.concurrency.threads import engine_threads
+from ctxflow.errors import StoreError
+from ctxflow.store import schema
+from ctxflow.store.postgres import Server
+
+# There is no limit on its size, so nothing may stay for ever.
+_LONGEST_SECONDS = 30 * 86400.0
+_PATIENCE_SECONDS = 0.5
+
+
+class SharedCache:
+    def __init__(self, server: Server) -> None:
+        self._tables = server.database(schema.CACHE)
+
+    def get(self, key: str) -> bytes | None:
+        """It is asked on the event loop, which a server that is down must not hold up for long."""
+        try:
+            return engine_threads.submit(self._get, key).result(_PATIENCE_SECONDS)
+        except TimeoutError:
+            raise StoreError(f"{self._tables} is slow to answer") from None
+
+    def _get(self, key: str) -> bytes | None:
+        with self._tables.reading() as db:
+            query = "SELECT data FROM cache WHERE key = ? AND expires > ?"
+            return next((bytes(data) for (data,) in db.execute(query, [key, time.time()])), None)
+
+    def put(
+        self, key: str, data: bytes, lifetime: float, tag: str | None, is_wanted: Callable[[], bool]
+    ) -> None:
+        now = time.time()
+        expires = now + (_LONGEST_SECONDS if math.isinf(lifetime) else lifetime)
+        with self._tables.writing() as db:
+            db.execute("DELETE FROM cache WHERE key = ? OR expires <= ?", [key, now])
+            if is_wanted():
+                db.execute("INSERT INTO cache VALUES (?, ?, ?, ?)", [key, tag, expires, data])
+
+    def erase(self, tag: str) -> None:
+        with self._tables.writing() as db:
+            db.execute("DELETE FROM cache WHERE tag = ?", [tag])

@@ -1,0 +1,1 @@
+"""Threads, the background event loop and the clock."""

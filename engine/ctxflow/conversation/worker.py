@@ -1,0 +1,132 @@
+"""Takes one flow's jobs from the store, and holds each until it is done."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from ctxflow.concurrency.portal import detach, finish_detached
+from ctxflow.concurrency.threads import engine_threads
+from ctxflow.conversation.prefetch import Preparation, Write
+from ctxflow.errors import CtxflowError, StoreError
+from ctxflow.graph.ahead import slots_ahead
+from ctxflow.graph.dag import Dag
+from ctxflow.memory.snapshot import Instance, open_instance
+from ctxflow.models.resolver import ModelResolver
+from ctxflow.runtime.effects import Effects
+from ctxflow.runtime.event_stream import log
+from ctxflow.store import jobs, turns, users
+from ctxflow.store.database import Connection, Database, database
+from ctxflow.store.jobs import Job
+from ctxflow.store.types import Reader
+
+T = TypeVar("T")
+
+
+class Worker:
+    def __init__(self, dag: Dag, effects: Effects) -> None:
+        self._flow = dag.flow
+        self._prepares_slots = bool(slots_ahead(dag))
+        self._preparation = Preparation(dag, effects)
+        self._now = effects.now
+
+    def start(self, user: str) -> None:
+        """The kinds go side by side, so that a slow extraction never holds up the next context."""
+        self._start(database(), user, jobs.SLOTS)
+        if self._flow.conversation and self._flow.conversation.memory:
+            self._start(database(), user, jobs.FACTS)
+
+    async def finish(self, reader: Reader, resolver: ModelResolver) -> None:
+        self.start(reader.user)
+        await finish_detached((self, reader.user))
+        if reader.session and self._prepares_slots:
+            try:
+                instance = await self._open(database(), reader)
+                await self._preparation.fill_slots(instance, resolver, {})
+            except CtxflowError as error:
+                log.warning("%s", f"while preparing the next context, {error}")
+
+    def _start(self, store: Database, user: str, kind: str) -> None:
+        detach(self._work(store, user, kind), (self, user))
+
+    async def _work(self, store: Database, user: str, kind: str) -> None:
+        try:
+            while job := await engine_threads.run(partial(self._take, store, user, kind)):
+                if not await self._perform(store, user, job):
+                    return  # The rest would most likely fail in the same way.
+        except StoreError as error:
+            log.warning("%s", f"the next context was not prepared: {error}")
+
+    def _queue(self, kind: str) -> jobs.Queue:
+        return jobs.Queue(self._flow.name, self._flow.agent, kind)
+
+    def _take(self, store: Database, user: str, kind: str) -> Job | None:
+        with store.reading() as db:
+            if jobs.next_due(db, user, self._queue(kind), self._now()) is None:
+                return None
+        with store.writing() as db:
+            return jobs.take(db, user, self._queue(kind), self._now())
+
+    async def _perform(self, store: Database, user: str, job: Job) -> bool:
+        renewing = asyncio.create_task(self._keep_lease(store, job))
+        try:
+            instance = await self._open(
+                store, Reader(user, job.session, self._flow.agent, job.client)
+            )
+            write = await self._attempt(instance, job)
+            await _write(store, partial(self._commit, instance, job, write))
+        except CtxflowError as error:
+            if not threading.main_thread().is_alive():
+                return False  # Libraries refuse work while Python exits. The job is not at fault.
+            await _write(store, partial(jobs.fail, job=job, error=str(error), now=self._now()))
+            log.warning("%s", f"while preparing the next context, {error}")
+            return False
+        except asyncio.CancelledError:
+            engine_threads.submit(_transact, store, partial(jobs.release, job=job))
+            raise
+        finally:
+            renewing.cancel()
+        if write and self._prepares_slots:
+            self._start(store, user, jobs.SLOTS)
+        return True
+
+    async def _open(self, store: Database, reader: Reader) -> Instance:
+        instance = await engine_threads.run(partial(open_instance, reader, self._now(), store))
+        if instance.fault:
+            raise StoreError(instance.fault)
+        return instance
+
+    async def _attempt(self, instance: Instance, job: Job) -> Write | None:
+        resolver = ModelResolver(self._flow.models, job.details["models"], None)
+        if job.kind == jobs.FACTS:
+            again = bool(job.details.get("again"))
+            return await self._preparation.extract_facts(instance, resolver, job.turn, again=again)
+        await self._preparation.fill_slots(instance, resolver, job.details["inputs"])
+        return None
+
+    def _commit(self, instance: Instance, job: Job, write: Write | None, db: Connection) -> None:
+        user = instance.reader.user
+        if users.snapshot(db, user).generation != instance.snapshot.generation:
+            jobs.release(db, job)  # It may have used what has been deleted, so it starts again.
+        elif jobs.finish(db, job) and write:
+            write(db)
+            users.advance(db, user)
+            if self._prepares_slots and (turn := turns.numbered(db, job.turn)):
+                jobs.add(db, user, self._queue(jobs.SLOTS), turn, job.details)
+
+    async def _keep_lease(self, store: Database, job: Job) -> None:
+        while True:
+            await asyncio.sleep(jobs.LEASE_SECONDS / 3)
+            with suppress(StoreError):
+                await _write(store, partial(jobs.renew, job=job, now=self._now()))
+
+
+def _transact(store: Database, action: Callable[[Connection], T]) -> T:
+    with store.writing() as db:
+        return action(db)
+
+
+async def _write(store: Database, action: Callable[[Connection], T]) -> T:
+    return await engine_threads.run(partial(_transact, store, action))

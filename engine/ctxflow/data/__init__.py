@@ -1,0 +1,1 @@
+"""The values, messages and diagnostics that every stage shares, and their limits."""

@@ -1,0 +1,132 @@
+"""Keeps secrets out of everything that a run sends, shows or stores."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from ctxflow.data.values import map_leaves, texts_in
+
+MASK = "***"
+_CREDENTIAL_NAME = re.compile(r"(?<!GIT_CONFIG_)(KEY|TOKEN|SECRET|PASSW(OR)?D|_PAT)(_ID|_?\d+)?$")
+# Wider, since it costs little to withhold a variable, and more to mask an innocent value.
+_WITHHELD_NAME = re.compile(
+    r"(^|_)(API_?KEYS?|KEYS?|TOKENS?|SECRETS?|PASSW(OR)?D|CREDENTIALS?|PAT)(_|\d*$)", re.IGNORECASE
+)
+# Git fails if some of these are missing, and their values may be credentials.
+_GIT_SETTING = re.compile(r"GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+)$")
+_TELLING_LENGTH = 16
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)")
+
+
+class Masker:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self._secrets = tuple(secrets)
+        forms = {form for secret in self._secrets for form in _spellings(secret) if form.strip()}
+        self._forms = sorted(forms, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, self._forms))) if forms else None
+
+    def text(self, text: str) -> str:
+        return self._pattern.sub(MASK, text) if self._pattern else text
+
+    def value(self, value: Any) -> Any:
+        return map_leaves(value, self._leaf) if self._pattern else value
+
+    def _leaf(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        return MASK if type(value) in (int, float) and str(value) in self._forms else value
+
+    def error(self, message: str) -> str:
+        """Libraries quote credentials in their errors, so this masks undeclared ones too."""
+        return without_passwords(Masker((*self._secrets, *credentials().values())).text(message))
+
+    def split_stream(self, text: str) -> tuple[str, str]:
+        """The part of streamed text that is safe to show, and the tail that may begin a secret."""
+        if not self._forms:
+            return text, ""
+        text, longest = self.text(text), len(self._forms[0])
+        for start in range(max(0, len(text) - longest), len(text)):
+            if any(form.startswith(text[start:]) for form in self._forms):
+                return text[:start], text[start:]
+        return text, ""
+
+
+class NamingMasker:
+    """For what tools give. A mark that names its variable is never taken for a file's own text."""
+
+    def __init__(self, secrets: Mapping[str, str]) -> None:
+        marked = ((f"[secret {name}]", value) for name, value in secrets.items())
+        forms = {form: mark for mark, value in marked for form in _spellings(value) if form.strip()}
+        self._marks = {form: forms[form] for form in sorted(forms, key=len, reverse=True)}
+        self._pattern = re.compile("|".join(map(re.escape, self._marks))) if forms else None
+
+    def text(self, text: str) -> str:
+        if self._pattern is None:
+            return text
+        text = self._pattern.sub(lambda found: self._marks[found[0]], text)
+        for form, mark in self._marks.items():
+            if len(form) > _TELLING_LENGTH:  # A tool may have cut its text in the middle of one.
+                text = _without_beginnings(text, form, mark)
+                text = _without_beginnings(text[::-1], form[::-1], mark[::-1])[::-1]
+        return text
+
+    def value(self, value: Any) -> Any:
+        return map_leaves(value, self._leaf) if self._pattern else value
+
+    def _leaf(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        return self._marks.get(str(value), value) if type(value) in (int, float) else value
+
+    def marks_in(self, value: Any) -> list[str]:
+        marks = dict.fromkeys(self._marks.values())
+        return [mark for mark in marks if any(mark in text for text in texts_in(value))]
+
+
+def _without_beginnings(text: str, secret: str, mark: str) -> str:
+    first, *rest = text.split(secret[:_TELLING_LENGTH])
+    tail, shared = secret[_TELLING_LENGTH:], os.path.commonprefix  # It compares by character.
+    return mark.join([first, *(each[len(shared([each, tail])) :] for each in rest)])
+
+
+def credentials(variables: Collection[str] = ()) -> dict[str, str]:
+    """Those in the environment, and these variables."""
+    names = (name for name in os.environ if name in variables or _is_credential(name))
+    return {name: value for name in names if len(value := os.environ[name]) >= 8}
+
+
+@lru_cache(maxsize=4096)
+def _is_credential(name: str) -> bool:
+    return bool(_CREDENTIAL_NAME.search(name))
+
+
+def without_passwords(text: str) -> str:
+    return _URL_PASSWORD.sub(rf"\1{MASK}", text)
+
+
+def without_credentials(environment: Mapping[str, str], also: Collection[str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in environment.items()
+        if not (name in also or _is_credential(name) or _WITHHELD_NAME.search(name))
+        and not (_GIT_SETTING.match(name) or name == "CTXFLOW_STORE")
+    }
+
+
+def _spellings(secret: str) -> set[str]:
+    """The secret as it is, and as URLs, JSON and Python's messages would escape it."""
+    raw = secret.encode("utf-8", "surrogateescape")
+    return {
+        secret,
+        secret.strip(),
+        quote(raw),
+        quote(raw, safe=""),
+        quote_plus(raw),
+        json.dumps(secret)[1:-1],
+        repr(secret)[1:-1],
+        repr(raw)[2:-1],
+    }

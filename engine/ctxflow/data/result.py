@@ -1,0 +1,174 @@
+"""The result of a run, worked out from its events."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ctxflow import events
+from ctxflow.data.messages import Reply
+from ctxflow.data.values import thaw
+
+_COUNTS = (
+    *("input_tokens", "output_tokens"),
+    *("cached_input_tokens", "cache_write_tokens", "reasoning_tokens"),
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    run_id: str
+    status: str
+    """`done` or `failed`."""
+    output: Any
+    error: str | None
+    _events: Sequence[events.Event] = field(repr=False, compare=False)
+    recorded: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        """The whole run as JSON data: what `ctxflow run --json` prints."""
+        report = _Report()
+        for event in self._events:
+            report.add(event)
+        return {
+            "run_id": self.run_id,
+            "status": self.status,
+            "output": thaw(self.output),
+            "error": self.error,
+            "slots": report.section("slots."),
+            "steps": report.section("steps."),
+            "usage": _usage(report.replies, report.unfinished_calls),
+            "changed_files": list(report.changed),
+            "notices": report.notices,
+        }
+
+
+class _Report:
+    def __init__(self) -> None:
+        self.nodes: dict[str, dict[str, Any]] = {}
+        self.replies: list[Reply] = []
+        self._replies_of: dict[str, list[Reply]] = {}
+        self.unfinished_calls = 0
+        self.notices: list[str] = []
+        self.changed: dict[str, None] = {}
+
+    def section(self, prefix: str) -> dict[str, Any]:
+        named = self.nodes.items()
+        return {name.removeprefix(prefix): node for name, node in named if name.startswith(prefix)}
+
+    def add(self, event: events.Event) -> None:
+        match event:
+            case events.RunStarted() | events.NodesAdded():
+                for node in event.nodes:
+                    self._begin(node)
+            case events.NodeStarted():
+                self.nodes[event.node]["start_ms"] = round(event.at_ms, 3)
+            case events.ContextRead():
+                for source, status in event.found.items():
+                    kind, _, name = source.partition(".")
+                    self.nodes[event.node].setdefault(kind, {})[name] = status
+            case events.SlotCut():
+                cut = {"tokens_before": event.tokens_before, "tokens_after": event.tokens_after}
+                name = event.slot.removeprefix("slots.")
+                self.nodes[event.node].setdefault("cuts", {})[name] = cut | {"kept": event.kept}
+            case events.NodeFinished():
+                self._finished(event)
+            case events.Notice():
+                self.notices.append(event.message)
+            case _:
+                self._add_of_call(event)
+
+    def _begin(self, node: str) -> None:
+        """A loop or sub-flow that is tried again has the same paths again."""
+        earlier, self.nodes[node] = self.nodes.get(node), _blank(node)
+        self._replies_of.pop(node, None)
+        if earlier:
+            self.nodes[node]["earlier_tries"] = [*earlier.pop("earlier_tries", ()), earlier]
+
+    def _add_of_call(self, event: events.Event) -> None:
+        match event:
+            case events.PromptBuilt():
+                self._prompt_built(event)
+            case events.ReplyChecked():
+                checked = {"text": event.text, "findings": list(event.findings)}
+                self.nodes[event.node].setdefault("checked", []).append(checked)
+            case events.ModelCalled():
+                self.unfinished_calls += 1
+                self.nodes[event.node]["reused"] = False
+            case events.ModelFailed(may_be_billed=False):
+                self.unfinished_calls -= 1
+            case events.ModelReplied():
+                self._replied(event)
+            case events.ToolFinished():
+                self.nodes[event.node].setdefault("tool_calls", []).append(tool_report(event))
+                self.changed |= dict.fromkeys(event.changed)
+                self._note_reuse(event.node, event.reused)
+
+    def _note_reuse(self, node: str, is_reused: bool) -> None:
+        """A node is reused if it made no call of its own."""
+        self.nodes[node]["reused"] = is_reused and self.nodes[node].get("reused", True)
+
+    def _prompt_built(self, event: events.PromptBuilt) -> None:
+        node, messages = self.nodes[event.node], event.messages
+        call = {
+            "model": event.model,
+            "messages": [message.to_dict() for message in messages],
+            "prompt_length": sum(len(message.content) for message in messages),
+            "templates": [asdict(used) for message in messages for used in message.templates],
+        }
+        if event.purpose == "own":
+            call |= {"tools": thaw(list(event.tools))} if event.tools else {}
+            node.update(call)
+        else:
+            node.setdefault("later_calls", []).append({"purpose": event.purpose, **call})
+
+    def _replied(self, event: events.ModelReplied) -> None:
+        reply = event.reply
+        self.replies.append(reply)
+        self.unfinished_calls -= not event.reused
+        self._note_reuse(event.node, event.reused)
+        if event.node.startswith("steps."):
+            node, own = self.nodes[event.node], self._replies_of.setdefault(event.node, [])
+            own.append(reply)
+            node["usage"] = _usage(own)
+            call = node["later_calls"][-1] if "later_calls" in node else node
+            call.update(model=reply.model, finish_reason=reply.finish_reason)
+            if call is not node:
+                call["text"] = reply.text
+
+    def _finished(self, event: events.NodeFinished) -> None:
+        node = self.nodes[event.node]
+        node.update(status=event.status, error=event.error, cached=event.cached)
+        node["reused"] = event.reused or node.get("reused", False)
+        if event.status not in ("late", "cancelled"):
+            node["end_ms"] = round(event.at_ms, 3)
+        if event.status == "done" and "text" in node:
+            node["text"] = str(event.value)
+            kept = ("reasoning", "data", "results", "errors", "rounds", "output", "result")
+            node.update({k: thaw(v) for k, v in event.value.fields.items() if k in kept})
+
+
+def tool_report(event: events.ToolFinished) -> dict[str, Any]:
+    return {
+        "id": event.call_id,
+        "tool": event.tool,
+        "arguments": thaw(event.arguments),
+        "result": thaw(event.result),
+        "error": event.error,
+    }
+
+
+def _blank(node: str) -> dict[str, Any]:
+    blank: dict[str, Any] = {"status": None, "start_ms": None, "end_ms": None}
+    return blank | {"text": None, "slots": {}} if node.startswith("steps.") else blank
+
+
+def _usage(replies: list[Reply], unfinished_calls: int = 0) -> dict[str, Any]:
+    unpriced = sorted({reply.model for reply in replies if reply.cost_usd is None})
+    return {
+        **{name: sum(getattr(reply, name) for reply in replies) for name in _COUNTS},
+        "cost_usd": None
+        if unpriced or unfinished_calls
+        else round(sum(r.cost_usd or 0.0 for r in replies), 10),
+        "unpriced_models": unpriced,
+        "unfinished_calls": unfinished_calls,
+    }

@@ -1,0 +1,1 @@
+"""Reads text files, and finds ctxflow's home folder."""

@@ -1,0 +1,142 @@
+"""Events as JSON. A long value is kept apart under its digest, and so is stored only once."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, fields
+from typing import Any
+
+from ctxflow import events
+from ctxflow.data.messages import Message, Reply, Segment, TemplateUsed
+from ctxflow.data.values import freeze, pack, unpack
+from ctxflow.journal.entries import CheckRan, Ended, Heading, Keyed, Redone, Viewed, WindowReported
+from ctxflow.journal.redaction import Redactor
+
+_LONG = 1024
+# A wire name never changes. A field that is renamed keeps its old one as `wire_name` metadata.
+_KINDS: dict[str, Any] = {
+    "Heading": Heading,
+    "Keyed": Keyed,
+    "Viewed": Viewed,
+    "Redone": Redone,
+    "CheckRan": CheckRan,
+    "WindowReported": WindowReported,
+    "Ended": Ended,
+    # The public events are stored under their class names, which are frozen as part of the API.
+    **{
+        name: kind
+        for name, kind in vars(events).items()
+        if isinstance(kind, type) and issubclass(kind, events.Event)
+    },
+}
+_WIRE_NAMES = {kind: name for name, kind in _KINDS.items()}
+# For each kind, the attribute that each stored field is read from.
+_FIELDS = {
+    kind: {field.metadata.get("wire_name", field.name): field.name for field in fields(kind)}
+    for kind in _KINDS.values()
+}
+# The fields that hold users' or models' data. The others are names, which masking would break.
+_CONTENT = frozenset({
+    *("inputs", "given", "value", "output", "result", "arguments", "tools", "parameters"),
+    *("text", "findings", "error", "message"),
+})  # fmt: skip
+_TUPLES = frozenset({"nodes", "findings", "changed", "tools", "snapshot"})
+
+
+def wire_fields() -> list[str]:
+    """List every field that a journal can hold, as `Kind.field`."""
+    return [f"{_WIRE_NAMES[kind]}.{name}" for kind, names in _FIELDS.items() for name in names]
+
+
+class Encoder:
+    def __init__(self, redactor: Redactor) -> None:
+        self.bulk: dict[str, str] = {}
+        self._redactor = redactor
+        self._is_masked = False
+
+    def entry(self, event: events.Event) -> dict[str, Any]:
+        self._is_masked = False
+        entry = {"event": _WIRE_NAMES[type(event)]}
+        for name, attribute in _FIELDS[type(event)].items():
+            entry[name] = self._field(name, getattr(event, attribute))
+        return {**entry, "masked": True} if self._is_masked else entry
+
+    def _field(self, name: str, value: Any) -> Any:
+        if name in _CONTENT:
+            return self._content(value)
+        if name == "messages":
+            return [self._message(each) for each in value]
+        if name == "reply":
+            own = {field.name: getattr(value, field.name) for field in fields(value)}
+            return own | {key: self._content(own[key]) for key in _OF_REPLY}
+        if name == "shape":
+            return self._placed(json.dumps(pack(value)))
+        return value
+
+    def _message(self, message: Message) -> dict[str, Any]:
+        return {
+            "role": message.role,
+            "segments": [[self._content(each.text), each.sources] for each in message.segments],
+            "tool_calls": self._content(message.tool_calls),
+            "tool_call_id": message.tool_call_id,
+            "templates": [asdict(each) for each in message.templates],
+            "reasoning": self._content(message.reasoning),
+        }
+
+    def _content(self, value: Any) -> Any:
+        if value is None or isinstance(value, int | float):
+            return value
+        text, is_masked = self._redactor.written(freeze(value))
+        self._is_masked |= is_masked
+        return self._placed(text)
+
+    def _placed(self, text: str) -> Any:
+        if len(text) < _LONG:
+            return json.loads(text)
+        digest = hashlib.sha256(text.encode()).hexdigest()[:32]
+        self.bulk[digest] = text
+        return {"bulk": digest}
+
+
+_OF_REPLY = ("text", "tool_calls", "reasoning", "reasoning_text")
+
+
+class Decoder:
+    def __init__(self, bulk: Mapping[str, str]) -> None:
+        self._bulk = bulk
+        self._read: dict[str, Any] = {}
+        self._readers: dict[str, Callable[[Any], Any]] = {
+            **dict.fromkeys((*_CONTENT, "shape"), self._content),
+            "messages": lambda data: tuple(map(self._message, data)),
+            "reply": self._reply,
+        }
+
+    def event(self, entry: Mapping[str, Any]) -> events.Event:
+        kind, values = _KINDS[entry["event"]], {}
+        for name in entry.keys() & _FIELDS[kind]:
+            value = self._readers[name](entry[name]) if name in self._readers else entry[name]
+            values[_FIELDS[kind][name]] = tuple(value) if name in _TUPLES else value
+        event: events.Event = kind(**values)
+        return event
+
+    def _reply(self, data: dict[str, Any]) -> Reply:
+        own = data | {key: self._content(data.get(key)) for key in _OF_REPLY}
+        own["tool_calls"] = tuple(own["tool_calls"])
+        return Reply(**own)
+
+    def _message(self, data: dict[str, Any]) -> Message:
+        return Message(
+            data["role"],
+            tuple(Segment(self._content(text), tuple(of)) for text, of in data["segments"]),
+            tuple(self._content(data["tool_calls"])),
+            data["tool_call_id"],
+            tuple(TemplateUsed(**each) for each in data["templates"]),
+            self._content(data["reasoning"]),
+        )
+
+    def _content(self, data: Any) -> Any:
+        if not (isinstance(data, dict) and "bulk" in data):
+            return unpack(data)
+        if data["bulk"] not in self._read:
+            self._read[data["bulk"]] = unpack(json.loads(self._bulk[data["bulk"]]))
+        return self._read[data["bulk"]]

@@ -1,0 +1,157 @@
+"""A run as it was recorded."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from ctxflow import events
+from ctxflow.data.result import Result
+from ctxflow.data.values import thaw
+from ctxflow.errors import InputError
+from ctxflow.journal.codec import Decoder
+from ctxflow.journal.entries import Ended, Heading, Keyed, Viewed
+from ctxflow.journal.shape import general, parent_of
+from ctxflow.store import runs
+from ctxflow.store.database import Connection, Database
+
+E = TypeVar("E", bound=events.Event)
+
+LAST = "last"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    event: events.Event
+    key: str
+    is_masked: bool
+    """A credential was taken out of it."""
+
+
+@dataclass
+class Attempt:
+    """The first try at a run, or a resumption."""
+
+    entries: list[Entry] = field(default_factory=list)
+
+    def every(self, kind: type[E]) -> Iterator[E]:
+        return (entry.event for entry in self.entries if isinstance(entry.event, kind))
+
+    @cached_property
+    def heading(self) -> Heading:
+        return next(self.every(Heading))
+
+    @cached_property
+    def ended(self) -> Ended:
+        killed = Ended(self.entries[-1].event.at_ms, "interrupted", None, "interrupted")
+        return next(self.every(Ended), killed)
+
+    @cached_property
+    def finished(self) -> dict[str, events.NodeFinished]:
+        return {event.node: event for event in self.every(events.NodeFinished)}
+
+    @cached_property
+    def nodes(self) -> dict[str, None]:
+        begun = (*self.every(events.RunStarted), *self.every(events.NodesAdded))
+        return {node: None for event in begun for node in event.nodes}  # type: ignore[attr-defined]
+
+    @cached_property
+    def views(self) -> dict[tuple[str, str], dict[str, str]]:
+        found: dict[tuple[str, str], dict[str, str]] = {}
+        for event in self.every(Viewed):
+            found.setdefault((event.reader, event.phase), {}).update(event.found)
+        return found
+
+    def shape(self, path: str) -> Any:
+        return self.heading.shape.get(general(path))
+
+    def parent(self, path: str) -> str | None:
+        """A round of a loop is no node, so its nodes belong to the loop."""
+        parent = parent_of(path)
+        return parent if parent is None or parent in self.nodes else parent_of(parent)
+
+    def upstream(self, node: str) -> set[str]:
+        """All that the node comes after, and the loops that it is in."""
+        found, pending = set[str](), [node]
+        while pending:
+            shape = self.shape(each := pending.pop()) or {"reads": (), "needs": ()}
+            sources = {self.resolve(each, source) for source in (*shape["reads"], *shape["needs"])}
+            pending += sources - found
+            found |= sources
+            if parent := parent_of(each):
+                pending += [parent] * (parent not in found)
+                is_loop = (self.shape(parent) or {}).get("kind") == "repeat"
+                found |= {parent} if is_loop else set()
+        return found
+
+    def resolve(self, reader: str, source: str) -> str:
+        """The path of what a node, in its own frame or one around that, calls `source`."""
+        group, _, name = source.partition(".")
+        frame = reader.partition(".")[2] + "/" * reader.startswith("output.")
+        while "/" in frame:
+            frame = frame.rpartition("/")[0]
+            if (path := f"{group}.{frame}/{name}") in self.nodes:
+                return path
+        return source
+
+
+@dataclass(frozen=True)
+class Recording:
+    row: runs.Row
+    attempts: list[Attempt]
+
+    @property
+    def last(self) -> Attempt:
+        return self.attempts[-1]
+
+    @property
+    def status(self) -> str:
+        return self.row.status_at(time.time())
+
+    def result(self, attempt: Attempt) -> Result:
+        ended = attempt.ended
+        history = tuple(attempt.every(events.Event))
+        return Result(self.row.id, ended.status, thaw(ended.output), ended.error, history)
+
+
+def find_row(db: Connection, run_id: str, user: str | None = None) -> runs.Row:
+    """By the beginning of its id, or `last`."""
+    found = []
+    if run_id == LAST or re.fullmatch("[0-9a-f]+", str(run_id)):
+        found = runs.find(db, {"owner": user}, 2, "" if run_id == LAST else run_id)
+    if not found or found[0].expires <= time.time():
+        raise InputError(
+            f"there is no record of a run `{run_id}`; `ctxflow runs list` shows the records"
+        )
+    if len(found) > 1 and run_id != LAST:
+        raise InputError(f"several runs begin with `{run_id}`; give more of the id")
+    return found[0]
+
+
+def load(store: Database, run_id: str, user: str | None = None) -> Recording:
+    with store.reading() as db:
+        return read(db, find_row(db, run_id, user))
+
+
+def read(db: Connection, row: runs.Row) -> Recording:
+    decoder, attempts, key = Decoder(runs.bulk(db, row.id)), dict[int, Attempt](), ""
+    try:
+        for number, entries in runs.journal(db, row.id):
+            for data in json.loads(entries):
+                event = decoder.event(data)
+                if isinstance(event, Keyed):
+                    key = event.key
+                else:
+                    entry = Entry(event, key, "masked" in data)
+                    attempts.setdefault(number, Attempt()).entries.append(entry)
+                    key = ""
+        begun = [each for each in attempts.values() if next(each.every(events.RunStarted), None)]
+        begun[0].heading  # noqa: B018  (it raises if there is none)
+    except (ValueError, LookupError, TypeError, StopIteration):
+        raise InputError(
+            f"the record of run {row.id} is damaged; `ctxflow runs prune {row.id}` removes it"
+        ) from None
+    return Recording(row, begun)

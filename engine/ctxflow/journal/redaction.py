@@ -1,0 +1,32 @@
+"""Keeps credentials out of records, and out of the digests in them."""
+
+import hashlib
+import json
+from functools import lru_cache
+from typing import Any
+
+from ctxflow.data.masking import Masker, without_passwords
+from ctxflow.data.values import map_leaves, pack
+
+
+class Redactor:
+    def __init__(self, secrets: tuple[str, ...]) -> None:
+        self._masker = Masker(secrets)
+
+    def written(self, value: Any) -> tuple[str, bool]:
+        """The value as packed JSON, and whether something in it was masked."""
+        text = json.dumps(pack(value))
+        if self._leaf(text) == text:
+            return text, False
+        masked = json.dumps(pack(map_leaves(value, self._leaf)))
+        return masked, masked != text
+
+    def digest(self, *values: Any) -> str:
+        """The same for a value as for what a record keeps of it."""
+        return hashlib.sha256(self.written(list(values))[0].encode()).hexdigest()[:24]
+
+    def _leaf(self, value: Any) -> Any:
+        return without_passwords(self._masker.text(value)) if isinstance(value, str) else value
+
+
+redactor_for = lru_cache(maxsize=16)(Redactor)

@@ -1,0 +1,101 @@
+"""A recorded run, as the only source of slots, tools' results and replies."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ctxflow import events
+from ctxflow.data.messages import Reply
+from ctxflow.errors import CtxflowError
+from ctxflow.journal.entries import CheckRan, WindowReported
+from ctxflow.journal.past import Past, ToolRequest
+from ctxflow.journal.reader import Attempt
+from ctxflow.language.spec import Terms
+
+_UNFINISHED = (None, "late", "cancelled")
+
+
+class Replayed(Past):
+    def __init__(self, attempt: Attempt, *, asks_models: bool) -> None:
+        self.error = f"the recorded run ended here: {attempt.ended.error}"
+        self._attempt = attempt
+        self._asks_models = asks_models
+        self._keyed: dict[tuple[str, str, type], list[Any]] = defaultdict(list)
+        self._tools: dict[str, list[events.ToolFinished]] = defaultdict(list)
+        self._offered = {}
+        self._asked: dict[str, set[str]] = defaultdict(set)
+        self.is_masked = any(entry.is_masked for entry in attempt.entries)
+        for entry in attempt.entries:
+            match event := entry.event:
+                case events.ModelReplied() | events.NodeFinished() | CheckRan() | WindowReported():
+                    self._keyed[event.node, entry.key, type(event)].append(event)
+                case events.ModelCalled():
+                    self._asked[event.node].add(entry.key)
+                case events.ToolFinished():
+                    self._tools[event.node].append(replace(event, changed=()))
+                case events.PromptBuilt(purpose="own"):
+                    self._offered[event.node] = event.tools
+
+    def _status(self, node: str) -> str | None:
+        return self._attempt.finished[node].status if node in self._attempt.finished else None
+
+    def found(self, reader: str, phase: str, source: str, path: str, terms: Terms) -> str | None:
+        """A reader that the record lacks gets all that there is."""
+        return self._attempt.views.get((reader, phase), {}).get(source, "filled")
+
+    def is_cut_short(self, node: str) -> bool:
+        goes_further = self._asks_models and self._attempt.ended.status != "done"
+        return (
+            not goes_further and node in self._attempt.nodes and self._status(node) in _UNFINISHED
+        )
+
+    def slot(self, node: str, key: str, files: Sequence[str]) -> events.NodeFinished | None:
+        if node not in self._attempt.nodes:
+            raise CtxflowError("the recorded run did not have it, and a replay calls no producer")
+        return self._attempt.finished.get(node) or events.NodeFinished(0.0, node, "late")
+
+    def step(self, node: str, key: str) -> events.NodeFinished | None:
+        kept = [] if self._asks_models else self._keyed[node, key, events.NodeFinished]
+        return next((each for each in kept if each.cached), None)
+
+    def expects(self, node: str) -> bool:
+        return not self._asks_models
+
+    def reply(self, node: str, key: str) -> Reply | None:
+        if self._asks_models:
+            return None
+        if kept := self._keyed[node, key, events.ModelReplied]:
+            reply: Reply = kept.pop(0).reply
+            return replace(reply, input_tokens=0, output_tokens=0, cost_usd=0.0)
+        if self._status(node) == "failed" and key in (self._asked[node] or [key]):
+            raise CtxflowError(self._attempt.finished[node].error)
+        raise CtxflowError(
+            "the record has no reply to this request, so the flow or a template has changed; "
+            "add --model to have a model answer it"
+        )
+
+    def window(self, node: str, key: str) -> WindowReported | None:
+        return next(iter(self._keyed[node, key, WindowReported]), None)
+
+    def findings(self, node: str, key: str) -> tuple[str, ...] | None:
+        kept = self._keyed[node, key, CheckRan]
+        if kept or self._asks_models:
+            return kept[-1].findings if kept else None
+        failed = self._status(node) == "failed" and self._attempt.finished[node].error
+        raise CtxflowError(failed or "the record lacks this check; add --model to have it run")
+
+    def offered(self, node: str) -> tuple[Mapping[str, Any], ...] | None:
+        return self._offered.get(node, ())
+
+    def tool(self, node: str, request: ToolRequest) -> events.ToolFinished | None:
+        kept = self._tools[node]
+        if request.call_id is None or self._asks_models:
+            found = [e for e in kept if (e.tool, e.arguments) == (request.name, request.arguments)]
+            found = found if request.call_id else found[-1:]
+        else:
+            found = [each for each in kept if each.call_id == request.call_id]
+        if len(found) > 1:  # A later call of the same may have given something else.
+            kept.remove(found[0])
+        error = "a replay runs no tool, and the record has no result for this call"
+        return [*found, events.ToolFinished(0.0, node, "", request.name, {}, None, error)][0]

@@ -1,0 +1,141 @@
+"""When each node of a recorded run ran, what it waited for, and the critical path."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ctxflow import events
+from ctxflow.journal.reader import Attempt
+from ctxflow.language.spec import OUTPUT
+
+_INSTANT_MS = 0.5
+
+
+@dataclass(slots=True)
+class Read:
+    source: str
+    required: bool
+    wait_ms: float
+    """The most that the flow lets it wait for an optional source."""
+    status: str | None
+    """None if the reader never looked."""
+    from_ms: float = 0.0
+    waited_ms: float = 0.0
+    added_ms: float = 0.0
+    """How much sooner the reader could have begun if this alone had been there."""
+
+
+@dataclass(slots=True)
+class Span:
+    node: str
+    kind: str
+    detail: str
+    parent: str | None
+    status: str
+    added_ms: float
+    """When its run, round or item began."""
+    start_ms: float | None = None
+    end_ms: float | None = None
+    """None if it never finished."""
+    read_ms: float | None = None
+    needs: list[str] = field(default_factory=list)
+    reads: list[Read] = field(default_factory=list)
+    critical: bool = False
+
+
+class Timeline:
+    def __init__(self, attempt: Attempt) -> None:
+        self.spans: dict[str, Span] = {}
+        self.end_ms = attempt.ended.at_ms
+        self._attempt = attempt
+        self._children: dict[str | None, list[Span]] = defaultdict(list)
+        for event in attempt.every(events.Event):
+            self._take(event)
+        for span in self.spans.values():
+            self._children[span.parent].append(span)
+            self._measure_waits(span)
+        self._mark_critical()
+
+    def in_order(self, parent: str | None = None) -> Iterator[Span]:
+        """By start, with what is inside a step after that step."""
+        for span in sorted(self._children[parent], key=self._place):
+            yield span
+            yield from self.in_order(span.node)
+
+    def _place(self, span: Span) -> tuple[bool, float]:
+        known = (span.start_ms, span.end_ms, self.end_ms)
+        return span.node == OUTPUT, next(each for each in known if each is not None)
+
+    def _take(self, event: events.Event) -> None:
+        attempt, span = self._attempt, self.spans.get(getattr(event, "node", ""))
+        match event:
+            case events.RunStarted() | events.NodesAdded():
+                self.spans |= {node: self._blank(node, event.at_ms) for node in event.nodes}
+            case events.NodeStarted() if span:
+                span.start_ms, span.status = event.at_ms, "unfinished"
+            case events.ContextRead() if span:
+                found = {attempt.resolve(span.node, s): each for s, each in event.found.items()}
+                for read in span.reads:
+                    read.status = found.get(read.source, read.status)
+                if span.read_ms is None and span.start_ms is not None:
+                    span.read_ms = event.at_ms
+            case events.NodeFinished() if span:
+                span.status = event.status
+                span.end_ms = None if event.status in ("late", "cancelled") else event.at_ms
+
+    def _blank(self, node: str, at_ms: float) -> Span:
+        attempt, shape = self._attempt, self._attempt.shape(node)
+        return Span(
+            *(node, shape["kind"], shape["detail"], attempt.parent(node), "waiting", at_ms),
+            needs=[attempt.resolve(node, each) for each in shape["needs"]],
+            reads=[
+                Read(attempt.resolve(node, source), required, wait * 1000, None)
+                for source, (required, wait) in shape["reads"].items()
+            ],
+        )
+
+    def _end(self, node: str) -> float:
+        end = self.spans[node].end_ms
+        return self.end_ms if end is None else end
+
+    def _measure_waits(self, span: Span) -> None:
+        """A wait for a slot counts from when the steps before the reader were done, and for an
+        optional one from when all that is required was there."""
+        start = self._end(span.node) if span.start_ms is None else span.start_ms
+        required = [read for read in span.reads if read.required]
+        before = [*span.needs, *(r.source for r in required if r.source.startswith("steps."))]
+        parent = self.spans.get(span.parent or "")
+        called = parent.start_ms if parent and span.kind != "slot" else None
+        free = min(max([span.added_ms, called or 0.0, *map(self._end, before)]), start)
+        ends = sorted([free, free, *(min(self._end(read.source), start) for read in required)])
+        for read in span.reads:
+            end = min(self._end(read.source), start)
+            read.from_ms = free if read.required else ends[-1]
+            read.waited_ms = max(end - read.from_ms, 0.0)
+            read.added_ms = max(end - ends[-2], 0.0) if read.required else read.waited_ms
+
+    def _mark_critical(self) -> None:
+        ran = [span for span in self._children[None] if span.start_ms is not None]
+        failed = [span for span in ran if span.status == "failed" and span.kind != "slot"]
+        last = self.spans[OUTPUT] if self.spans[OUTPUT] in ran else self._latest(failed or ran)
+        while last and not last.critical:
+            last.critical = True
+            inside = [each for each in self._children[last.node] if each.end_ms is not None]
+            last = self._latest(inside) or self._cause(last)
+
+    def _latest(self, spans: list[Span]) -> Span | None:
+        return max(spans, key=lambda span: self._end(span.node), default=None)
+
+    def _cause(self, span: Span) -> Span | None:
+        """What it waited for last."""
+        start = self._end(span.node) if span.start_ms is None else span.start_ms
+        waited = [r.source for r in span.reads if r.required or r.waited_ms > _INSTANT_MS]
+        sources = [self.spans[each] for each in (*span.needs, *waited)]
+        if span.node == OUTPUT:
+            sources += [each for each in self._children[None] if each.kind not in ("slot", OUTPUT)]
+        cause = self._latest([each for each in sources if self._end(each.node) <= start])
+        if span.parent and (cause is None or self._end(cause.node) < span.added_ms):
+            siblings = self._children[span.parent]  # It waited for an earlier round or item.
+            earlier = self._latest([s for s in siblings if self._end(s.node) <= span.added_ms])
+            return earlier or self._cause(self.spans[span.parent])
+        return cause

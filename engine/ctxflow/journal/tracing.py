@@ -1,0 +1,187 @@
+"""A run's events as OpenTelemetry spans, under the conventions for generative AI."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from ctxflow import events
+from ctxflow.data.messages import Message
+from ctxflow.data.values import thaw, unpack
+from ctxflow.errors import InputError
+from ctxflow.journal.redaction import Redactor
+from ctxflow.journal.shape import parent_of
+from ctxflow.language.spec import OUTPUT
+from ctxflow.models.resolver import provider_of
+from ctxflow.templates.printing import printed
+
+try:
+    from opentelemetry import trace
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+except ImportError:
+    raise InputError(
+        "CTXFLOW_OTEL needs the `otel` extra: run `pip install '.[otel]'` in a checkout of ctxflow"
+    ) from None
+
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "azure_ai": "azure.ai.inference",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "vertex_ai": "gcp.vertex_ai",
+    "watsonx": "ibm.watsonx.ai",
+    "xai": "x_ai",
+}
+_PARAMETERS = {
+    "max_output_tokens": "max_tokens",
+    "stop": "stop_sequences",
+    **{name: name for name in ("temperature", "top_p", "seed")},
+}
+
+
+def tracer_for(flow: str, redactor: Redactor) -> Callable[[events.Event], None]:
+    _provide()
+    return _Spans(flow, redactor).take
+
+
+@cache
+def _provide() -> None:
+    """A program that has set up its own provider keeps it."""
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+        name = os.environ.get("OTEL_SERVICE_NAME", "ctxflow")
+        provider = TracerProvider(resource=Resource.create({"service.name": name}))
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        trace.set_tracer_provider(provider)
+
+
+class _Spans:
+    def __init__(self, flow: str, redactor: Redactor) -> None:
+        wanted = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").lower()
+        self._has_content = wanted in ("true", "span_only", "span_and_event")
+        self._flow = flow
+        self._redactor = redactor
+        self._tracer = trace.get_tracer("ctxflow")
+        self._open: dict[tuple[str, str], list[trace.Span]] = {}
+        self._prompts: dict[str, Sequence[Message]] = {}
+        self._found: dict[str, dict[str, str]] = {}
+
+    def take(self, event: events.Event) -> None:
+        match event:
+            case events.RunStarted():
+                about = _of_ai(operation_name="invoke_workflow", agent_name=self._flow)
+                about |= _of_ai(workflow_name=self._flow, conversation_id=event.session)
+                about["ctxflow.run.id"] = event.run_id
+                self._start("", "", f"invoke_workflow {self._flow}", about)
+            case events.NodeStarted() if event.node != OUTPUT:
+                self._start(event.node, "", event.node.replace("s.", " ", 1), {})
+            case events.ContextRead():
+                self._found.setdefault(event.node, {}).update(event.found)
+            case events.NodeFinished():
+                found = self._found.pop(event.node, {}).items()
+                about = {f"ctxflow.read.{source}": status for source, status in found}
+                about |= {"ctxflow.status": event.status, "ctxflow.cached": event.cached}
+                self._end(event.node, "", about, event.error)
+            case events.RunFinished():
+                for key in [key for key in self._open if key != ("", "")]:
+                    while self._open[key]:
+                        self._end(*key, {"ctxflow.status": "cancelled"}, None)
+                self._end("", "", {"ctxflow.status": event.result.status}, event.result.error)
+            case _:
+                self._take_call(event)
+
+    def _take_call(self, event: events.Event) -> None:
+        match event:
+            case events.PromptBuilt() if self._has_content:
+                self._prompts[event.node] = event.messages
+            case events.ModelCalled():
+                self._start(event.node, "model", f"chat {event.model}", self._of_request(event))
+            case events.ModelFailed():
+                self._end(event.node, "model", {}, event.error)
+            case events.ModelReplied() if not event.reused:
+                self._end(event.node, "model", self._of_reply(event), None)
+            case events.ToolCalled():
+                about = _of_ai(operation_name="execute_tool", tool_name=event.tool)
+                about |= {"gen_ai.tool.call.id": event.call_id, "gen_ai.tool.type": "function"}
+                about |= self._content("tool.call.arguments", event.arguments)
+                self._start(
+                    event.node, f"tool {event.call_id}", f"execute_tool {event.tool}", about
+                )
+            case events.ToolFinished():
+                about = self._content("tool.call.result", printed(event.result))
+                self._end(event.node, f"tool {event.call_id}", about, event.error)
+
+    def _of_request(self, event: events.ModelCalled) -> dict[str, Any]:
+        provider, given = provider_of(event.model), event.parameters
+        messages = [
+            {"role": m.role, "parts": list(_parts(m.content, m.tool_calls, m.tool_call_id))}
+            for m in self._prompts.get(event.node, ())
+        ]
+        return {
+            **_of_ai(operation_name="chat", provider_name=_PROVIDERS.get(provider, provider)),
+            **_of_ai(request_model=event.model.removeprefix(f"{provider}/")),
+            **{f"gen_ai.request.{_PARAMETERS[k]}": given[k] for k in given.keys() & _PARAMETERS},
+            **self._content("input.messages", messages),
+        }
+
+    def _of_reply(self, event: events.ModelReplied) -> dict[str, Any]:
+        reply = event.reply
+        parts = list(_parts(reply.text, reply.tool_calls, None))
+        said = {"role": "assistant", "parts": parts, "finish_reason": reply.finish_reason}
+        return {
+            **_of_ai(response_finish_reasons=[reply.finish_reason]),
+            **_of_ai(
+                usage_input_tokens=reply.input_tokens, usage_output_tokens=reply.output_tokens
+            ),
+            "gen_ai.usage.cache_read.input_tokens": reply.cached_input_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": reply.cache_write_tokens,
+            "gen_ai.usage.reasoning.output_tokens": reply.reasoning_tokens,
+            **self._content("output.messages", [said]),
+        }
+
+    def _content(self, name: str, value: Any) -> dict[str, str]:
+        return {f"gen_ai.{name}": self._masked(value)} if self._has_content else {}
+
+    def _masked(self, value: Any) -> str:
+        return printed(unpack(json.loads(self._redactor.written(thaw(value))[0])))
+
+    def _start(self, node: str, part: str, name: str, attributes: Mapping[str, Any]) -> None:
+        around: str | None = node if part else parent_of(node)
+        while around and not self._open.get((around, "")):
+            around = parent_of(around)
+        parents = self._open.get((around or "", ""))
+        context = trace.set_span_in_context(parents[-1]) if parents else None
+        kind = trace.SpanKind.CLIENT if part == "model" else trace.SpanKind.INTERNAL
+        span = self._tracer.start_span(name, context, kind, attributes)
+        self._open.setdefault((node, part), []).append(span)
+
+    def _end(self, node: str, part: str, attributes: Mapping[str, Any], error: str | None) -> None:
+        if spans := self._open.get((node, part)):
+            span = spans.pop(0)
+            span.set_attributes(attributes)
+            if error:  # Its text may quote a prompt or a reply.
+                span.set_attribute("error.type", "_OTHER")
+                words = self._masked(error) if self._has_content else None
+                span.set_status(trace.StatusCode.ERROR, words)
+            span.end()
+
+
+def _of_ai(**values: Any) -> dict[str, Any]:
+    named = values.items()
+    return {f"gen_ai.{k.replace('_', '.', 1)}": v for k, v in named if v is not None}
+
+
+def _parts(
+    text: str, calls: Sequence[Mapping[str, Any]], answers: str | None
+) -> Iterator[dict[str, Any]]:
+    if answers:
+        yield {"type": "tool_call_response", "id": answers, "response": text}
+    elif text:
+        yield {"type": "text", "content": text}
+    for call in calls:
+        yield {"type": "tool_call", "id": call["id"], **call["function"]}

@@ -1,0 +1,223 @@
+"""Writes a run's events to the store as it goes. One thread does that for all runs."""
+
+import asyncio
+import json
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+
+from ctxflow import events
+from ctxflow.errors import StoreError
+from ctxflow.journal.codec import Encoder
+from ctxflow.journal.entries import Ended
+from ctxflow.journal.redaction import Redactor
+from ctxflow.store import runs
+from ctxflow.store.database import Connection, Database
+
+_GATHER_SECONDS = 0.05
+_PATIENCE_SECONDS = 5.0
+_EXPIRY_SECONDS = 600.0
+_EXPIRED_AT_ONCE = 200
+# To lose one of these is to repeat a call.
+_URGENT = (events.ModelReplied, events.ToolCalled, events.ToolFinished, Ended)
+
+
+class Journal:
+    def __init__(
+        self,
+        store: Database,
+        row: runs.Row,
+        redactor: Redactor,
+        is_wanted: Callable[[bool], bool],
+    ) -> None:
+        """A row past its first attempt is in the store already. `is_wanted` is told whether the
+        run has reached into other sessions, and says whether all that it read is still there."""
+        self.store = store
+        self.row = row
+        self.crosses = bool(row.crosses)
+        self.fault: str | None = None
+        self._redactor = redactor
+        self._is_wanted = is_wanted
+        self._is_stored = row.attempt > 1
+        self._is_dropped = False
+        self._tries_left = 4
+        self._events: list[events.Event] = []
+        self._written = self._urgent = 0
+        self._known_bulk: set[str] = set()
+        self._writer = _writer(os.getpid())
+
+    def add(self, event: events.Event) -> None:
+        self._events.append(event)
+        if isinstance(event, _URGENT):
+            self._urgent = len(self._events)
+            self._writer.wake(self, at_once=True)
+        elif self not in self._writer.waiting:
+            self._writer.wake(self, at_once=False)
+
+    async def caught_up(self) -> None:
+        """Wait until all that must not be repeated is on disk. A faulty store holds nobody up."""
+        if self._written >= self._urgent or self.fault or self._is_dropped:
+            return
+        written = asyncio.wrap_future(self._writer.next_write(self))
+        if not (await asyncio.wait([written], timeout=_PATIENCE_SECONDS))[0]:
+            self.fault = f"{self.store} is locked, or slow to answer"
+
+    @property
+    def is_open(self) -> bool:
+        has_ended = bool(self._events) and isinstance(self._events[-1], Ended)
+        return not (has_ended or self._is_dropped)
+
+    def needs_watching(self) -> bool:
+        """One that has ended is still owed a few more tries at what it could not write."""
+        self._tries_left -= not self.is_open
+        return self.is_open or (self.fault is not None and self._tries_left > 0)
+
+    def staged(self) -> Callable[[Connection], Callable[[], None]]:
+        """The write of what is pending, which gives what to do once that is committed."""
+        count, encoder = len(self._events), Encoder(self._redactor)
+        pending = [] if self._is_dropped else self._events[self._written : count]
+        entries = json.dumps([encoder.entry(each) for each in pending], separators=(",", ":"))
+        bulk = {key: text for key, text in encoder.bulk.items() if key not in self._known_bulk}
+        row = _advanced(self.row, pending)._replace(crosses=int(self.crosses))
+
+        def write(db: Connection) -> Callable[[], None]:
+            is_kept = not self._is_dropped and self._put(db, row)
+            if is_kept and pending:
+                runs.append(db, row, entries, bulk)
+
+            def committed() -> None:
+                self.row, self._written, self.fault = row, count, None
+                self._is_stored, self._is_dropped = True, not is_kept
+                self._known_bulk.update(bulk)
+
+            return committed
+
+        return write
+
+    def _put(self, db: Connection, row: runs.Row) -> bool:
+        # Asked under the lock that a deletion needs, so that one cannot slip between.
+        is_news = not self._is_stored or row.crosses > self.row.crosses
+        if is_news and not self._is_wanted(bool(row.crosses)):
+            runs.delete(db, [row.id] if self._is_stored else [])
+            return False
+        return runs.update(db, row, row.holder) if self._is_stored else runs.add(db, row)
+
+
+def _advanced(row: runs.Row, pending: list[events.Event]) -> runs.Row:
+    for event in pending:
+        if isinstance(event, events.ModelReplied) and not event.reused:
+            reply, spent = event.reply, row.cost_usd
+            row = row._replace(
+                input_tokens=row.input_tokens + reply.input_tokens,
+                output_tokens=row.output_tokens + reply.output_tokens,
+                cost_usd=None
+                if spent is None or reply.cost_usd is None
+                else spent + reply.cost_usd,
+            )
+        elif isinstance(event, Ended):
+            row = row._replace(status=event.status)
+    duration = pending[-1].at_ms if pending else row.duration_ms
+    return row._replace(seen=time.time(), duration_ms=duration)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.waiting: dict[Journal, None] = {}
+        self._open: dict[Journal, None] = {}
+        self._due = self._expired_at = self._beaten_at = 0.0
+        self._next: list[Future[None]] = []
+        self._changed = threading.Condition()
+        threading.Thread(target=self._work, name="ctxflow-journal", daemon=True).start()
+
+    def wake(self, journal: Journal, *, at_once: bool) -> None:
+        with self._changed:
+            if at_once or not self.waiting:
+                self._due = 0.0 if at_once else time.monotonic() + _GATHER_SECONDS
+                self._changed.notify()
+            self.waiting[journal] = None
+
+    def next_write(self, journal: Journal) -> Future[None]:
+        future: Future[None] = Future()
+        future.set_running_or_notify_cancel()
+        with self._changed:
+            self._next.append(future)
+            self.wake(journal, at_once=True)
+        return future
+
+    def _work(self) -> None:
+        while True:
+            journals, futures = self._take()
+            for store in {journal.store for journal in journals}:
+                self._write(store, [each for each in journals if each.store is store])
+            for journal in journals:
+                self._open.pop(journal, None)
+                self._open |= {journal: None} if journal.needs_watching() else {}
+            for future in futures:
+                future.set_result(None)
+            if journals and time.monotonic() > self._expired_at:
+                self._expire(journals[0].store)
+
+    def _take(self) -> tuple[list[Journal], list[Future[None]]]:
+        """Runs that have nothing to write are taken now and then, to show that they are alive."""
+        with self._changed:
+            while True:
+                now, beat = time.monotonic(), self._beaten_at + runs.LEASE_SECONDS / 3
+                if now >= beat:
+                    self._beaten_at = now
+                    self.waiting |= self._open
+                elif self.waiting and now >= self._due:
+                    taken = list(self.waiting), self._next
+                    self.waiting, self._next = {}, []
+                    return taken
+                else:
+                    self._changed.wait((min(self._due, beat) if self.waiting else beat) - now)
+
+    def _write(self, store: Database, journals: list[Journal]) -> None:
+        writes = {}
+        for journal in journals:
+            try:
+                writes[journal] = journal.staged()
+            except Exception as error:  # This thread must outlive whatever a run can hold.
+                journal.fault = f"{type(error).__name__}: {error}"
+        try:
+            with store.writing() as db:
+                afterwards = [write(db) for write in writes.values()]
+        except Exception as error:
+            for journal in writes:
+                journal.fault = str(error)
+        else:
+            for committed in afterwards:
+                committed()
+
+    def _expire(self, store: Database) -> None:
+        """A few at a time, since runs may be waiting."""
+        count = 0
+        with suppress(StoreError):
+            count = delete_expired(store, _EXPIRED_AT_ONCE)
+        self._expired_at = time.monotonic() + (_EXPIRY_SECONDS if count < _EXPIRED_AT_ONCE else 0)
+
+
+def delete_expired(store: Database, most: int) -> int:
+    with store.reading() as db:
+        ids = runs.expired(db, time.time(), most)
+    if not ids:
+        return 0
+    with store.writing() as db:
+        count = runs.delete(db, ids)
+    with suppress(StoreError):
+        store.scrub(thoroughly=False)
+    return count
+
+
+_writers: dict[int, _Writer] = {}  # by process, since a fork takes no threads along
+_guard = threading.Lock()
+
+
+def _writer(process: int) -> _Writer:
+    with _guard:
+        if process not in _writers:
+            _writers[process] = _Writer()
+        return _writers[process]

@@ -1,0 +1,65 @@
+"""Deletion and expiry, carried through to the cache and the files on disk."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from ctxflow.errors import StoreError
+from ctxflow.store import inputs, removal, runs
+from ctxflow.store.database import Database, run_records
+from ctxflow.store.types import key_of
+
+
+def delete(store: Database, user: str, session: str | None) -> int:
+    """The number of turns that there were."""
+    with store.writing() as db:
+        count = removal.delete(db, user, session)
+    try:
+        _delete_runs([(user, session)], thoroughly=True)
+    finally:
+        _remove_traces(store, [user], session, thoroughly=True)
+    return count
+
+
+def _delete_runs(sessions: Iterable[tuple[str, str | None]], *, thoroughly: bool) -> None:
+    if (records := run_records()).exists:
+        with records.writing() as db:
+            for user, session in sessions:
+                runs.delete(db, runs.of_user(db, user, session))
+        records.scrub(thoroughly=thoroughly)
+
+
+def expire(store: Database, now: float) -> None:
+    """Delete whatever is past its retention period, whoever's it is."""
+    with store.reading() as db:
+        if not removal.with_expired(db, now):
+            return
+    with store.writing() as db:
+        sessions = removal.with_expired(db, now)
+        users = {user for user, _ in sessions}
+        for user in users:
+            removal.delete_expired(db, user, now)
+    with suppress(StoreError):
+        _delete_runs(sessions, thoroughly=False)
+    with suppress(StoreError):  # Nothing can read it now, and a run must not fail for this.
+        _remove_traces(store, users, None, thoroughly=False)
+
+
+def _remove_traces(
+    store: Database, users: Iterable[str], session: str | None, *, thoroughly: bool
+) -> None:
+    from ctxflow.cache.disk import erase
+
+    try:
+        for user in users:
+            if thoroughly:
+                inputs.drop_working_copies(user, session)
+            else:
+                with store.reading() as db:
+                    inputs.drop_unused_copies(db, user)
+            erase(key_of(user), thoroughly=thoroughly)
+    except OSError as error:
+        raise StoreError(
+            f"it is deleted, but not every copy of it ({error}); delete again"
+        ) from None
+    finally:
+        store.scrub(thoroughly=thoroughly)

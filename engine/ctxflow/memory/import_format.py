@@ -1,0 +1,259 @@
+"""Reads and checks the lines of an import."""
+
+import base64
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ctxflow.data import limits
+from ctxflow.data.diagnostics import closest, suggest
+from ctxflow.data.values import NotDataError, describe, freeze, thaw
+from ctxflow.errors import InputError
+from ctxflow.files.text import read_text
+from ctxflow.plugins.call import warn
+from ctxflow.prompts.exchanges import is_message
+from ctxflow.store.types import Audience, Note, Remembered, ToolUse, Turn, storable
+
+_ROLES = ("user", "assistant", "tool", "system")
+_SHOWN_PROBLEMS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryLine:
+    id: str
+    text: str
+    session: str
+    turn: str
+    audience: Audience
+    superseded_by: str | None
+    related: tuple[str, ...]
+
+
+Record = Turn | Note | ToolUse | MemoryLine | tuple[Remembered, bytes | None]
+
+
+def refuse(problems: list[str]) -> InputError:
+    more = len(problems) - _SHOWN_PROBLEMS
+    lines = [*problems[:_SHOWN_PROBLEMS], *([f"and {more:,} more"] if more > 0 else [])]
+    return InputError("\n".join([*lines, "nothing was imported"]))
+
+
+def read_lines(
+    source: str | os.PathLike[str] | Iterable[Mapping[str, Any]], session: str | None
+) -> list[tuple[str, Record]]:
+    """Each record with its place. `session` is for lines that name none, and keeps out others."""
+    found, problems, unread = [], [], set()
+    for place, raw in _numbered(source):
+        try:
+            line = _Line(raw() if callable(raw) else raw, session)
+            found.append((place, line.record()))
+            unread |= line.unread
+        except ValueError as error:
+            problems.append(f"{place}: error: {error}")
+    if problems:
+        raise refuse(problems)
+    if unread:
+        keys = ", ".join(sorted(unread)[:_SHOWN_PROBLEMS])
+        warn(f"these keys have no place in the store, and were passed over: {keys}")
+    return found
+
+
+def _numbered(source: Any) -> Iterator[tuple[str, Callable[[], Any] | Any]]:
+    if not isinstance(source, str | os.PathLike | Iterable):
+        raise InputError("give the path of a file to import, or a list of records")
+    if not isinstance(source, str | os.PathLike):
+        yield from ((f"record {number}", record) for number, record in enumerate(source, 1))
+        return
+    text = read_text(source, max_bytes=limits.IMPORT_BYTES)
+    if text.lstrip().startswith(("[", "{\n")):
+        raise InputError(
+            f"{source} is not JSON Lines, which has one whole object on each line; "
+            "`jq -c '.[]'` turns a JSON list into that"
+        )
+    for number, line in enumerate(text.split("\n"), 1):
+        if line := line.lstrip("\ufeff").strip():  # Files that were joined keep their marks.
+            yield f"{source}:{number}:1", partial(_parsed, line)
+
+
+def _parsed(line: str) -> Any:
+    try:
+        return json.loads(line, strict=False)
+    except json.JSONDecodeError as error:
+        fix = "write one whole object on each line"
+        raise ValueError(f"this is not JSON ({error.msg}, column {error.colno}); {fix}") from None
+    except RecursionError:
+        raise ValueError("this is nested too deeply") from None
+
+
+class _Line:
+    """Raises ValueError with the cause and the fix."""
+
+    def __init__(self, data: object, session: str | None) -> None:
+        if not isinstance(data, Mapping):
+            raise ValueError("this is not an object with id, session, role, content and at")
+        self._data = data
+        self._only_session = session
+        self.unread = {str(key) for key in data}
+
+    def record(self) -> Record:
+        readers: dict[str, Callable[[], Record]] = {
+            "turn": self._turn,
+            "note": self._note,
+            "input": self._input,
+            "memory": self._memory,
+            "tool_result": self._tool_use,
+        }
+        return readers[self._choice("kind", tuple(readers), "turn")]()
+
+    def _turn(self) -> Turn:
+        role = self._choice("role", _ROLES)
+        calls = self._value("tool_calls") or None
+        call = {"role": role, "content": "", "tool_calls": calls}
+        if calls and not (role == "assistant" and is_message(call)):
+            raise ValueError("`tool_calls` must be an assistant's list of objects with an `id`")
+        content = self._get("content", required=not calls)
+        if not isinstance(content, str | None):
+            fix = (
+                "join its parts into one text" if isinstance(content, list) else "put it in quotes"
+            )
+            raise ValueError(f"`content` must be text, not {describe(content)}; {fix}")
+        at, moment = self._time("at")
+        if max(len(self._name("id")) / 2, len(self._session())) > limits.NAME_CHARACTERS:
+            most = limits.NAME_CHARACTERS
+            raise ValueError(f"`id` may have at most {2 * most} characters, and `session` {most}")
+        return Turn(
+            id=self._name("id"),
+            session=self._session(),
+            role=role,
+            content=storable(content or ""),
+            at=at,
+            moment=moment,
+            audience=self._audience(),
+            name=self._name("name", required=False) or None,
+            tool_calls=calls,
+            tool_call_id=self._name("tool_call_id", required=False) or None
+            if role == "tool"
+            else None,
+            expires=self._expires(),
+        )
+
+    def _note(self) -> Note:
+        only = self._choice("scope", ("user", "session"), "user") == "session"
+        session, at = self._session(required=only), self._time("at")[0]
+        return Note(
+            self._name("name"),
+            self._value("value"),
+            session,
+            only,
+            self._audience(),
+            at,
+            self._expires(),
+        )
+
+    def _input(self) -> tuple[Remembered, bytes | None]:
+        value, encoded = self._value("value"), self._get("base64", required=False)
+        content = digest = None
+        if encoded is not None:
+            if (
+                not isinstance(value, str)
+                or Path(value).name != value
+                or value in ("", "..")
+                or "\0" in value
+            ):
+                raise ValueError("the `value` of a file must be its name, with no folder")
+            content = base64.b64decode(str(encoded), validate=True)
+            digest = hashlib.sha256(content).hexdigest()[:32]
+        audience = Audience(self._name("agent"), self._audience().client, public=False)
+        return Remembered(
+            self._name("name"), value, self._session(), audience, digest, self._expires()
+        ), content
+
+    def _memory(self) -> MemoryLine:
+        related = self._get("related", required=False) or []
+        if not isinstance(related, list):
+            raise ValueError("`related` must be a list of the ids of memories")
+        return MemoryLine(
+            *(self._name("id"), self._name("text"), self._session(), self._name("turn")),
+            self._audience(),
+            self._name("superseded_by", required=False) or None,
+            tuple(map(str, related)),
+        )
+
+    def _tool_use(self) -> ToolUse:
+        arguments, result = self._value("arguments") or {}, self._get("result", required=True)
+        if not isinstance(arguments, dict) or not isinstance(result, str):
+            raise ValueError("`arguments` must be an object, and `result` text")
+        return ToolUse(
+            *(self._name("id"), self._session(), self._name("query"), self._name("step")),
+            *(self._name("tool"), arguments, result, self._time("at")[0]),
+            audience=self._audience(),
+            expires=self._expires(),
+        )
+
+    def _get(self, key: str, *, required: bool) -> Any:
+        self.unread.discard(key)
+        value = self._data.get(key)
+        if value is None and required:
+            meant = closest(key, self.unread)
+            raise ValueError(
+                f"this has no `{key}`; " + (f"rename `{meant}`" if meant else "add it")
+            )
+        return value
+
+    def _value(self, key: str) -> Any:
+        try:
+            return thaw(freeze(self._get(key, required=False)))
+        except NotDataError as error:
+            raise ValueError(f"`{key}` is not JSON data: {error}") from None
+
+    def _name(self, key: str, *, required: bool = True) -> str:
+        value = self._get(key, required=required)
+        if isinstance(value, bool) or not isinstance(value, str | int | None):
+            raise ValueError(f"`{key}` must be text or a whole number, not {describe(value)}")
+        name = "" if value is None else storable(str(value))
+        if required and not name.strip():
+            raise ValueError(f"`{key}` is empty; fill it in")
+        return name
+
+    def _choice(self, key: str, choices: tuple[str, ...], default: str | None = None) -> str:
+        word = self._name(key, required=default is None).strip().lower() or default or ""
+        if word not in choices:
+            raise ValueError(f"`{key}` cannot be {describe(word)}; {suggest(word, choices)}")
+        return word
+
+    def _session(self, *, required: bool = True) -> str:
+        only = self._only_session
+        session = self._name("session", required=required and only is None) or only or ""
+        if only not in (None, session):
+            raise ValueError(
+                f"this is of the session `{session}`, not `{only}`; import it without naming one"
+            )
+        return session
+
+    def _audience(self) -> Audience:
+        public = self._choice("visibility", ("public", "private"), "public") == "public"
+        return Audience(
+            self._name("agent", required=not public), self._name("client", required=False), public
+        )
+
+    def _time(self, key: str) -> tuple[str, float]:
+        """As it was written, and in seconds. With no offset, it is in this machine's time zone."""
+        value = self._get(key, required=True)
+        written = value.isoformat() if isinstance(value, datetime) else value
+        try:
+            written = written.strip().upper()
+            return written, datetime.fromisoformat(written).timestamp()
+        except (AttributeError, ValueError, OverflowError, OSError):
+            example = "2026-03-02T09:30:00+08:00"
+            raise ValueError(
+                f"`{key}` must be an ISO 8601 time, such as {example}, not {describe(value)}"
+            ) from None
+
+    def _expires(self) -> float | None:
+        return self._time("expires")[1] if self._get("expires", required=False) else None

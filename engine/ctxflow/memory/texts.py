@@ -1,0 +1,89 @@
+"""The search that `recall` uses, on texts that a producer has at hand."""
+
+import hashlib
+from collections.abc import Sequence
+from datetime import datetime
+from functools import lru_cache
+
+import numpy as np
+
+from ctxflow.memory import embedders
+from ctxflow.memory.index import VECTOR_TYPE
+from ctxflow.models.embedding import chosen_embedders
+from ctxflow.plugins.call import current_call, tell, warn
+from ctxflow.search.analysis import Analysis, analyse, is_latin
+from ctxflow.search.columns import Array
+from ctxflow.search.corpus import Corpus, Passage, Selection
+from ctxflow.search.query import read_query
+from ctxflow.search.ranking import rank
+from ctxflow.store.types import storable
+
+_BATCH = 32
+_WORTH_A_WORD = 200
+
+
+def search_texts(
+    query: str,
+    texts: Sequence[str],
+    k: int = 5,
+    *,
+    embeddings: bool = True,
+    rerank: bool | str = False,
+) -> list[tuple[int, float]]:
+    """The index and score of the `k` texts that bear most on the query, the best first.
+
+    It blocks. Texts that have nothing to do with the query are left out.
+    """
+    if k < 1 or not texts or not query.strip():
+        return []
+    corpus = Corpus()
+    corpus.extend([Passage(_analysed(text), number) for number, text in enumerate(texts)])
+    asked = read_query(query, datetime.now().astimezone(), None)
+    embedded = _embed(corpus, asked.text, texts) if embeddings else None
+    ranked = rank(Selection(corpus), asked, max(k, embedders.RERANKED * bool(rerank)), embedded)
+    return embedders.reranked(rerank, asked.text, ranked, texts.__getitem__)[:k]
+
+
+@lru_cache(maxsize=32_768)
+def _analysed(text: str) -> Analysis:
+    return analyse(text, None)
+
+
+def _embed(corpus: Corpus, query: str, texts: Sequence[str]) -> tuple[str, Array] | None:
+    """One model must read them all, so a query and texts in two scripts get the one for both."""
+    model = chosen_embedders().get(bool(is_latin(query) and corpus.is_latin.values.mean() > 0.9))
+    asked = embedders.embed(model, [query]) if model else None
+    if model is None or asked is None:
+        return None
+    vectors = _cached_vectors(model, asked.shape[1], texts)
+    if vectors is None:
+        return None
+    corpus.add_vectors(model, range(len(texts)), vectors)
+    return model, asked[0]
+
+
+def _cached_vectors(model: str, width: int, texts: Sequence[str]) -> Array | None:
+    from ctxflow.cache.disk import Store
+
+    call, owner = current_call.get(), None
+    if call and call.owner and not (owner := call.owner()):
+        return embedders.embed(model, texts)
+    cache = Store(warn, owner)
+    keys = [hashlib.sha256(f"{model}\0{width}\0{storable(t)}".encode()).hexdigest() for t in texts]
+    found = {key: cache.get_bytes(key) for key in keys}
+    missing = list(
+        {key: text for key, text in zip(keys, texts, strict=True) if not found[key]}.items()
+    )
+    if len(missing) > _WORTH_A_WORD:
+        tell(f"embedding {len(missing):,} passages; this happens once")
+    for start in range(0, len(missing), _BATCH):
+        batch = dict(missing[start : start + _BATCH])
+        vectors = embedders.embed(model, list(batch.values()))
+        if vectors is None:
+            return None
+        for key, vector in zip(batch, vectors.astype(VECTOR_TYPE), strict=True):
+            found[key] = data = vector.tobytes()
+            cache.put_bytes(key, data)
+    return np.frombuffer(b"".join(found[key] or b"" for key in keys), VECTOR_TYPE).reshape(
+        -1, width
+    )

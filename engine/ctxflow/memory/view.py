@@ -1,0 +1,149 @@
+"""What a producer sees of the store."""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal
+
+from ctxflow.cache.singleflight import turn_to_compute
+from ctxflow.concurrency.threads import holding_exit
+from ctxflow.errors import ProducerError
+from ctxflow.plugins.memory import Summary
+from ctxflow.prompts.exchanges import exchanges
+from ctxflow.store import notes, summaries, tool_uses, turns, users
+from ctxflow.store.database import Database
+from ctxflow.store.types import Reader, Snapshot, ToolUse, Turn, key_of
+
+if TYPE_CHECKING:
+    from ctxflow.memory.recall import Recall
+
+_EMBEDDED_AHEAD = 1024
+_PUSHED = "slots."
+
+
+class StoredMemory:
+    """Implements `Memory` over the store, as of one snapshot."""
+
+    def __init__(
+        self,
+        store: Database,
+        reader: Reader,
+        snapshot: Snapshot,
+        now: datetime,
+        used: Sequence[ToolUse],
+        *,
+        writes: bool,
+        on_crossing: Callable[[], None] = lambda: None,
+        given: Sequence[Turn] = (),
+        is_preparing: bool = False,
+    ) -> None:
+        """`on_crossing` is called when something is read from beyond the session. `given` is the
+        history of a run that has no session."""
+        self._given = list(given)
+        self._is_preparing = is_preparing
+        self._on_crossing = on_crossing
+        self._store = store
+        self._reader = reader
+        self._snapshot = snapshot
+        self._now = now
+        self._used = used
+        self._writes = writes
+
+    def history(self, last: int | None = None) -> list[list[dict[str, Any]]]:
+        limit = 10**9 if last is None else min(max(last, 0), 10**9)
+        if self._reader.session is None:
+            return _grouped(self._given[::-1][:limit][::-1])
+        with self._store.reading() as db:
+            return _grouped(turns.history(db, self._reader, self._snapshot.last_turn, last=limit))
+
+    def search(
+        self, query: str, k: int = 5, *, embeddings: bool = True, rerank: bool | str = False
+    ) -> list[dict[str, Any]]:
+        if k < 1 or not self._snapshot.revision:
+            return []
+        self._on_crossing()
+        return self._recall().search(query, k, self._now, embeddings=embeddings, rerank=rerank)
+
+    def prepare_search(self, *, embeddings: bool = True) -> None:
+        if self._snapshot.revision:
+            self._recall().warm_up(_EMBEDDED_AHEAD if embeddings else 0)
+
+    def _recall(self) -> "Recall":
+        with holding_exit():
+            from ctxflow.memory.recall import Recall  # It brings numpy.
+
+        return Recall(self._store, replace(self._reader, session=None), self._snapshot.last_turn)
+
+    def notes(self) -> dict[str, Any]:
+        with self._store.reading() as db:
+            readable = [
+                n for n in notes.readable(db, self._reader) if not n.name.startswith(_PUSHED)
+            ]
+        if any(note.session != self._reader.session for note in readable):
+            self._on_crossing()
+        private = {note.name for note in readable if not note.audience.public}
+        found: dict[str, Any] = {}
+        for note in readable:
+            is_own = note.audience.agent == self._reader.agent
+            if is_own or note.name not in private:
+                found.pop(note.name, None)
+                found[note.name] = note.value
+        return found
+
+    def pushed(self, slot: str) -> list[Any]:
+        """The values that an outside slot has been given, with the session's own last."""
+        with self._store.reading() as db:
+            found = [n for n in notes.readable(db, self._reader) if n.name == _PUSHED + slot]
+        return [note.value for note in sorted(found, key=lambda note: note.for_session_only)]
+
+    def tool_results(
+        self, scope: Literal["query", "session"], last: int = 20, tools: list[str] | None = None
+    ) -> list[dict[str, Any]]:
+        reader, last = self._reader, min(last, 10**9)
+        own = [u for u in self._used if reader.sees(u.audience) and (not tools or u.tool in tools)]
+        earlier = []
+        if scope == "session" and reader.session is not None:
+            with self._store.reading() as db:
+                earlier = tool_uses.before(db, reader, self._now.timestamp(), last, tools)
+        return [use.to_dict() for use in [*earlier, *own][::-1][:last][::-1]]
+
+    def summary(self, recipe: str) -> Summary:
+        if self._reader.session is None:
+            return Summary("", _grouped(self._given))
+        last_turn = self._snapshot.last_turn
+        with self._store.reading() as db:
+            if self._is_preparing:  # Another process may have got further than this one's turn.
+                last_turn = users.snapshot(db, self._reader.user).last_turn
+            text, through = summaries.get(db, self._reader, key_of(recipe), last_turn) or ("", None)
+            return Summary(
+                text, _grouped(turns.history(db, self._reader, last_turn, after=through))
+            )
+
+    @asynccontextmanager
+    async def summarising(self, recipe: str) -> AsyncIterator[None]:
+        key = key_of(*map(str, vars(self._reader).values()), recipe)
+        async with turn_to_compute(key, None) if self._reader.session else nullcontext():
+            yield
+
+    def save_summary(self, recipe: str, text: str, through: str) -> None:
+        reader = self._reader
+        if not self._writes or reader.session is None:
+            return
+        with self._store.writing() as db:
+            if users.snapshot(db, reader.user).generation == self._snapshot.generation:
+                last = turns.named(db, reader.user, reader.session, through)
+                if last is None:
+                    raise ProducerError(f"this session has no message with the id `{through}`")
+                summaries.put(db, reader, key_of(recipe), text, last)
+
+
+def _grouped(found: list[Turn]) -> list[list[dict[str, Any]]]:
+    return exchanges(_messages(found))
+
+
+def _messages(found: list[Turn]) -> Iterator[dict[str, Any]]:
+    for turn in found:
+        message = turn.to_dict()
+        del message["session"]
+        yield message

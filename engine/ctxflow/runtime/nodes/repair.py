@@ -1,0 +1,181 @@
+"""Checks a step's reply, and sends it back with its faults until it passes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ctxflow import events
+from ctxflow.data.messages import Message, Reply
+from ctxflow.data.reasoning import answer_in
+from ctxflow.data.values import pack
+from ctxflow.errors import CtxflowError, ProducerError
+from ctxflow.journal.entries import CheckRan
+from ctxflow.language import spec
+from ctxflow.models.calls import ModelCall
+from ctxflow.plugins.call import Call
+from ctxflow.replies import feedback
+from ctxflow.replies.json_data import read_json
+from ctxflow.replies.step_value import step_data, step_value
+from ctxflow.replies.text_checks import regex_findings, syntax_findings
+from ctxflow.runtime.model_request import NodeCall
+from ctxflow.runtime.plugin_calls.cache_key import call_identity
+from ctxflow.runtime.plugin_calls.confinement import confinement_of
+from ctxflow.runtime.plugin_calls.run_context import run_context
+from ctxflow.runtime.run_state import RunState
+from ctxflow.runtime.views import View
+from ctxflow.templates.printing import printed
+from ctxflow.templates.template import evaluate_all
+
+Ask = Callable[[tuple[Message, ...]], Awaitable[Reply]]
+Extend = Callable[[Sequence[Message]], Awaitable[tuple[Message, ...]]]
+
+_SHOWN_CHARACTERS = 2000
+
+
+class Repairs:
+    def __init__(self, run: RunState, step: spec.StepSpec, view: View) -> None:
+        """The checks are filled in from the same view as the step's messages."""
+        self._run = run
+        self._step = step
+        self._checks = [(check, _settings(check, view)) for check in step.checks]
+
+    def identity(self) -> list[object]:
+        """For the cache, which keeps only replies that passed."""
+        return [self._identity(check, settings) for check, settings in self._checks]
+
+    def _identity(self, check: spec.Check, settings: Any) -> object:
+        if isinstance(check, spec.PluginCheck):
+            return call_identity(self._run, check.producer, settings)
+        if isinstance(check, spec.JudgeCheck):
+            judge = self._run.request.resolver.chain(check.model.text, {})[0]
+            return [pack(settings), judge.name, judge.api_base, sorted(judge.parameters.items())]
+        if isinstance(check, spec.RegexCheck):
+            return [check.pattern.pattern, check.must_match]
+        return check.language
+
+    async def passing_reply(
+        self, call: ModelCall, messages: tuple[Message, ...], ask: Ask, extend: Extend
+    ) -> dict[str, Any]:
+        """`extend` gives the step's messages, then some more, cut to fit together."""
+        run, step, task = self._run, self._step, messages[-1].content
+        for repairs in range(step.repairs + 1):
+            reply = await self._complete(ask, messages)
+            text = run.masked(step, reply.text)
+            reply = replace(reply, text=text)
+            fields, findings = await self.examine(reply, task)
+            findings = [run.masker.text(finding) for finding in findings]
+            run.stream.emit(events.ReplyChecked(run.stream.now(), step.id, text, tuple(findings)))
+            if not findings:
+                return step_data(reply, run.masker) | fields
+            if repairs < step.repairs:
+                brief = findings[0][:200]
+                run.stream.notice(f"{step.label}: asking for repair {repairs + 1}: {brief}")
+                messages = await extend(feedback.repair_request(answer_in(reply.text), findings))
+                self._announce(call, messages, "repair")
+        raise CtxflowError(_given_up(step.repairs, findings, text))
+
+    async def _complete(self, ask: Ask, messages: tuple[Message, ...]) -> Reply:
+        if self._run.scheduler.fatal:
+            await asyncio.sleep(0.01)  # It is then cancelled, unless another run shares it.
+        return await ask(messages)
+
+    async def examine(self, reply: Reply, task: str) -> tuple[dict[str, Any], list[str]]:
+        """A judge costs a call, so it sees only what has passed every other check."""
+        if reply.finish_reason == "length":
+            return {}, [feedback.CUT_OFF]
+        if reply.finish_reason == "content_filter":
+            return {}, ["the provider's content filter cut the reply off"]
+        fields: dict[str, Any] = {}
+        findings: list[str] = []
+        answer = answer_in(reply.text)
+        if self._step.schema:
+            fields["data"], findings = read_json(answer, self._step.schema)
+        has_data = not findings
+        for check, settings in self._checks:
+            if isinstance(check, spec.RegexCheck):
+                findings += regex_findings(check, answer)
+            elif isinstance(check, spec.SyntaxCheck):
+                findings += syntax_findings(check.language, answer)
+            elif isinstance(check, spec.PluginCheck) and has_data:
+                findings += await self._check_with_plugin(check, settings, reply.text, fields)
+        for check, rubric in self._checks:
+            if isinstance(check, spec.JudgeCheck) and not findings:
+                findings += await self._ask_judge(check, rubric, task, answer)
+        return fields, findings
+
+    async def _check_with_plugin(
+        self, check: spec.PluginCheck, given: Any, text: str, fields: dict[str, Any]
+    ) -> Sequence[str]:
+        run, producer, path = self._run, check.producer, self._run.stream.place(self._step.id)
+        key = run.has_keys and run.redactor.digest(producer.name, producer.own_digest, given, text)
+        findings = run.past.findings(path, key) if run.past and key else None
+        if findings is None:
+            findings = tuple(await self._ask_plugin(check, given, text, fields))
+        run.stream.note(CheckRan(run.stream.now(), path, findings), key or "")
+        return findings
+
+    async def _ask_plugin(
+        self, check: spec.PluginCheck, given: Any, text: str, fields: dict[str, Any]
+    ) -> list[str]:
+        run, step, producer = self._run, self._step, check.producer
+        parameters, value = producer.signature.parameters, step_value(text, **fields).fields
+        offered = {name: value.get(name) for name in spec.REPLY_FIELDS if name in parameters}
+        if offered.get("code", "") is None and "null" not in parameters["code"].kinds:
+            return ["the reply has no fenced block of code"]
+        call = Call(run.flow.folder, lambda line: run.stream.notice(f"{step.label}: {line}"))
+        call.confinement = confinement_of(run, producer, check.arguments)
+        try:
+            async with asyncio.timeout(step.timeout):
+                context = run_context(run, step, step.model.text)
+                verdict = await run.effects.produce(producer, offered | given, call, context)
+        except (ProducerError, TimeoutError) as error:
+            reason = str(error) or "it timed out"
+            raise CtxflowError(f"the check `{producer.name}` broke: {reason}") from None
+        if verdict is False:
+            return [f"the reply does not pass the check `{producer.name}`"]
+        found = verdict if isinstance(verdict, list) else [verdict]
+        return [printed(each) for each in found if each and each is not True]
+
+    async def _ask_judge(
+        self, check: spec.JudgeCheck, rubric: Any, task: str, text: str
+    ) -> list[str]:
+        run = self._run
+        chain = run.request.resolver.chain(check.model.text, {"schema": feedback.VERDICT.schema})
+        call = NodeCall(run, self._step, check.model.text, chain)
+        request = feedback.judge_request(run.masker.text(printed(rubric)), task, text)
+        messages: tuple[Message, ...] = request
+        for _ in range(2):
+            self._announce(call, messages, "judge")
+            reply = await self._complete(call.complete, messages)
+            verdict, faults = read_json(answer_in(reply.text), feedback.VERDICT)
+            if not faults:
+                return [] if verdict["pass"] else [verdict["reason"] or f"it misses: {rubric}"]
+            messages = (*request, *feedback.repair_request(run.masker.text(reply.text), faults))
+        raise CtxflowError(
+            f"the judge, {call.model.name}, gave no verdict ({faults[0]}); "
+            "name a stronger one as the check's `model`"
+        )
+
+    def _announce(self, call: ModelCall, messages: tuple[Message, ...], purpose: str) -> None:
+        stream = self._run.stream
+        stream.emit(
+            events.PromptBuilt(stream.now(), self._step.id, call.model.name, messages, purpose)
+        )
+
+
+def _settings(check: spec.Check, view: View) -> Any:
+    if isinstance(check, spec.PluginCheck):
+        return evaluate_all(check.arguments, view.scope)
+    return check.rubric.evaluate(view.scope) if isinstance(check, spec.JudgeCheck) else None
+
+
+def _given_up(repairs: int, findings: Sequence[str], text: str) -> str:
+    after = f" after {repairs} repair{'s' * (repairs > 1)}" if repairs else ""
+    shown = text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]} […]"
+    fix = "reword the prompt, raise `repairs`, or choose a stronger model"
+    fix = "raise `max_output_tokens`" if findings == [feedback.CUT_OFF] else fix
+    return (
+        f"its reply did not pass{after}:\n{feedback.listed(findings)}\n"
+        f"the last reply was:\n{shown}\n  fix: {fix}"
+    )

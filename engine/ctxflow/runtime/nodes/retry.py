@@ -1,0 +1,33 @@
+"""The `timeout` and `retry` of a loop or a sub-flow, which apply to the whole of it."""
+
+import asyncio
+import math
+
+from ctxflow.data.durations import format_duration
+from ctxflow.errors import CtxflowError
+from ctxflow.language.spec import BlockSpec
+from ctxflow.runtime.run_state import RunState
+from ctxflow.scheduler.plan import Outcome
+from ctxflow.scheduler.scheduler import Job
+
+
+async def with_tries(run: RunState, step: BlockSpec, attempt: Job) -> Outcome:
+    for failures in range(1, step.retry.times + 1):
+        try:
+            return await _timed(step, attempt)
+        except CtxflowError as error:
+            if run.scheduler.fatal:
+                raise
+            pause = step.retry.pause(failures)
+            run.stream.notice(f"{step.label}: {error}; trying again in {format_duration(pause)}")
+        await asyncio.sleep(pause)
+    return await _timed(step, attempt)
+
+
+async def _timed(step: BlockSpec, attempt: Job) -> Outcome:
+    try:
+        async with asyncio.timeout(None if math.isinf(step.timeout) else step.timeout):
+            return await attempt()
+    except TimeoutError:
+        limit = format_duration(step.timeout)
+        raise CtxflowError(f"timed out after {limit}; raise the step's `timeout`") from None

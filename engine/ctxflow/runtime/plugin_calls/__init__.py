@@ -1,0 +1,1 @@
+"""Calls producers, tools and hooks on behalf of a run."""

@@ -1,0 +1,127 @@
+"""A test case, as what its run takes in place of producers, models and tools."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from ctxflow import events
+from ctxflow.data.messages import Reply
+from ctxflow.data.reasoning import separate_reasoning
+from ctxflow.data.values import Part, Text, freeze
+from ctxflow.errors import CtxflowError
+from ctxflow.journal.entries import WindowReported
+from ctxflow.journal.past import Past, ToolRequest
+from ctxflow.journal.shape import general
+from ctxflow.language.spec import Terms
+
+SCRIPTED = "scripted"
+
+
+def names_of(node: str) -> list[str]:
+    """What a case may call a node, the most exact first: `a[2]/b`, `a[]/b`, `a/b`."""
+    name = node.partition(".")[2] or node
+    return [name, general(name), general(name).replace("[]", "")]
+
+
+class Script(Past):
+    def __init__(self, case: Mapping[str, Any], *, asks_models: bool) -> None:
+        self._slots = {name: _long(each, "value") for name, each in case.get("slots", {}).items()}
+        self._replies = {
+            name: _listed(each, "text") for name, each in case.get("replies", {}).items()
+        }
+        self._tools = {name: _listed(each, "value") for name, each in case.get("tools", {}).items()}
+        self._late_steps = case.get("late_steps", {})
+        self._windows = case.get("windows", {})
+        self._asks_models = asks_models
+        self._call_numbers = count(1)
+
+    def unused(self) -> Iterator[str]:
+        for kind, scripted in (("replies", self._replies), ("tools", self._tools)):
+            for name, left in scripted.items():
+                if left:
+                    yield f"{len(left)} of the `{kind}` for `{name}` were never asked for"
+
+    def found(self, reader: str, phase: str, source: str, path: str, terms: Terms) -> str | None:
+        """Whatever is not said to be late is waited for, so that no case depends on timing."""
+        if path.startswith("slots."):
+            readers = (_find(self._slots, path) or {}).get("late_for", ())
+        else:
+            readers = _find(self._late_steps, path) or ()
+        return "late" if set(readers) & set(names_of(reader)) else "filled"
+
+    def slot(self, node: str, key: str, files: Sequence[str]) -> events.NodeFinished | None:
+        given = _find(self._slots, node)
+        if given is None or given.keys() == {"late_for"}:
+            return None
+        status = given.get("status", "failed" if "error" in given else "filled")
+        error = given.get("error", "the case has it fail")
+        return events.NodeFinished(0.0, node, status, _value(given), error)
+
+    def expects(self, node: str) -> bool:
+        return not self._asks_models or _find(self._replies, node) is not None
+
+    def window(self, node: str, key: str) -> WindowReported | None:
+        tokens = _find(self._windows, node)
+        return WindowReported(0.0, node, tokens, tokens, replaces_prompt=True) if tokens else None
+
+    def reply(self, node: str, key: str) -> Reply | None:
+        left = _find(self._replies, node)
+        if left is None and self._asks_models:
+            return None
+        if not left:
+            raise CtxflowError(
+                f"the case has no {'more ' * (left is not None)}replies for `{names_of(node)[0]}`; "
+                "add one under `replies`, or set `real: true` to ask a model"
+            )
+        given = left.pop(0)
+        if "error" in given:
+            raise CtxflowError(given["error"])
+        text = (
+            json.dumps(given["data"], ensure_ascii=False) if "data" in given else given.get("text")
+        )
+        calls = tuple(map(self._call, given.get("tool_calls", ())))
+        finish = given.get("finish_reason", "tool_calls" if calls else "stop")
+        reply = Reply(SCRIPTED, text or "", finish, cost_usd=0.0, tool_calls=calls)
+        return separate_reasoning(replace(reply, reasoning_text=given.get("reasoning", "")))
+
+    def _call(self, given: Mapping[str, Any]) -> Any:
+        arguments = json.dumps(given.get("arguments", {}), ensure_ascii=False)
+        function = {"name": given["name"], "arguments": arguments}
+        call_id = given.get("id") or f"call{next(self._call_numbers):05}"
+        return freeze({"id": call_id, "type": "function", "function": function})
+
+    def tool(self, node: str, request: ToolRequest) -> events.ToolFinished | None:
+        if request.name not in self._tools:
+            return None
+        if not self._tools[request.name]:
+            raise CtxflowError(f"the case has no more results for `{request.name}`; add one")
+        given = self._tools[request.name].pop(0)
+        error = given.get("error")
+        return events.ToolFinished(0.0, node, "", request.name, {}, _value(given), error)
+
+
+def _find(scripted: Mapping[str, Any], node: str) -> Any:
+    return next((scripted[name] for name in names_of(node) if name in scripted), None)
+
+
+def _long(given: Any, key: str) -> dict[str, Any]:
+    return given if isinstance(given, dict) else {key: given}
+
+
+def _listed(given: Any, key: str) -> list[dict[str, Any]]:
+    return [_long(each, key) for each in (given if isinstance(given, list) else [given])]
+
+
+def _value(given: Mapping[str, Any]) -> Any:
+    fields = given.get("fields", {})
+    if "parts" in given:
+        parts = given["parts"]
+        pieces = (Part(**each) for each in parts["each"])
+        return Text.from_parts(parts["field"], pieces, parts.get("separator", "\n"), **fields)
+    return (
+        Text(given.get("text", ""), **fields)
+        if given.keys() & {"text", "fields"}
+        else freeze(given.get("value"))
+    )

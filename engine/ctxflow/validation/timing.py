@@ -1,0 +1,76 @@
+"""Warns where `required` and `wait` cannot do what their author wants."""
+
+import networkx as nx
+
+from ctxflow.data.diagnostics import Findings
+from ctxflow.graph.dag import Dag
+from ctxflow.language.spec import OUTPUT, NodeSpec, RepeatSpec, SlotSpec, Step
+
+
+def check(dag: Dag, findings: Findings) -> None:
+    last_step = next(reversed(dag.flow.steps.values()), None)
+    for node in dag.nodes.values():
+        readers = [
+            each for each in dag.graph.successors(node.id) if _reads(dag, each, node, last_step)
+        ]
+        if not readers:
+            continue
+        if _takes_time(node) and all(_gives_no_time(dag, reader, node) for reader in readers):
+            findings.warning(
+                node.at,
+                f"optional {node.label} cannot arrive in time: its readers do not wait for it",
+                "give it a `wait`, such as `wait: 200ms`, or make it required",
+            )
+        is_step = isinstance(node, Step) and not node.publish
+        if is_step and node.terms.required and not dag.outer and all(map(dag.is_patient, readers)):
+            findings.warning(
+                node.at,
+                f"only optional nodes read {node.label}, yet the run waits for it",
+                "add `required: false`",
+            )
+
+
+def _reads(dag: Dag, reader: str, node: NodeSpec, last_step: Step | None) -> bool:
+    """The default output is wired to every step, but is meant to give the last."""
+    return reader != OUTPUT or dag.flow.output.value is not None or node is last_step
+
+
+def _takes_time(node: NodeSpec) -> bool:
+    """A cached node may be in place from the start, and a `value` slot needs no waiting."""
+    if isinstance(node, SlotSpec):
+        return node.producer is not None and node.cache is None
+    return isinstance(node, Step) and node.cache is None
+
+
+def _gives_no_time(dag: Dag, reader: str, node: NodeSpec) -> bool:
+    reads = dag.reads[reader]
+    terms = reads.all.get(node.id)
+    if terms is None or terms.required or terms.wait or dag.is_patient(reader):
+        return False
+    if node.id in reads.inside and isinstance(dag.inner[reader].block, RepeatSpec):
+        return False  # A later round will have it.
+    if isinstance(node, SlotSpec) and node.lazy:
+        return True
+    if node.id in reads.condition and node.id not in reads.body:
+        pending = [each for each, terms in reads.condition.items() if terms.required or terms.wait]
+    else:
+        pending = _awaited(dag, reader)
+    seen = set(pending)
+    while pending:
+        other = dag.nodes.get(pending.pop())
+        if other is None or other is node:
+            return False
+        if isinstance(other, SlotSpec) and other.producer is None:
+            fresh = set(_awaited(dag, other.id)) - seen
+            seen |= fresh
+            pending += fresh
+        elif not nx.has_path(dag.graph, other.id, node.id):
+            return False  # The reader waits for something that runs alongside the node.
+    return True
+
+
+def _awaited(dag: Dag, reader: str) -> list[str]:
+    found = [each for each, terms in dag.reads[reader].all.items() if terms.required or terms.wait]
+    if reader == OUTPUT:
+        found += [step.id for step in dag.flow.steps.values() if step.terms.required]
+    return [*found, *dag.needs(dag.nodes[reader])]

@@ -1,0 +1,1 @@
+"""Runs read-only queries on users' databases."""

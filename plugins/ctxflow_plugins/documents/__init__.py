@@ -1,0 +1,1 @@
+"""Reads documents, and splits them into passages."""

@@ -1,0 +1,1 @@
+"""Turns a conversation's history into text and summaries."""
