@@ -13,6 +13,7 @@ from ctxflow.plugins.declared import program_plugins
 from ctxflow.store.database import shared_server
 from support.model_server import ScriptedServer
 from support.postgres import running_postgres
+from support.scripted_models import restore_models
 from support.transports import use_transport
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -36,6 +37,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("CTXFLOW_EMBEDDING_MODEL", "none")  # The default would be downloaded.
     monkeypatch.chdir(tmp_path)
     yield
+    restore_models()
     program_plugins.clear()
 
 

@@ -39,11 +39,15 @@ def test_the_examples_print_what_they_show(page):
         )
 
 
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         text = (page.parent / target if target else page).read_text("utf-8", "replace")
-        headings = [each.lower().replace(" ", "-") for each in re.findall(r"^#+ (.+)", text, re.M)]
+        headings = map(anchor_of, re.findall(r"^#+ (.+)", text, re.M))
         assert not anchor or anchor in headings
 
 

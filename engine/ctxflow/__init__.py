@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from ctxflow.api.templates import TemplateLibrary
     from ctxflow.api.user_context import UserContext
     from ctxflow.compiler import Validation, validate
-    from ctxflow.data.diagnostics import Diagnostic
-    from ctxflow.data.result import Result
     from ctxflow.data.values import Part, Text
     from ctxflow.errors import (
         CtxflowError,
@@ -31,7 +29,8 @@ if TYPE_CHECKING:
         StoreError,
         ToolError,
     )
-    from ctxflow.files.text import decode_text, find_encoding, read_text
+    from ctxflow.errors.diagnostics import Diagnostic
+    from ctxflow.events.result import Result
     from ctxflow.memory.texts import search_texts
     from ctxflow.plugins.call import source_path, source_url, warn
     from ctxflow.plugins.context import RunContext
@@ -39,13 +38,14 @@ if TYPE_CHECKING:
     from ctxflow.plugins.memory import Memory
     from ctxflow.plugins.producer import producer
     from ctxflow.plugins.signature import Verbatim
+    from ctxflow.plugins.text_files import decode_text, find_encoding, read_text
     from ctxflow.plugins.tool import tool
     from ctxflow.tools.approvals import Approval
 else:
     _HOMES = {
         "compiler": ("Validation", "validate"),
         "memory.texts": ("search_texts",),
-        "data.diagnostics": ("Diagnostic",),
+        "errors.diagnostics": ("Diagnostic",),
         "errors": (
             "CtxflowError",
             "FlowError",
@@ -65,14 +65,14 @@ else:
         "plugins.tool": ("tool",),
         "tools.approvals": ("Approval",),
         "plugins.signature": ("Verbatim",),
-        "data.result": ("Result",),
+        "events.result": ("Result",),
         "api.batch": ("Batch",),
         "api.run_handle": ("RunHandle",),
         "api.runs": ("Runs",),
         "api.plugin_info": ("PluginInfo", "list_plugins"),
         "api.flow": ("Flow", "finish_background", "load"),
         "api.user_context": ("UserContext",),
-        "files.text": ("decode_text", "find_encoding", "read_text"),
+        "plugins.text_files": ("decode_text", "find_encoding", "read_text"),
         "data.values": ("Part", "Text"),
     }
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ctxflow.data.diagnostics import Diagnostic, Findings
+from ctxflow.errors.diagnostics import Diagnostic, Findings
 from ctxflow.graph.dag import Dag
 from ctxflow.language.parser import Parser
 from ctxflow.library.sources import workspace_at

@@ -8,7 +8,8 @@ import ctxflow
 from ctxflow.data.messages import Message, Reply, Segment
 from ctxflow.models import rate_limits
 from ctxflow.models.resolver import Model
-from support.virtual_time import declare_after, now, scripted, virtually
+from support.scripted_models import TimedModels
+from support.virtual_time import declare_after, now, virtually
 
 
 def run_rows(batch, count):
@@ -24,7 +25,7 @@ def test_each_model_has_its_own_limit_on_requests_and_retries_count(load):
         models: {fast: test/0}
         steps: {a: {model: fast, prompt: a}, b: {model: test/0.1, prompt: b}}
     """)
-    models = scripted(flow, faults={"test/0": [ctxflow.ModelError("busy", transient=True)]})
+    models = TimedModels(faults={"test/0": [ctxflow.ModelError("busy", transient=True)]})
     run_rows(ctxflow.Batch(flow, record=False, requests_per_minute={"fast": 30, "*": 6}), 3)
     assert [at for at, _, text in models.calls if text == "a"] == [0, 2, 4, 6]
     assert [at for at, _, text in models.calls if text == "b"] == [0, 10, 20]

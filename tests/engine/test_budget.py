@@ -7,8 +7,9 @@ import pytest
 
 import ctxflow
 from ctxflow.models.resolver import Model
-from ctxflow.models.tokens import count_tokens, window_of
-from support.conversations import ScriptedReplies, sent, store
+from ctxflow.models.windows import count_tokens, window_of
+from support.conversations import sent, store
+from support.scripted_models import ScriptedReplies
 
 
 def tokens(text):
@@ -108,7 +109,7 @@ steps:
 )
 def test_optional_slots_give_way_from_the_lowest_priority(load, window, low, high, statuses):
     flow = load(CROWDED.format(must=100, window=window))
-    ScriptedReplies(flow)
+    ScriptedReplies()
     result = flow.run()
     ((_, prompt),), report = sent(result), result.to_dict()
     assert tokens(prompt) <= window - 50
@@ -124,7 +125,7 @@ def test_optional_slots_give_way_from_the_lowest_priority(load, window, low, hig
 
 def test_a_prompt_that_cannot_fit_fails_before_the_call_with_its_sizes(load):
     flow = load(CROWDED.format(must=500, window=300).split("  roomy")[0])
-    models = ScriptedReplies(flow)
+    models = ScriptedReplies()
     lines = [" ".join(line.split()) for line in flow.run().error.splitlines()]
     assert "there is room for 250: the window for test/m is 300, less 50 for the reply" in lines[0]
     assert lines[2] == "501 slot `must`"

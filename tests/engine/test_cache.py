@@ -10,7 +10,8 @@ import pytest
 import ctxflow
 from ctxflow.errors import ModelError
 from support import command
-from support.virtual_time import now, scripted, virtually
+from support.scripted_models import TimedModels
+from support.virtual_time import now, virtually
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def timeline(load, calls):
 
     def timeline(slot, *times):
         flow = load(f"slots: {{a: {{use: counter, {slot}}}}}\noutput: '{{{{ slots.a }}}}'")
-        scripted(flow)
+        TimedModels()
 
         async def at(when):
             await asyncio.sleep(when)
@@ -227,7 +228,7 @@ def test_a_steps_key_is_its_model_and_messages_and_a_fallbacks_reply_is_not_kept
         models: {default: {fallbacks: [test/2]}}
         steps: {s: {prompt: "{{ inputs.q }}", cache: true}}
     """)
-    models = scripted(flow, faults={"test/3": [ModelError("down")]})
+    models = TimedModels(faults={"test/3": [ModelError("down")]})
 
     async def main():
         await asyncio.gather(*(flow.arun({"q": "a"}, model="test/1") for _ in range(3)))
@@ -335,7 +336,7 @@ def test_a_refresh_and_a_step_with_the_same_key_do_not_deadlock_on_the_model(loa
           a: {prompt: x, cache: {ttl: 1s, stale: 1h}, retry: 1}
           b: {prompt: x, cache: {ttl: 1s}}
     """)
-    scripted(flow)
+    TimedModels()
 
     async def main():
         await flow.arun()

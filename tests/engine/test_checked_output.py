@@ -9,8 +9,8 @@ import ctxflow
 from ctxflow.data.messages import Reply
 from ctxflow.replies.step_value import step_value
 from support import tiny_model
-from support.conversations import ScriptedReplies
 from support.model_server import error, reply
+from support.scripted_models import ScriptedReplies
 
 SCHEMA = "schema: {type: object, properties: {a: {type: string}}, required: [a]}"
 ASKED = (
@@ -23,7 +23,7 @@ ASKED = (
 def step(load):
     def step(keys, *replies, **others):
         flow, pending = load(f"steps: {{s: {{model: test/m, prompt: Q, {keys}}}}}"), list(replies)
-        models = ScriptedReplies(flow, m=lambda prompt: pending.pop(0), **others)
+        models = ScriptedReplies(m=lambda prompt: pending.pop(0), **others)
         result = flow.run()
         return result, result.to_dict()["steps"]["s"], models
 
@@ -146,7 +146,7 @@ def test_a_repair_is_held_to_the_window(load):
           s: {model: test/m, window: 200, prompt: "{{ slots.extra }}", checks: [{regex: fine}]}
     """)
     replies = ["bad " * 40, "bad " * 400, "fine"]
-    models = ScriptedReplies(flow, m=lambda prompt: replies.pop(0))
+    models = ScriptedReplies(m=lambda prompt: replies.pop(0))
     assert flow.run().output == "fine"
     assert max(len(" ".join(m["content"] for m in sent).split()) for _, sent in models.calls) < 150
 

@@ -4,8 +4,9 @@ import pytest
 
 import ctxflow
 from ctxflow.data.messages import Reply
-from support.conversations import ScriptedReplies, said
-from support.virtual_time import declare_after, scripted, virtually
+from support.conversations import said
+from support.scripted_models import ScriptedReplies, TimedModels
+from support.virtual_time import declare_after, virtually
 
 
 def run(flow, inputs=None, **options):
@@ -40,7 +41,7 @@ def item(write):
 
 def test_items_that_finish_in_reverse_give_results_in_order(load, item):
     flow = load(over("[3, 2, 1]"))
-    models = scripted(flow)
+    models = TimedModels()
     result, report = run(flow)
     assert result.output == ["got 2", "got 3", "got 6"]
     assert times(models) == [(1, "got 6"), (2, "got 3"), (3, "got 2")]
@@ -49,7 +50,7 @@ def test_items_that_finish_in_reverse_give_results_in_order(load, item):
 
 def test_no_more_items_than_the_concurrency_run_at_once(load, item):
     flow = load(over("[3, 1, 1, 1, 1]", "concurrency: 2"))
-    scripted(flow)
+    TimedModels()
     run(flow)
     assert [at for at, _ in item] == [0, 0, 1, 2, 3]
 
@@ -59,7 +60,7 @@ def test_no_more_items_than_the_concurrency_run_at_once(load, item):
 )
 def test_a_failed_item_can_be_left_out_and_is_reported(load, item, policy, results):
     flow = load(over("[1, 0, 2]", f"on_error: {policy}"))
-    scripted(flow)
+    TimedModels()
     result, report = run(flow)
     assert result.output == results
     assert [(each["index"], each["item"]) for each in report["steps"]["each"]["errors"]] == [(1, 0)]
@@ -68,7 +69,7 @@ def test_a_failed_item_can_be_left_out_and_is_reported(load, item, policy, resul
 
 def test_a_failed_item_fails_the_step_starts_no_more_and_lets_the_others_finish(load, item):
     flow = load(over("[2, 0, 1]", "concurrency: 2"))
-    scripted(flow)
+    TimedModels()
     result, report = run(flow)
     assert result.error.startswith("step `each` failed: item [1] of 3: step `say` failed:")
     assert report["steps"]["each[0]"]["status"] == "done"
@@ -107,7 +108,7 @@ def test_an_optional_slot_is_waited_for_once_and_later_items_see_it(load):
             model: test/1
             prompt: "{{ item ~ slots.late }}"
     """)
-    models = scripted(flow)
+    models = TimedModels()
     assert run(flow)[0].output == "a\n\nb\n\ncv"
     assert [at for at, _ in times(models)] == [1, 2, 3]
 
@@ -135,7 +136,7 @@ output: "{{{{ steps.loop.write.text }}}} {{{{ steps.loop.text }}}} {{{{ steps.lo
 def test_a_loop_refills_its_slots_and_each_step_waits_only_for_what_it_reads(load):
     calls = declare_after()
     flow = load(LOOP.format(most=9, more=""))
-    models = scripted(flow)
+    models = TimedModels()
     result, report = run(flow)
     assert result.output == "123 O123 3"
     assert times(models)[:3] == [(0, "1"), (5, "O1"), (5, "12")]
@@ -146,7 +147,7 @@ def test_a_loop_refills_its_slots_and_each_step_waits_only_for_what_it_reads(loa
 def test_at_its_maximum_a_loop_fails_or_keeps_its_last_round(load):
     declare_after()
     failing, keeping = (load(LOOP.format(most=2, more=more)) for more in ("", "on_max: keep"))
-    scripted(failing), scripted(keeping)
+    TimedModels(), TimedModels()
     assert "`until` was still false after 2 rounds" in run(failing)[0].error
     result, report = run(keeping)
     assert (result.output, "keeps its last round" in report["notices"][0]) == ("12 O12 2", True)
@@ -155,7 +156,7 @@ def test_at_its_maximum_a_loop_fails_or_keeps_its_last_round(load):
 def test_a_failed_slot_outside_a_loop_fails_the_step_inside_that_requires_it(load):
     declare_after()
     flow = load(LOOP.format(most=2, more="").replace("value: O", "fail: 1"))
-    scripted(flow)
+    TimedModels()
     assert "in round 1, slot `outer`, which step `judge` requires, failed" in run(flow)[0].error
 
 
@@ -201,7 +202,7 @@ def test_a_sub_flows_slots_start_as_soon_as_their_own_inputs_are_known(load, wri
     calls = declare_after()
     write("parts/sub.yaml", SUB)
     flow = load(CALLER)
-    models = scripted(flow)
+    models = TimedModels()
     result, report = run(flow, user="u1")
     assert result.output == {"said": "dry E! L! sub", "user": "u1"}
     assert sorted(calls) == [(0, "E"), (0, "dry"), (1, "E!"), (4, "L!")]
@@ -213,7 +214,7 @@ def test_a_sub_flow_that_is_not_called_calls_no_model(load, write):
     declare_after()
     write("parts/sub.yaml", SUB)
     flow = load(CALLER.replace("  sub:\n", "  sub:\n    when: false\n"))
-    models = scripted(flow)
+    models = TimedModels()
     result, report = run(flow)
     assert (result.status, result.output, len(models.calls)) == ("done", None, 1)
     assert report["steps"]["sub/say"]["status"] == "skipped"
@@ -222,7 +223,7 @@ def test_a_sub_flow_that_is_not_called_calls_no_model(load, write):
 def test_the_user_can_pick_a_model_for_a_sub_flows_alias(load, write):
     write("sub.yaml", "models: {own: {}}\nsteps: {s: {model: own, prompt: x}}")
     flow = load("steps: {sub: {flow: sub.yaml}}")
-    models = scripted(flow)
+    models = TimedModels()
     run(flow, model="test/1"), run(flow, model={"own": "test/2"})
     assert [name for _, name, _ in models.calls] == ["test/1", "test/2"]
 
@@ -233,7 +234,7 @@ def test_a_sub_flow_keeps_its_callers_server_and_fallbacks(load, write):
         models: {default: {model: test/1, fallbacks: [spare]}, spare: test/2}
         steps: {sub: {flow: sub.yaml}}
     """)
-    models = scripted(flow, faults={"test/1": [ctxflow.ModelError("scripted fault")]})
+    models = TimedModels(faults={"test/1": [ctxflow.ModelError("scripted fault")]})
     assert run(flow)[0].output == "x"
     assert [name for _, name, _ in models.calls] == ["test/1", "test/2"]
 
@@ -241,7 +242,7 @@ def test_a_sub_flow_keeps_its_callers_server_and_fallbacks(load, write):
 def test_a_sub_flows_timeout_and_retry_apply_to_the_whole_of_it(load, write):
     write("sub.yaml", "steps: {s: {model: test/5, prompt: x}}")
     flow = load("steps: {sub: {flow: sub.yaml, timeout: 2s, retry: {times: 1, delay: 0}}}")
-    models = scripted(flow)
+    models = TimedModels()
     assert "timed out after 2s" in run(flow)[0].error
     assert times(models) == [(0, "x"), (2, "x")]
 
@@ -252,7 +253,7 @@ def test_when_the_run_fails_calls_inside_finish_and_no_more_start(load):
           each: {for_each: [a, b, c], concurrency: 2, model: test/3, prompt: "{{ item }}"}
           doomed: {model: test/1, prompt: x}
     """)
-    models = scripted(flow, faults={"test/1": [ctxflow.ModelError("scripted fault")]})
+    models = TimedModels(faults={"test/1": [ctxflow.ModelError("scripted fault")]})
     result, report = run(flow)
     assert result.error == "step `doomed` failed: scripted fault"
     assert [report["steps"][f"each[{n}]"]["text"] for n in (0, 1)] == ["a", "b"]
@@ -300,7 +301,7 @@ steps:
 
 def test_the_limit_on_time_breaks_off_the_call_in_flight(load):
     flow = load(ENDLESS.format(limits="{time: 5s}"))
-    scripted(flow)
+    TimedModels()
     result, report = run(flow)
     assert result.error == "the run was stopped: it reached its limit of 5s; raise `limits: {time}`"
     assert report["steps"]["each[2]"]["status"] == "cancelled"
@@ -312,7 +313,7 @@ def test_the_limit_on_time_breaks_off_the_call_in_flight(load):
 )
 def test_no_call_starts_past_a_limit_whatever_the_policy_for_failures(load, limits, calls, says):
     flow = load(ENDLESS.format(limits=limits))
-    models = ScriptedReplies(flow, **{"2": lambda prompt: Reply("m", "r", "stop", 60, 40, 0.01)})
+    models = ScriptedReplies(**{"2": lambda prompt: Reply("m", "r", "stop", 60, 40, 0.01)})
     result = flow.run()
     assert (says in result.error, len(models.calls)) == (True, calls)
 
@@ -377,7 +378,7 @@ def test_slots_start_ahead_through_two_levels_of_sub_flows(load, write, item):
           slow: {model: test/5, prompt: x}
           sub: {needs: slow, flow: middle.yaml, with: {n: 1}}
     """)
-    scripted(flow)
+    TimedModels()
     assert (run(flow)[0].output, item) == ("got 6", [(0, 1)])
 
 
@@ -391,7 +392,7 @@ def test_an_optional_loop_waits_for_all_that_it_reads(load):
             wait: 9s
             repeat: {max: 1, steps: {say: {model: test/0, prompt: "<{{ slots.s }}>"}}}
     """)
-    scripted(flow)
+    TimedModels()
     assert run(flow)[0].output == "<v>"
 
 
@@ -407,7 +408,7 @@ def test_a_loop_that_is_tried_again_saves_only_the_try_that_succeeded(load, writ
               steps: {sub: {flow: sub.yaml, with: {q: asked}}}
     """)
     replies = ["bad", "good"]
-    ScriptedReplies(flow, m=lambda prompt: replies.pop(0))
+    ScriptedReplies(m=lambda prompt: replies.pop(0))
     report = flow.run(model="test/m", session="s").to_dict()
     assert said() == ["asked", "good"]
     assert report["steps"]["loop[1]/sub/s"]["earlier_tries"][0]["text"] == "bad"
@@ -419,7 +420,7 @@ def test_a_cached_step_asks_for_no_repair_once_the_run_has_failed(load):
           s: {model: test/2, prompt: x, cache: true, checks: [{regex: never}], repairs: 5}
           doomed: {model: test/1, prompt: x}
     """)
-    models = scripted(flow, faults={"test/1": [ctxflow.ModelError("scripted fault")]})
+    models = TimedModels(faults={"test/1": [ctxflow.ModelError("scripted fault")]})
     assert (run(flow)[0].status, len(models.calls)) == ("failed", 2)
 
 

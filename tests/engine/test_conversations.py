@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ctxflow
-from support.conversations import ScriptedReplies, files_with, said, sent, store
+from support.conversations import files_with, said, sent, store
+from support.scripted_models import ScriptedReplies
 
 pytestmark = pytest.mark.usefixtures("each_store")
 
@@ -29,7 +30,7 @@ output: "{{{{ steps.answer.text }}}}"
 def chat(load):
     def chat(name="helper", conversation="", **replies):
         flow = load(CHAT.format(name=name, conversation=conversation))
-        flow.models = ScriptedReplies(flow, **replies)
+        flow.models = ScriptedReplies(**replies)
         return flow
 
     return chat

@@ -11,8 +11,9 @@ import pytest
 import ctxflow
 from support import command
 from support.command import wait_until
-from support.conversations import ScriptedReplies, sent
+from support.conversations import sent
 from support.model_server import error, raw
+from support.scripted_models import ScriptedReplies
 
 GREETING = """
 id: greeting
@@ -98,7 +99,7 @@ def test_concurrent_runs_never_see_each_others_values(load, write):
           first: {prompt: "{{ inputs.word }}"}
           second: {template: who, with: {word: "{{ steps.first.text }}"}}
     """)
-    ScriptedReplies(flow, m=lambda prompt: asyncio.sleep(len(prompt) % 7 / 100, prompt))
+    ScriptedReplies(m=lambda prompt: asyncio.sleep(len(prompt) % 7 / 100, prompt))
 
     async def all_at_once():
         runs = (
@@ -113,7 +114,7 @@ def test_concurrent_runs_never_see_each_others_values(load, write):
 def test_the_date_and_time_are_those_of_each_run(load, write):
     write("templates/clock.yaml", template("clock", "{{ date }} {{ time }}"))
     flow = load("steps: {s: {template: clock, model: test/m}}")
-    models = ScriptedReplies(flow, m=str)
+    models = ScriptedReplies(m=str)
     for moment in ("2031-05-06 07:08", "2032-01-02 23:59"):
         models.now = datetime.fromisoformat(moment).timestamp
         assert flow.run().output == moment
@@ -145,7 +146,7 @@ def test_a_long_conversation_has_one_system_message_and_no_placeholder(load, wri
 )
 def test_a_bad_value_fails_before_the_call(load, greeting, value, more, says):
     flow = load(f"steps: {{s: {{template: greeting, with: {{name: '{value}'}}, {more}}}}}")
-    models = ScriptedReplies(flow)
+    models = ScriptedReplies()
     assert (says in flow.run(model="test/m").error, models.calls) == (True, [])
 
 

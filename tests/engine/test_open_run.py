@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 import ctxflow
-from support.conversations import ScriptedReplies, said, sent
-from support.virtual_time import declare_after, now, scripted, virtually
+from support.conversations import said, sent
+from support.scripted_models import ScriptedReplies, TimedModels
+from support.virtual_time import declare_after, now, virtually
 
 pytestmark = pytest.mark.usefixtures("each_store")
 
@@ -30,7 +31,7 @@ def test_messages_wait_only_for_required_slots_and_no_model_is_called(load):
           never: {when: false, prompt: x}
           write: {prompt: "{{ steps.plan.data }}{{ slots.slow }}", temperature: 0}
     """)
-    models = scripted(flow)
+    models = TimedModels()
 
     async def main():
         run = await flow.astart(outside_steps=True, model="test/1")
@@ -66,7 +67,7 @@ def test_an_open_run_saves_its_turn_runs_its_optional_steps_and_can_be_replayed(
           hint: {model: test/m, prompt: hint, required: false, wait: 9s}
           answer: {prompt: "{{ steps.hint.text }} {{ inputs.q }}"}
     """)
-    ScriptedReplies(flow)
+    ScriptedReplies()
 
     async def main():
         run = await flow.astart({"q": "Q"}, session="s", outside_steps=True)
@@ -149,7 +150,7 @@ def test_written_turns_are_prepared_for_and_private_to_the_flow(load):
         slots: {h: {use: compress, with: {max_tokens: 100, model: test/small}}}
         steps: {answer: {model: test/m, history: slots.h, prompt: "{{ inputs.q }}"}}
     """)
-    models = ScriptedReplies(flow, small=lambda _: "In short.")
+    models = ScriptedReplies(small=lambda _: "In short.")
     messages = [{"role": role, "content": "word " * 80} for role in ("user", "assistant")]
 
     async def main():

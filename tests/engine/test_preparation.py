@@ -8,7 +8,8 @@ import pytest
 
 import ctxflow
 from support.command import wait_until
-from support.conversations import ScriptedReplies, files_with, sent, store
+from support.conversations import files_with, sent, store
+from support.scripted_models import ScriptedReplies
 
 pytestmark = pytest.mark.usefixtures("each_store")
 
@@ -51,7 +52,7 @@ def shown(key):
 
 def test_compression_follows_the_answer_and_the_next_question_joins_it(load):
     flow, gate = load(COMPRESSING), Gate("The gist.")
-    models = ScriptedReplies(flow, small=gate)
+    models = ScriptedReplies(small=gate)
     assert flow.run({"q": LONG}, session="s").status == "done"
     assert gate.reached.wait(60)
 
@@ -68,11 +69,11 @@ def test_compression_follows_the_answer_and_the_next_question_joins_it(load):
 
 def test_queued_work_waits_for_another_process_and_is_then_not_redone(load):
     flow = load(COMPRESSING)
-    first = ScriptedReplies(flow)
+    first = ScriptedReplies()
     flow.run({"q": LONG}, session="s", prepare=False)
     assert ([job["kind"] for job in shown("jobs")], first.prompts("small")) == (["slots"], [])
     again = load(COMPRESSING)
-    second = ScriptedReplies(again, small=lambda prompt: "The gist.")
+    second = ScriptedReplies(small=lambda prompt: "The gist.")
     again.prepare()
     assert (shown("jobs"), len(second.prompts("small"))) == ([], 1)
     assert "The gist." in sent(flow.run({"q": "x"}, session="s", prepare=False))[0][1]
@@ -110,7 +111,7 @@ def test_background_work_gives_its_place_at_a_busy_model_to_a_question(load):
     flow = load(REMEMBERING.replace("test/m, small: test/small", "{model: test/m, concurrency: 1}")
                 .replace("{model: small}", "true"))  # fmt: skip
     gate = Gate(facts("The user keeps bees."))
-    ScriptedReplies(flow, m=lambda prompt: gate(prompt) if "Known facts" in prompt else "ok")
+    ScriptedReplies(m=lambda prompt: gate(prompt) if "Known facts" in prompt else "ok")
     flow.run({"q": "I keep bees"}, session="s")
     assert gate.reached.wait(60)
     assert flow.run({"q": "hello"}).output == "ok"
@@ -127,7 +128,7 @@ def test_a_new_fact_supersedes_an_old_one_which_stays_on_record(load):
         "<think>{}</think>```json\n"
         + facts({"text": "The user lives in Lima.", "replaces": [1], "related": ["2", 9]}),
     ]
-    models = ScriptedReplies(flow, m=lambda prompt: "ok", small=lambda prompt: replies.pop(0))
+    models = ScriptedReplies(m=lambda prompt: "ok", small=lambda prompt: replies.pop(0))
     for words in ("I live in Oslo with my cat Miso", "I moved to Lima"):
         flow.run({"q": words}, session=words)
         ctxflow.finish_background()
@@ -149,7 +150,7 @@ def test_a_new_fact_supersedes_an_old_one_which_stays_on_record(load):
 )
 def test_a_reply_that_holds_no_fact_of_the_turn_is_reported(load, caplog, reply, says):
     flow = load(REMEMBERING)
-    ScriptedReplies(flow, small=lambda prompt: reply)
+    ScriptedReplies(small=lambda prompt: reply)
     flow.run({"q": "I keep bees"}, session="s")
     ctxflow.finish_background()
     assert (shown("memories"), shown("jobs")) == ([], [])
@@ -161,7 +162,7 @@ def test_a_failed_job_is_kept_and_tried_again_after_a_pause(load):
         raise ctxflow.ModelError("scripted fault")
 
     flow = load(REMEMBERING)
-    models = ScriptedReplies(flow, small=refuse)
+    models = ScriptedReplies(small=refuse)
     flow.run({"q": "I keep bees"}, session="s")
     ctxflow.finish_background()
     models.replies["small"] = lambda prompt: facts("The user keeps bees.")
@@ -175,10 +176,10 @@ def test_a_failed_job_is_kept_and_tried_again_after_a_pause(load):
 
 def test_a_held_job_passes_on_when_its_lease_ends_and_is_filed_once(load):
     stuck, other, gate = load(REMEMBERING), load(REMEMBERING), Gate(facts("Keeps bees, slowly."))
-    ScriptedReplies(stuck, small=gate)
-    models = ScriptedReplies(other, small=lambda prompt: facts("The user keeps bees."))
+    ScriptedReplies(small=gate)
     stuck.run({"q": "I keep bees"}, session="s")
     assert gate.reached.wait(60)
+    models = ScriptedReplies(small=lambda prompt: facts("The user keeps bees."))
     other.prepare()
     assert models.calls == []
     models.ahead = 45
@@ -191,7 +192,7 @@ def test_a_held_job_passes_on_when_its_lease_ends_and_is_filed_once(load):
 @pytest.mark.parametrize("text", [COMPRESSING, REMEMBERING])
 def test_work_in_flight_does_not_bring_back_what_was_deleted(load, text):
     flow, gate = load(text), Gate(facts("The user keeps walnuts."))
-    ScriptedReplies(flow, small=gate)
+    ScriptedReplies(small=gate)
     flow.run({"q": f"I keep walnuts. {LONG}"}, session="s")
     assert gate.reached.wait(60)
     ctxflow.UserContext().delete()
@@ -203,7 +204,7 @@ def test_work_in_flight_does_not_bring_back_what_was_deleted(load, text):
 def test_rebuilding_with_a_flow_extracts_from_imported_turns(load):
     store("I keep bees", "Nice")
     flow = load(REMEMBERING)
-    ScriptedReplies(flow, small=lambda prompt: facts("The user keeps bees."))
+    ScriptedReplies(small=lambda prompt: facts("The user keeps bees."))
     for _ in range(2):
         ctxflow.UserContext().rebuild(flow)
     wait_until(lambda: shown("jobs") == [])
@@ -221,9 +222,9 @@ def current():
 
 def test_a_flow_of_the_same_name_and_another_agent_does_not_take_the_job(load):
     doctor, shop = (load(f"agent: {name}\n{REMEMBERING}") for name in ("doctor", "shop"))
-    ScriptedReplies(doctor)
-    models = ScriptedReplies(shop, small=living)
+    ScriptedReplies()
     doctor.run({"q": "My PIN is 4711"}, session="s", prepare=False)
+    models = ScriptedReplies(small=living)
     shop.prepare()
     assert (models.calls, len(shown("jobs"))) == ([], 2)
 
@@ -233,7 +234,7 @@ def test_a_later_turn_waits_behind_a_failed_one_so_that_it_supersedes_it(load):
         raise ctxflow.ModelError("scripted fault")
 
     flow = load(REMEMBERING)
-    models = ScriptedReplies(flow, small=refuse)
+    models = ScriptedReplies(small=refuse)
     for words in ("I live in Paris", "I live in Rome"):
         flow.run({"q": words}, session="s")
         ctxflow.finish_background()
@@ -245,7 +246,7 @@ def test_a_later_turn_waits_behind_a_failed_one_so_that_it_supersedes_it(load):
 
 def test_a_rebuild_keeps_the_order_of_facts_and_loses_none_to_a_bad_reply(load):
     flow = load(REMEMBERING)
-    models = ScriptedReplies(flow, small=living)
+    models = ScriptedReplies(small=living)
     for session, words in (("a", "I live in Paris"), ("b", "I live in Rome")):
         flow.run({"q": words}, session=session)
         ctxflow.finish_background()
@@ -259,7 +260,7 @@ def test_a_rebuild_keeps_the_order_of_facts_and_loses_none_to_a_bad_reply(load):
 @pytest.mark.parametrize("deleted", ["a", "b"])
 def test_a_fact_that_was_said_twice_outlives_either_source(load, deleted):
     flow = load(REMEMBERING)
-    ScriptedReplies(flow, small=lambda prompt: facts("The user keeps bees."))
+    ScriptedReplies(small=lambda prompt: facts("The user keeps bees."))
     for session in "ab":
         flow.run({"q": "I keep bees"}, session=session)
         ctxflow.finish_background()

@@ -11,8 +11,9 @@ import pytest
 
 import ctxflow
 from ctxflow.journal import writer
-from support.conversations import ScriptedReplies, files_with
+from support.conversations import files_with
 from support.model_server import calling, error, reply
+from support.scripted_models import ScriptedReplies
 
 pytestmark = pytest.mark.usefixtures("each_store")
 
@@ -42,7 +43,7 @@ def timed(load):
         return value
 
     flow = load(TIMED)
-    ScriptedReplies(flow, slow=lambda text: asyncio.sleep(0.4, text))
+    ScriptedReplies(slow=lambda text: asyncio.sleep(0.4, text))
     return flow
 
 
@@ -175,7 +176,7 @@ def test_a_run_that_is_deleted_midway_does_not_come_back(load):
         return asyncio.to_thread(lambda: ctxflow.UserContext().delete() or "gone-reply")
 
     flow = load(CHAT % "history")
-    ScriptedReplies(flow, m=delete)
+    ScriptedReplies(m=delete)
     flow.run({"message": "gone-question"}, session="a", model="test/m")
     assert ctxflow.Runs().list() == files_with("gone-") == []
 
@@ -251,7 +252,7 @@ def test_a_slot_that_is_late_and_then_fails_is_not_worth_a_wait(load):
         slots: {a: {use: hangs, timeout: 50ms, required: false}}
         steps: {s: {prompt: "x{{ slots.a }}"}}
     """)
-    ScriptedReplies(flow, m=lambda text: asyncio.sleep(0.2, text))
+    ScriptedReplies(m=lambda text: asyncio.sleep(0.2, text))
     flow.run(model="m")
     (found,) = ctxflow.Runs().stats("flow")["optional"]
     assert (found["failed"], found["wait_for_95_ms"]) == (1, None)

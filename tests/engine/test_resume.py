@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 import ctxflow
 from ctxflow.data.messages import Reply
-from support.conversations import ScriptedReplies, said, sent
+from support.conversations import said, sent
 from support.model_server import calling, error, reply
+from support.scripted_models import ScriptedReplies
 
 pytestmark = pytest.mark.usefixtures("each_store")
 
@@ -52,8 +53,8 @@ def down(_text):
     raise ctxflow.ModelError("it is down")
 
 
-def scripted(flow, **replies):
-    return ScriptedReplies(flow, slow=lambda text: asyncio.sleep(0.3, text), **replies)
+def TimedModels(**replies):
+    return ScriptedReplies(slow=lambda text: asyncio.sleep(0.3, text), **replies)
 
 
 def asked(models):
@@ -81,9 +82,9 @@ def interrupted(flow, kind, **options):
 
 def test_step_one_is_reused_and_step_two_is_retried(load, calls):
     flow = load(CHAIN)
-    scripted(flow, b=down)
+    TimedModels(b=down)
     failed = flow.run()
-    models = scripted(flow)
+    models = TimedModels()
     result = flow.run(resume=failed.run_id)
     steps = result.to_dict()["steps"]
     assert (result.run_id, result.status, asked(models)) == (failed.run_id, "done", ["b"])
@@ -109,29 +110,29 @@ def test_step_one_is_reused_and_step_two_is_retried(load, calls):
 )
 def test_an_edit_reruns_only_what_it_affects(load, old, new, rerun):
     flow = load(CHAIN)
-    scripted(flow)
+    TimedModels()
     flow.run()
     edited = load(CHAIN.replace(old, new))
-    models = scripted(edited)
+    models = TimedModels()
     assert "has changed" in edited.run(resume="last").to_dict()["notices"][0]
     assert asked(models) == rerun
 
 
 def test_picking_another_model_repeats_nothing(load):
     flow = load("steps: {a: {prompt: a}, b: {prompt: '{{ steps.a.text }}'}}")
-    ScriptedReplies(flow, m=lambda text: "A" if text == "a" else down(text))
+    ScriptedReplies(m=lambda text: "A" if text == "a" else down(text))
     flow.run(model="test/m")
-    models = ScriptedReplies(flow)
+    models = ScriptedReplies()
     assert flow.run(resume="last", model="test/other").output == "re: A"
     assert asked(models) == ["other"]
 
 
 def test_replies_that_failed_their_checks_are_asked_for_again(load):
     flow = load("steps: {s: {model: test/m, prompt: x, schema: {type: integer}, repairs: 1}}")
-    ScriptedReplies(flow, m=lambda _: "no")
+    ScriptedReplies(m=lambda _: "no")
     assert flow.run().status == "failed"
     assert "did not pass" in flow.run(replay="last").error
-    ScriptedReplies(flow, m=lambda _: "7")
+    ScriptedReplies(m=lambda _: "7")
     assert flow.run(resume=ctxflow.Runs().list()[1]["run_id"]).output == "7"
 
 
@@ -150,9 +151,9 @@ def test_items_rounds_and_sub_flows_go_on_where_they_were(load, write):
             flow: sub.yaml
             with: {x: "{{ item }}"}
     """)
-    ScriptedReplies(flow, m=lambda text: down(text) if text == "b" else text)
+    ScriptedReplies(m=lambda text: down(text) if text == "b" else text)
     flow.run()
-    models = ScriptedReplies(flow, m=str)
+    models = ScriptedReplies(m=str)
     assert flow.run(resume="last").output == flow.run(replay="last").output == "a\n\nb\n\nc"
     assert models.prompts("m") == ["b", "c"]
 
@@ -165,11 +166,11 @@ def test_a_repaired_file_is_read_again_unless_a_finished_call_has_had_it(load, w
           two: {model: test/b, prompt: "{{ steps.one.text }} {{ slots.b }}"}
     """)
     write("a", "old"), write("b", "old")
-    ScriptedReplies(flow, b=down)
+    ScriptedReplies(b=down)
     flow.run()
     for name in "ab":
         os.utime(write(name, "new"), (time.time() + 5,) * 2)
-    ScriptedReplies(flow, b=str)
+    ScriptedReplies(b=str)
     assert flow.run(resume="last").output == "re: old new"
 
 
@@ -218,7 +219,7 @@ def test_a_refused_write_is_made_once_it_is_allowed(load):
           a: {model: test/m, prompt: x}
           b: {tool: create_file, with: {path: f, content: "{{ steps.a.text }}"}}
     """)
-    models = ScriptedReplies(flow)
+    models = ScriptedReplies()
     assert "--allow write" in flow.run().error
     assert flow.run(resume="last", allow="write").to_dict()["changed_files"] == ["f"]
     Path("f").unlink()
@@ -245,9 +246,9 @@ def test_a_resumed_turn_has_the_history_of_its_start_and_is_saved_once(load):
           first: {model: test/m, prompt: "{{ inputs.q }}"}
           answer: {model: test/n, history: slots.h, prompt: "{{ steps.first.text }}"}
     """)
-    ScriptedReplies(flow, m=down)
+    ScriptedReplies(m=down)
     failed = flow.run({"q": "early"}, session="s")
-    ScriptedReplies(flow, m=str, n=str)
+    ScriptedReplies(m=str, n=str)
     flow.run({"q": "later"}, session="s")
     assert sent(flow.run(resume=failed.run_id)) == [("user", "early")]
     flow.run(resume=failed.run_id), flow.run(replay=failed.run_id, model="test/x")
@@ -257,9 +258,9 @@ def test_a_resumed_turn_has_the_history_of_its_start_and_is_saved_once(load):
 def test_an_input_that_held_a_password_must_be_given_again(load):
     flow = load("{inputs: {url: {}}, steps: {s: {model: test/m, prompt: '{{ inputs.url }}'}}}")
     given = {"url": "db://u:hunter22@h"}
-    ScriptedReplies(flow, m=down)
+    ScriptedReplies(m=down)
     flow.run(given)
-    ScriptedReplies(flow, m=str)
+    ScriptedReplies(m=str)
     with pytest.raises(ctxflow.InputError, match="-i url="):
         flow.run(resume="last")
     assert flow.run(given, resume="last").output == given["url"]
@@ -268,9 +269,9 @@ def test_an_input_that_held_a_password_must_be_given_again(load):
 
 def test_a_replay_calls_nothing_and_late_slots_stay_late(load, calls):
     flow = load(CHAIN)
-    scripted(flow)
+    TimedModels()
     first = flow.run()
-    models = scripted(flow)
+    models = TimedModels()
     again = flow.run(replay=first.run_id)
     assert [sent(again, name) for name in ("one", "two")] == [
         sent(first, n) for n in ("one", "two")
@@ -288,7 +289,7 @@ def test_another_model_is_given_the_same_context_even_if_it_has_more_room(load, 
           slow: {use: counted, with: {seconds: 5}, required: false}
         steps: {answer: {prompt: "{{ slots.long }} {{ slots.slow }}"}}
     """)
-    models = ScriptedReplies(flow, other=lambda _: "new")
+    models = ScriptedReplies(other=lambda _: "new")
     first = flow.run(model="gpt-4")
     assert first.to_dict()["steps"]["answer"]["cuts"]
     assert flow.run(replay=first.run_id, model="test/other").output == "new"
@@ -302,7 +303,7 @@ def test_a_replay_needs_neither_the_cache_nor_a_plugins_check(load, calls):
         return calls["check"] > 1
 
     flow = load("steps: {s: {model: test/m, prompt: x, cache: true, checks: [{use: picky}]}}")
-    ScriptedReplies(flow)
+    ScriptedReplies()
     runs = [flow.run(), flow.run()]
     assert [flow.run(replay=each.run_id).output for each in runs] == [runs[0].output] * 2
     assert calls["check"] == 2
@@ -389,13 +390,13 @@ def test_any_timing_is_resumed_replayed_and_saved_as_it_was(load, calls, declare
         }
 
     flow = load(json.dumps(declared))
-    ScriptedReplies(flow, m=answer, last=down)
+    ScriptedReplies(m=answer, last=down)
     failed = flow.run()
-    ScriptedReplies(flow, m=answer, last=answer)
+    ScriptedReplies(m=answer, last=answer)
     done = flow.run(resume=failed.run_id)
     steps = done.to_dict()["steps"]
     assert all(steps[name]["reused"] for name in finished(failed).keys() & finished(done).keys())
-    models, before = ScriptedReplies(flow), calls.copy()
+    models, before = ScriptedReplies(), calls.copy()
     again = flow.run(replay=done.run_id)
     assert (again.error, again.output, models.calls, calls) == (None, done.output, [], before)
     assert finished(again).items() <= finished(done).items()
@@ -412,9 +413,9 @@ def test_a_masked_reply_is_kept_for_the_calls_after_it_but_reaches_no_tool(load,
           c: {model: test/c, needs: b, prompt: y}
           d: {tool: send, needs: c, with: {to: "{{ steps.a.text }}!"}}
     """)
-    ScriptedReplies(flow, a=lambda _: "db://user:example@host", c=down)
+    ScriptedReplies(a=lambda _: "db://user:example@host", c=down)
     flow.run()
-    models = ScriptedReplies(flow)
+    models = ScriptedReplies()
     assert "in place of a credential" in flow.run(resume="last").error
     assert (asked(models), calls["send"]) == (["c"], 1)
 
@@ -427,9 +428,10 @@ def test_what_an_edit_has_voided_stays_void_in_later_attempts(load):
           last: {model: test/m, prompt: "{{ steps.look.text }}"}
     """
     for content, options in (("old", {}), ("new", {"resume": "last"})):
-        ScriptedReplies(flow := load(text % content), m=down)
+        flow = load(text % content)
+        ScriptedReplies(m=down)
         flow.run(allow="write", **options)
-    ScriptedReplies(flow)
+    ScriptedReplies()
     assert flow.run(resume="last").output == "re: new"
 
 
@@ -451,7 +453,8 @@ def test_an_edit_to_a_producers_data_is_seen(load, write, body):
 
 def test_a_replay_does_not_pass_off_an_old_outcome_as_a_new_ones(load):
     text = "steps: {a: {prompt: %s}, b: {tool: send, with: {to: '{{ steps.a.text }}'}}}"
-    ScriptedReplies(flow := load(text % "x"), bad=down, other=lambda _: "else")
+    flow = load(text % "x")
+    ScriptedReplies(bad=down, other=lambda _: "else")
     done, failed = flow.run(model="m"), flow.run(model="bad")
     assert "no result for this call" in flow.run(replay=done.run_id, model="other").error
     assert "it is down" in flow.run(replay=failed.run_id).error

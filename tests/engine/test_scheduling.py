@@ -8,7 +8,8 @@ import pytest
 
 import ctxflow
 from ctxflow.errors import ModelError
-from support.virtual_time import declare_after, now, scripted, virtually
+from support.scripted_models import TimedModels
+from support.virtual_time import declare_after, now, virtually
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +21,7 @@ def produced():
 def run(load):
     def run(text, inputs=None, **options):
         flow = load(text)
-        models = scripted(flow, **options)
+        models = TimedModels(**options)
 
         async def main():
             report = (await flow.arun(inputs, model="test/0")).to_dict()
@@ -251,7 +252,7 @@ def test_a_models_limit_holds_across_aliases_and_runs(load):
         models: {a: {model: test/1, concurrency: 2}, b: test/1}
         steps: {x: {model: a, prompt: x}, y: {model: b, prompt: y}, z: {model: test/1.0, prompt: z}}
     """)
-    models = scripted(flow)
+    models = TimedModels()
 
     async def main():
         await asyncio.gather(*(flow.arun() for _ in range(3)))
@@ -287,7 +288,7 @@ def test_cancelling_a_run_leaves_no_task_behind_and_reports_how_far_it_got(load)
           b: {model: test/9, prompt: b}
           c: {prompt: "{{ slots.slow }}"}
     """)
-    scripted(flow)
+    TimedModels()
     seen = []
 
     async def main():
@@ -329,7 +330,7 @@ def test_after_a_failure_neither_a_producer_nor_a_cached_step_calls_a_model_agai
           reader: {model: test/0, prompt: "{{ slots.a }}"}
     """)
     faults = {"test/1": [ModelError("no")], "test/2": [ModelError("busy", transient=True)]}
-    models = scripted(flow, faults=faults)
+    models = TimedModels(faults=faults)
 
     async def main():
         report, took = (await flow.arun()).to_dict(), now()

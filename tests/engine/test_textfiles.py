@@ -13,9 +13,9 @@ WESTERN = [
     "a,b\n4,©",
     "Größe;Maß\n1;2",
     "AÇÃO,preço\n1,€5",
-    "café,naïve\n“é” – ñ",
+    "café,naïve\n“résumé” – mañana",
     "Öl,Müller,São Tomé",
-    "25°C,½",
+    "Wetter,Zucker\n25°C,½ Tasse\n",
 ]
 
 
@@ -29,6 +29,8 @@ WESTERN = [
         ),
         *((text, each) for text in WESTERN for each in ("cp1252", "utf-8", "utf-16-be")),
         ("a,b\n" * 100_000 + "张三,北京", "gbk"),
+        ("total = price * count\n" * 50 + "# 计算订单总价\n", "gbk"),
+        ("\x1b[31mfailed\x1b[0m\n", "ascii"),
         ("姓名,電話,地址\n陳大文,123,臺北市", "big5"),
         ("名前,住所\nたなか,東京都", "cp932"),
         ("이름,주소,번호\n김철수,서울시,1", "cp949"),
@@ -40,9 +42,13 @@ def test_the_encoding_is_found(text, encoding):
     assert ctxflow.decode_text(text.encode(encoding)) == text
 
 
-def test_damaged_utf8_is_refused_at_its_line_and_not_read_as_something_else():
+def test_text_that_is_not_in_its_given_encoding_is_refused_at_its_line():
     with pytest.raises(ctxflow.InputError, match="not valid utf-8 at line 2"):
-        ctxflow.decode_text("你好，世界\n".encode() + b"\xff")
+        ctxflow.decode_text("你好，世界\n".encode() + b"\xff", encoding="utf-8")
+
+
+def test_a_byte_order_mark_overrules_the_given_encoding():
+    assert ctxflow.decode_text("你好".encode("utf-8-sig"), encoding="gbk") == "你好"
 
 
 def test_binary_data_is_refused():
@@ -51,13 +57,17 @@ def test_binary_data_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("text", "encoding", "warns"),
+    ("data", "warns"),
     [
-        ("Łukasz Wiśniewski,Łódź", "cp1250", True),
-        ("Ayşe Yılmaz", "cp1254", True),
-        ("Müller", "cp1252", False),
+        ("Łukasz Wiśniewski,Łódź".encode("cp1250"), True),
+        ("Ayşe Yılmaz".encode("cp1254"), True),
+        ("café,naïve\n“é” – ñ".encode("cp1252"), True),
+        ("你好，世界\n".encode() + b"\xff", True),
+        ("姓名,城市\n张三,北京\n李四,上海\n".encode("gbk"), False),
+        ("Müller".encode(), False),
     ],
 )
-def test_a_doubtful_guess_is_not_silent(caplog, text, encoding, warns):
-    ctxflow.decode_text(text.encode(encoding), name="a.csv")
+def test_a_doubtful_guess_names_the_file_and_how_to_give_its_encoding(caplog, data, warns):
+    ctxflow.decode_text(data, name="a.csv")
     assert ("guessed that a.csv is in" in caplog.text) == warns
+    assert ("with `encoding`" in caplog.text) == warns

@@ -5,7 +5,8 @@ import json
 import pytest
 
 import ctxflow
-from support.conversations import ScriptedReplies, files_with, said, sent, store, turn
+from support.conversations import files_with, said, sent, store, turn
+from support.scripted_models import ScriptedReplies
 
 pytestmark = pytest.mark.usefixtures("each_store")
 
@@ -33,7 +34,7 @@ def lines(*records):
 def talk(load, write):
     """Leaves a word in turns, a summary, a memory, a note, a remembered file and the cache."""
     flow = load(EVERYTHING)
-    ScriptedReplies(flow, small=lambda p: json.dumps({"facts": [p.rpartition("Message: ")[2]]}))
+    ScriptedReplies(small=lambda p: json.dumps({"facts": [p.rpartition("Message: ")[2]]}))
 
     def talk(word, **names):
         for inputs in ({"sheet": write(f"{word}.txt", word)}, {}, {}):
@@ -142,7 +143,7 @@ def test_turns_imported_into_the_past_reach_the_summary(load):
         slots: {h: {use: compress, with: {max_tokens: 60, model: echo}}}
         steps: {answer: {history: slots.h, prompt: Q, model: test/m}}
     """)
-    models = ScriptedReplies(flow, echo=lambda prompt: "Old." if "ancient" in prompt else "New.")
+    models = ScriptedReplies(echo=lambda prompt: "Old." if "ancient" in prompt else "New.")
     store(*["Some words to fill the history with."] * 8)
     assert sent(flow.run(session="s"))[0][1].endswith("New.")
     ctxflow.UserContext().import_([turn("x", "ancient", "2020-01-01")])

@@ -4,7 +4,8 @@ import pytest
 
 import ctxflow
 from support.command import ROOT
-from support.conversations import ScriptedReplies, sent, store
+from support.conversations import sent, store
+from support.scripted_models import ScriptedReplies
 
 MODELS = {"default": "test/m", "small": "test/small"}
 
@@ -19,7 +20,7 @@ def ask(flow, message):
 
 
 def test_the_first_message_goes_as_it_is(flow):
-    ScriptedReplies(flow)
+    ScriptedReplies()
     result = ask(flow, "Hello")
     assert sent(result)[1:] == [("user", "Hello")]
     assert (result.to_dict()["notices"], flow.warnings) == ([], ())
@@ -27,7 +28,7 @@ def test_the_first_message_goes_as_it_is(flow):
 
 def test_the_second_one_is_recalled_through_the_rewritten_query(flow):
     store("My sister lives in Porto.", session="old")
-    models = ScriptedReplies(flow, m=lambda p: "Lisbon or Porto.", small=lambda p: "Porto?")
+    models = ScriptedReplies(m=lambda p: "Lisbon or Porto.", small=lambda p: "Porto?")
     ask(flow, "Name two cities.")
     messages = sent(ask(flow, "What about the second one?"))
     assert "assistant: Lisbon or Porto.\n" in models.prompts("small")[0]
@@ -42,6 +43,6 @@ def test_a_failed_rewrite_leaves_recall_the_message_itself(flow):
         raise ctxflow.ModelError("scripted fault")
 
     store("My sister lives in Porto.", session="old")
-    ScriptedReplies(flow, small=refuse)
+    ScriptedReplies(small=refuse)
     ask(flow, "Hello")
     assert "lives in Porto" in sent(ask(flow, "Where is my sister?"))[-1][1]

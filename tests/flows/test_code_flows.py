@@ -6,7 +6,8 @@ import pytest
 
 import ctxflow
 from support.command import ROOT
-from support.conversations import ScriptedReplies, sent
+from support.conversations import sent
+from support.scripted_models import ScriptedReplies
 
 FORMAT = (
     "Give each file in full, in a fenced block that names its language, "
@@ -26,7 +27,7 @@ APPROVED = '{"problems": [], "approved": true}'
 
 def shipped(name, *replies):
     flow, pending = ctxflow.load(ROOT / f"flows/{name}.yaml"), list(replies)
-    ScriptedReplies(flow, m=lambda prompt: pending.pop(0))
+    ScriptedReplies(m=lambda prompt: pending.pop(0))
     assert flow.warnings == ()
     return flow
 

@@ -5,7 +5,8 @@ import pytest
 
 import ctxflow
 from support.command import ROOT
-from support.conversations import ScriptedReplies, sent
+from support.conversations import sent
+from support.scripted_models import ScriptedReplies
 
 AGENTS = ("billing", "technical", "general")
 
@@ -14,7 +15,7 @@ AGENTS = ("billing", "technical", "general")
 def say():
     """Gives the agent that answered, and the result. Both models are scripted."""
     flow = ctxflow.load(ROOT / "flows/router.yaml")
-    models = ScriptedReplies(flow)
+    models = ScriptedReplies()
 
     def say(message, intent, *, hand_back=False, session="s"):
         models.replies["small"] = lambda prompt: json.dumps({"intent": intent})

@@ -228,11 +228,17 @@ def test_typed_dates_become_iso_only_where_there_is_one_reading(write, typed, ex
     assert len(table.notes) == notes
 
 
-@pytest.mark.parametrize(
-    "data", [b"```csv\na,b\n1,xy\n```\n", b"a,b\n1,xy\x00\n", b"a,b\n1\x00,xy\x00\x00\x00"]
-)
-def test_a_fence_around_the_text_and_stray_nuls_are_dropped(write, data):
-    assert read(write("a.csv", data)) == "a,b\n1,xy"
+def test_a_fence_around_the_text_is_dropped(write):
+    assert read(write("a.csv", b"```csv\na,b\n1,xy\n```\n")) == "a,b\n1,xy"
+
+
+def test_stray_nuls_are_dropped_but_many_need_the_encoding_to_be_given(write):
+    text = "name,city\nAnn Marie,Paris\nRobert,Newcastle upon Tyne"
+    assert read(write("a.csv", f"{text}\0\n".encode())) == text
+    padded = write("b.csv", b"a,b\n1\x00,xy\x00\x00\x00")
+    with pytest.raises(ctxflow.ProducerError, match="give its encoding"):
+        read(padded)
+    assert read(padded, encoding="utf-8") == "a,b\n1,xy"
 
 
 def test_a_merged_header_of_two_rows_becomes_one(book):

@@ -150,7 +150,10 @@ def test_mixed_line_ends_stay_as_they_are(write):
 
 
 def test_replacing_changes_every_file_or_none(write, monkeypatch):
-    first, second = write("w/a.py", "old old"), write("w/b.py", "café old".encode("cp1252"))
+    first, second = (
+        write("w/a.py", "old old"),
+        write("w/b.py", "# Größe für Müller\nold".encode("cp1252")),
+    )
     assert "cp1252, which has no" in fault(replace_all, search="old", replace="新")
     syncs = iter([os.fsync, None])
 

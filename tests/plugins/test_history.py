@@ -6,11 +6,12 @@ import pytest
 
 import ctxflow
 from ctxflow.models.resolver import Model
-from ctxflow.models.tokens import count_tokens
+from ctxflow.models.windows import count_tokens
 from ctxflow.testing import call_producer
 from ctxflow_plugins.compress import compress
 from ctxflow_plugins.history import history
-from support.conversations import ScriptedReplies, sent, store, turn
+from support.conversations import sent, store, turn
+from support.scripted_models import ScriptedReplies
 
 pytestmark = pytest.mark.usefixtures("each_store")
 
@@ -113,7 +114,7 @@ def test_compress_folds_each_message_once_rarely_and_stays_within_its_cap(load, 
         steps: {answer: {system: S, history: slots.h, prompt: "{{ inputs.q }}"}}
     """)
     numbers = itertools.count(1)
-    models = ScriptedReplies(flow, m=lambda p: "ok", small=lambda p: f"Summary {next(numbers)}.")
+    models = ScriptedReplies(m=lambda p: "ok", small=lambda p: f"Summary {next(numbers)}.")
     prompts = [sent(flow.run({"q": sentence.format(n)}, session="s", prepare=False))
                for n in range(60)]  # fmt: skip
     for messages in prompts:

@@ -16,10 +16,14 @@ import pytest
 import ctxflow
 from ctxflow.journal.codec import wire_fields
 from ctxflow.runtime.plugin_calls import cache_key
+from ctxflow.store import database, schema
 from releases.record import FOLDER_OF_FLOWS, SHOP, WHOSE
 from support.model_server import reply
 
 RELEASES = [path.parent for path in Path(__file__).parent.glob("*/surface.txt")]
+SQLITE = "SELECT t.name, c.* FROM sqlite_master t, pragma_table_info(t.name) c"
+POSTGRES = """SELECT table_name, column_name, ordinal_position, data_type, collation_name,
+    is_nullable, is_identity FROM information_schema.columns WHERE table_schema = 'ctxflow'"""
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -87,3 +91,24 @@ def test_the_records_are_listed_and_shown(release):
 @pytest.mark.parametrize("folder", RELEASES, ids=lambda path: path.name)
 def test_every_field_of_its_journal_is_still_read(folder):
     assert set((folder / "journal.txt").read_text("utf-8").split()) <= set(wire_fields())
+
+
+def columns():
+    """Describe each column of the context store and the run records, after any migration."""
+    found = []
+    for store in (database.database(), database.run_records()):
+        with store.writing() as db:
+            found += db.execute(POSTGRES if database.shared_server() else SQLITE).fetchall()
+    return sorted({row for row in found if not row[0].startswith("cache")}, key=str)
+
+
+def test_a_new_store_has_the_same_columns_as_the_releases(release, monkeypatch, tmp_path):
+    released = columns()
+    monkeypatch.setenv("CTXFLOW_HOME", str(tmp_path / "another"))
+    if server := database.shared_server():
+        with server.transaction("BEGIN") as db:
+            db.execute("DROP SCHEMA ctxflow CASCADE")
+        for format in (schema.CONTEXT, schema.RUNS):
+            server.migrate(format)
+    assert len(released) > 100
+    assert columns() == released

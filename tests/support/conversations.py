@@ -1,41 +1,9 @@
-"""Stored turns, and a scripted model that runs in real time."""
+"""Puts turns in the store, and reads back what is stored and sent."""
 
-import asyncio
-import inspect
 import os
-import time
 from pathlib import Path
 
 import ctxflow
-from ctxflow.data.messages import Reply
-from ctxflow.runtime.effects import Effects
-
-
-class ScriptedReplies(Effects):
-    """Each keyword names a model `test/NAME`, and gives its reply to the last message, sync or
-    async. Any other model says `re: ` and the message. `ahead` moves the clock."""
-
-    def __init__(self, flow, **replies):
-        flow._effects = self
-        self.replies = replies
-        self.calls = []
-        self.ahead = 0
-
-    def now(self):
-        return time.time() + self.ahead
-
-    async def prepare(self, model, reporter):
-        await asyncio.sleep(0)
-
-    async def generate(self, model, messages, on_text):
-        name = model.name.removeprefix("test/")
-        self.calls.append((name, [message.to_dict() for message in messages]))
-        text = self.replies.get(name, "re: {}".format)(messages[-1].content)
-        text = await text if inspect.isawaitable(text) else text
-        return text if isinstance(text, Reply) else Reply(model.name, text, "stop", 3, 2)
-
-    def prompts(self, name):
-        return [messages[-1]["content"] for model, messages in self.calls if model == name]
 
 
 def turn(id, content, at="2026-03-02T09:00:00+00:00", session="s", role="user", **more):

@@ -12,7 +12,7 @@ from ctxflow.data.messages import Reply
 from ctxflow.replies.json_data import read_json
 from ctxflow.replies.step_value import step_value
 from ctxflow.replies.text_checks import syntax_findings
-from ctxflow.tools.tool_calls import requested_calls
+from ctxflow.tools.tool_calls import parse_calls
 from ctxflow_cli.batches.rows import read_rows
 from ctxflow_plugins.csv import csv
 from support.command import ROOT
@@ -55,7 +55,7 @@ def reply(data):
     for language in (None, "python", "json", "yaml", "toml", "xml"):
         syntax_findings(language, text)
     call = {"id": "", "function": {"name": "f", "arguments": text}}
-    requested_calls(Reply("m", "", tool_calls=(call,)), set())
+    parse_calls(Reply("m", "", tool_calls=(call,)), set())
 
 
 def history(data):

@@ -1,4 +1,4 @@
-"""An event loop whose clock jumps to the next timer, and scripted models to run on it."""
+"""An event loop whose clock jumps to the next timer."""
 
 import asyncio
 import os
@@ -6,8 +6,6 @@ import selectors
 from unittest.mock import patch
 
 import ctxflow
-from ctxflow.data.messages import Reply
-from ctxflow.runtime.effects import Effects
 
 
 class _Jumping(selectors.DefaultSelector):
@@ -38,34 +36,6 @@ def virtually(coroutine):
 
 def now():
     return asyncio.get_running_loop().time()
-
-
-class ScriptedModels(Effects):
-    """`test/2` takes two seconds and echoes. `faults` holds errors to raise first, by model."""
-
-    def __init__(self, faults=None, loading=0):
-        self.calls = []
-        self.faults = faults or {}
-        self.loading = loading
-
-    def now(self):
-        return 1_800_000_000 + now()
-
-    async def prepare(self, model, reporter):
-        if now() < self.loading:
-            await asyncio.sleep(self.loading - now())
-
-    async def generate(self, model, messages, on_text):
-        self.calls.append((now(), model.name, messages[-1].content))
-        await asyncio.sleep(float(model.name.partition("/")[2] or 0))
-        if self.faults.get(model.name):
-            raise self.faults[model.name].pop(0)
-        return Reply(model.name, messages[-1].content, input_tokens=3, output_tokens=2)
-
-
-def scripted(flow, **options):
-    flow._effects = ScriptedModels(**options)
-    return flow._effects
 
 
 def declare_after():

@@ -84,7 +84,7 @@ def _rules(host: str, given: dict[str, Any]) -> "Rules":
 def _service(paths: tuple[str, ...], scratch: Path, given: dict[str, Any]) -> "Service":
     from ctxflow_cli.service.flows import Flows
     from ctxflow_cli.service.metrics import Metrics
-    from ctxflow_cli.service.run_registry import Registry
+    from ctxflow_cli.service.run_registry import RunRegistry
     from ctxflow_cli.service.state import Service, picks_for
     from ctxflow_cli.service.uploads import Uploads
 
@@ -95,5 +95,5 @@ def _service(paths: tuple[str, ...], scratch: Path, given: dict[str, Any]) -> "S
     for alias in given["models"].keys() - known:
         raise ctxflow.InputError(f"no flow has a model `{alias}`; check it, or add it to `models`")
     ctxflow.Runs().list(limit=1)  # A store that cannot be used is better found now.
-    runs = Registry(given["max_runs"], metrics, {"allow": given["allow"]})
+    runs = RunRegistry(given["max_runs"], metrics, {"allow": given["allow"]})
     return Service(flows, runs, Uploads(scratch), metrics, given["models"])

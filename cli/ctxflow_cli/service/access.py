@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 import ctxflow
-from ctxflow_cli.service.errors import Problem
+from ctxflow_cli.service.errors import ApiError
 
 ANONYMOUS = "anonymous"
 
@@ -23,11 +23,11 @@ class Caller:
         self, named: str | None, session: str | None = None, *, is_needed: bool = False
     ) -> str:
         if self.only and named not in (None, self.only):
-            raise Problem(403, "this token is limited to another `user`", "user")
+            raise ApiError(403, "this token is limited to another `user`", "user")
         if self.only is None and named in (None, ANONYMOUS) and session is not None:
-            raise Problem(400, "a request with a `session` must name its `user`", "user")
+            raise ApiError(400, "a request with a `session` must name its `user`", "user")
         if self.only is None and named is None and is_needed:
-            raise Problem(400, "this request must name its `user`", "user")
+            raise ApiError(400, "this request must name its `user`", "user")
         return self.only or (ANONYMOUS if named is None else named)
 
     def may_see(self, user: str) -> bool:
@@ -69,7 +69,7 @@ class Tokens:
         found = self._callers.get(_digest(token.strip())) if scheme.lower() == "bearer" else None
         if self and found is None:
             message = "send a valid token, as `Authorization: Bearer TOKEN`"
-            raise Problem(401, message, headers={"WWW-Authenticate": "Bearer"})
+            raise ApiError(401, message, headers={"WWW-Authenticate": "Bearer"})
         return found or Caller()
 
 

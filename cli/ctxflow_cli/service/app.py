@@ -9,9 +9,9 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ctxflow_cli.service import chat_routes, context_routes, run_routes
-from ctxflow_cli.service.errors import Json, Problem, Refusal, handle_problems
-from ctxflow_cli.service.middleware import Gate, Rules
-from ctxflow_cli.service.state import Service, Visiting
+from ctxflow_cli.service.errors import ApiError, Json, Refusal, handle_errors
+from ctxflow_cli.service.middleware import RequestGuard, Rules
+from ctxflow_cli.service.state import CurrentRequest, Service
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Refusal, "description": "`param` names the field that is at fault."},
@@ -28,9 +28,9 @@ async def health(request: Request) -> Json:
 
 
 @_own.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def metrics(visit: Visiting) -> Response:
+async def metrics(visit: CurrentRequest) -> Response:
     if visit.caller.only:
-        raise Problem(403, "a token that is limited to one user cannot read the metrics")
+        raise ApiError(403, "a token that is limited to one user cannot read the metrics")
     return Response(generate_latest(visit.service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
@@ -47,8 +47,8 @@ def make_app(service: Service, rules: Rules) -> FastAPI:
     app.state.service = service
     for router in (run_routes.router, chat_routes.router, context_routes.router, _own):
         app.include_router(router)
-    handle_problems(app)
-    app.add_middleware(Gate, rules=rules, metrics=service.metrics)
+    handle_errors(app)
+    app.add_middleware(RequestGuard, rules=rules, metrics=service.metrics)
     if rules.origins:
         every = ["*"]
         app.add_middleware(

@@ -10,10 +10,16 @@ from pydantic import BaseModel, Field
 
 import ctxflow
 from ctxflow import events
-from ctxflow_cli.service.errors import Json, Problem
-from ctxflow_cli.service.run_registry import Active
-from ctxflow_cli.service.state import Started, Visiting
-from ctxflow_cli.service.streaming import DOCUMENTED, KEEP_ALIVE, EventSource, sent
+from ctxflow_cli.service.errors import ApiError, Json
+from ctxflow_cli.service.run_registry import LiveRun
+from ctxflow_cli.service.state import CurrentRequest, Started
+from ctxflow_cli.service.streaming import (
+    DONE,
+    JSON_OR_EVENTS,
+    KEEP_ALIVE,
+    event_response,
+    json_event,
+)
 
 router = APIRouter(tags=["chat"])
 
@@ -47,7 +53,7 @@ class Chat(BaseModel):
 
 
 @router.get("/v1/models")
-async def list_models(visit: Visiting) -> Json:
+async def list_models(visit: CurrentRequest) -> Json:
     flows = visit.service.flows.by_name.items()
     return Json(
         {"object": "list", "data": [_model(name) for name, flow in flows if _input_of(flow)]}
@@ -55,19 +61,19 @@ async def list_models(visit: Visiting) -> Json:
 
 
 @router.get("/v1/models/{model}")
-async def read_model(visit: Visiting, model: str) -> Json:
+async def read_model(visit: CurrentRequest, model: str) -> Json:
     return Json(_model(visit.service.flows.named(model, "model").name))
 
 
-@router.post("/v1/chat/completions", responses=DOCUMENTED)
+@router.post("/v1/chat/completions", responses=JSON_OR_EVENTS)
 async def complete(
-    visit: Visiting, body: Chat, x_ctxflow_session: Annotated[str | None, Header()] = None
+    visit: CurrentRequest, body: Chat, x_ctxflow_session: Annotated[str | None, Header()] = None
 ) -> Response:
     """The last user message is the flow's conversation input. Without a session, the messages
     before it are its history."""
     flow = visit.service.flows.named(body.model, "model")
     if (name := _input_of(flow)) is None:
-        raise Problem(400, f"the flow `{flow.name}` takes no message; use POST /v1/runs", "model")
+        raise ApiError(400, f"the flow `{flow.name}` takes no message; use POST /v1/runs", "model")
     *earlier, last = _conversation(body.messages)
     session = body.session if body.session is not None else _from_header(x_ctxflow_session)
     inputs = {**body.inputs, name: last["content"]}
@@ -81,7 +87,8 @@ async def complete(
     # Until there is something to send, a failure can still have its own status.
     first = await visit.while_connected(anext(pieces), active)
     has_usage = bool(body.stream_options and body.stream_options.include_usage)
-    return EventSource(answer.chunks(first, pieces, has_usage), active.handle.cancel)
+    visit.cancel_after_response(active)
+    return event_response(answer.chunks(first, pieces, has_usage))
 
 
 def _model(name: str) -> dict[str, Any]:
@@ -105,7 +112,7 @@ def _conversation(messages: list[Message]) -> list[dict[str, str]]:
     for message in (each for each in messages if each.role in ("user", "assistant")):
         parts = message.content if isinstance(message.content, list) else []
         if any(part.type != "text" for part in parts):
-            raise Problem(400, "`messages` may hold only text; upload files instead", "messages")
+            raise ApiError(400, "`messages` may hold only text; upload files instead", "messages")
         text = (
             message.content
             if isinstance(message.content, str)
@@ -115,12 +122,12 @@ def _conversation(messages: list[Message]) -> list[dict[str, str]]:
     while found and found[-1]["role"] != "user":
         found.pop()
     if not found:
-        raise Problem(400, "`messages` must have one with the role `user`", "messages")
+        raise ApiError(400, "`messages` must have one with the role `user`", "messages")
     return found
 
 
 class _Answer:
-    def __init__(self, active: Active, flow: "ctxflow.Flow") -> None:
+    def __init__(self, active: LiveRun, flow: "ctxflow.Flow") -> None:
         self._active = active
         self._key = flow.conversation_output
         self._head = {
@@ -165,20 +172,20 @@ class _Answer:
         try:
             async for piece in rest:
                 yield self._chunk({"content": piece}) if piece else KEEP_ALIVE
-        except Problem as problem:
-            yield sent(problem.body)
+        except ApiError as problem:
+            yield json_event(problem.body)
             return
         yield self._chunk({}, self._finish_reason())
         if has_usage:
-            yield sent(
+            yield json_event(
                 self._head
                 | {"object": "chat.completion.chunk", "choices": [], "usage": self._usage()}
             )
-        yield b"data: [DONE]\n\n"
+        yield DONE
 
     def _chunk(self, delta: dict[str, str], finish: str | None = None) -> bytes:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
-        return sent(self._head | {"object": "chat.completion.chunk", "choices": [choice]})
+        return json_event(self._head | {"object": "chat.completion.chunk", "choices": [choice]})
 
     def _text(self) -> str:
         result = self._active.result
@@ -207,6 +214,6 @@ class _Answer:
         }
 
 
-def _failed(message: str) -> Problem:
+def _failed(message: str) -> ApiError:
     """The flow has had its own retries, and a client's would run its tools again."""
-    return Problem(502, message, headers={"X-Should-Retry": "false"})
+    return ApiError(502, message, headers={"X-Should-Retry": "false"})

@@ -9,9 +9,9 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 import ctxflow
-from ctxflow_cli.service.errors import Json, Problem, about
+from ctxflow_cli.service.errors import ApiError, Json, about
 from ctxflow_cli.service.run_routes import Value, open_here
-from ctxflow_cli.service.state import Addressed, Body, Started, Visiting
+from ctxflow_cli.service.state import Addressed, Body, CurrentRequest, Started
 
 router = APIRouter(tags=["context"])
 
@@ -46,7 +46,7 @@ class Rebuilding(Body):
 
 
 @router.post("/v1/turns")
-async def write_turn(visit: Visiting, body: NewTurn) -> Json:
+async def write_turn(visit: CurrentRequest, body: NewTurn) -> Json:
     """Store a question and its answer, and start preparing the session's next context."""
     turn, said = body.id or uuid.uuid4().hex, {"user": body.question, "assistant": body.answer}
     messages = [
@@ -58,13 +58,13 @@ async def write_turn(visit: Visiting, body: NewTurn) -> Json:
 
 
 @router.post("/v1/notices")
-async def notify(visit: Visiting, body: Addressed) -> Json:
+async def notify(visit: CurrentRequest, body: Addressed) -> Json:
     """Say that a session has a new turn. It is read through the flow's `conversation.source`."""
     return Json(await visit.service.flows.named(body.flow).aread_source(**visit.whose(body)))
 
 
 @router.put("/v1/slots/{slot}", status_code=204)
-async def push_slot(visit: Visiting, slot: str, body: Pushed) -> None:
+async def push_slot(visit: CurrentRequest, slot: str, body: Pushed) -> None:
     """Give an `outside` slot its value, for a user or one session, until the next is pushed."""
     flow = visit.service.flows.named(body.flow)
     whose = visit.whose(body, needs_user=True)
@@ -77,7 +77,7 @@ async def push_slot(visit: Visiting, slot: str, body: Pushed) -> None:
 
 
 @router.post("/v1/instances", status_code=201)
-async def open_instance(visit: Visiting, body: NewInstance) -> Json:
+async def open_instance(visit: CurrentRequest, body: NewInstance) -> Json:
     """Open the context for a new query. Its producers start at once."""
     with about("steps"):
         active = await visit.start(body, outside_steps=True if body.steps is None else body.steps)
@@ -86,7 +86,10 @@ async def open_instance(visit: Visiting, body: NewInstance) -> Json:
 
 @router.get("/v1/instances/{run_id}/steps/{step}/messages")
 async def get_messages(
-    visit: Visiting, run_id: str, step: str, timeout: Annotated[float, Query(gt=0, le=600)] = 60
+    visit: CurrentRequest,
+    run_id: str,
+    step: str,
+    timeout: Annotated[float, Query(gt=0, le=600)] = 60,
 ) -> Json:
     """The step's assembled messages. This waits only as the step itself would."""
     handle = open_here(visit, run_id).handle
@@ -95,13 +98,13 @@ async def get_messages(
     try:
         return Json(await visit.while_connected(asyncio.wait_for(handle.messages(step), timeout)))
     except TimeoutError:
-        raise Problem(
+        raise ApiError(
             409, "the step's slots were not ready by `timeout`; ask again", "timeout"
         ) from None
 
 
 @router.post("/v1/instances/{run_id}/steps/{step}/result")
-async def hand_back(visit: Visiting, run_id: str, step: str, body: StepResult) -> Json:
+async def hand_back(visit: CurrentRequest, run_id: str, step: str, body: StepResult) -> Json:
     """It answers when the next step is ready, or when the run has ended and its turn is saved."""
     active = open_here(visit, run_id)
     await visit.while_connected(active.handle.reply(step, body.text))
@@ -109,7 +112,7 @@ async def hand_back(visit: Visiting, run_id: str, step: str, body: StepResult) -
 
 
 @router.delete("/v1/instances/{run_id}", status_code=204)
-async def close_instance(visit: Visiting, run_id: str) -> None:
+async def close_instance(visit: CurrentRequest, run_id: str) -> None:
     """Give it up. No turn is saved."""
     handle = open_here(visit, run_id).handle
     handle.cancel()
@@ -118,7 +121,7 @@ async def close_instance(visit: Visiting, run_id: str) -> None:
 
 @router.get("/v1/context")
 async def show_context(
-    visit: Visiting, user: str | None = None, session: str | None = None
+    visit: CurrentRequest, user: str | None = None, session: str | None = None
 ) -> Json:
     """What is stored for a user; with a session, its turns too."""
     stored = ctxflow.UserContext(visit.caller.user(user, is_needed=True), session)
@@ -126,7 +129,7 @@ async def show_context(
 
 
 @router.post("/v1/context/rebuild")
-async def rebuild_context(visit: Visiting, body: Rebuilding) -> Json:
+async def rebuild_context(visit: CurrentRequest, body: Rebuilding) -> Json:
     """Index the turns afresh and drop their summaries."""
     user, flow = visit.caller.user(body.user, is_needed=True), None
     options: dict[str, Any] = {}
@@ -139,13 +142,15 @@ async def rebuild_context(visit: Visiting, body: Rebuilding) -> Json:
 
 @router.delete("/v1/context")
 async def delete_context(
-    visit: Visiting, user: str | None = None, session: str | None = None
+    visit: CurrentRequest, user: str | None = None, session: str | None = None
 ) -> Json:
     """Remove a user's context, or one session's, with its open runs and their records."""
     for name in visit.request.query_params.keys() - {"user", "session"}:
-        raise Problem(400, f"`{name}` is no parameter; a misspelt `session` would delete all", name)
+        raise ApiError(
+            400, f"`{name}` is no parameter; a misspelt `session` would delete all", name
+        )
     if await visit.request.body():
-        raise Problem(400, "give `user` and `session` in the query, and send no body", "body")
+        raise ApiError(400, "give `user` and `session` in the query, and send no body", "body")
     owner, service = visit.caller.user(user, is_needed=True), visit.service
     stored = ctxflow.UserContext(owner, session)
     await service.runs.cancel(owner, session)

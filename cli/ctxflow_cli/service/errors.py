@@ -50,7 +50,7 @@ class Refusal(BaseModel):
     error: Fault
 
 
-class Problem(Exception):
+class ApiError(Exception):
     def __init__(
         self,
         status: int,
@@ -69,8 +69,10 @@ class Problem(Exception):
         return Json(self.body, self._status, self._headers)
 
 
-def overloaded(what: str) -> Problem:
-    return Problem(429, f"the service has too many {what}; try again", headers={"Retry-After": "1"})
+def overloaded(what: str) -> ApiError:
+    return ApiError(
+        429, f"the service has too many {what}; try again", headers={"Retry-After": "1"}
+    )
 
 
 @contextmanager
@@ -79,25 +81,25 @@ def about(field: str) -> Iterator[None]:
     try:
         yield
     except ctxflow.InputError as error:
-        raise problem_of(error, field) from None
+        raise api_error_of(error, field) from None
 
 
-def problem_of(error: Exception, field: str | None = None) -> Problem:
+def api_error_of(error: Exception, field: str | None = None) -> ApiError:
     match error:
-        case Problem():
+        case ApiError():
             return error
         case RequestValidationError():
             faults = [(_place(each), each["msg"]) for each in error.errors()[:10]]
             message = "; ".join(f"`{at}`: {why}" for at, why in faults)
-            return Problem(422, message + _HOW * (faults[0][0] == "body"), faults[0][0])
+            return ApiError(422, message + _HOW * (faults[0][0] == "body"), faults[0][0])
         case HTTPException(status_code=400):
-            return Problem(400, error.detail + _HOW, "body")
+            return ApiError(400, error.detail + _HOW, "body")
         case HTTPException():
-            return Problem(error.status_code, error.detail, headers=error.headers)
+            return ApiError(error.status_code, error.detail, headers=error.headers)
     message = re.sub(r" \(on the command line: [^)]*\)", "", str(error))
     if named := _FIELD.match(message):
         field = named["own"] or f"inputs.{named['input']}"
-    return Problem(
+    return ApiError(
         next(code for kind, code in _STATUSES if isinstance(error, kind)), message, field
     )
 
@@ -107,9 +109,9 @@ def _place(fault: Mapping[str, Any]) -> str:
     return "body" if is_whole else ".".join(map(str, fault["loc"][1:]))
 
 
-def handle_problems(app: FastAPI) -> None:
+def handle_errors(app: FastAPI) -> None:
     async def handle(_request: Request, error: Exception) -> Json:
-        return problem_of(error).response()
+        return api_error_of(error).response()
 
-    for kind in (Problem, RequestValidationError, HTTPException, ctxflow.CtxflowError):
+    for kind in (ApiError, RequestValidationError, HTTPException, ctxflow.CtxflowError):
         app.add_exception_handler(kind, handle)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ctxflow
-from ctxflow_cli.service.errors import Problem
+from ctxflow_cli.service.errors import ApiError
 
 _POLL_SECONDS = 0.5
 
@@ -40,7 +40,7 @@ class Flows:
 
     def named(self, name: str, field: str = "flow") -> "ctxflow.Flow":
         if name not in (known := self.by_name):
-            raise Problem(404, f"`{field}` must be one of these flows: {', '.join(known)}", field)
+            raise ApiError(404, f"`{field}` must be one of these flows: {', '.join(known)}", field)
         return known[name]
 
     async def watch(self, count: Callable[[str, str], None]) -> None:

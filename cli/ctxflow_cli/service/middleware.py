@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ctxflow_cli.service.access import Tokens, is_loopback
-from ctxflow_cli.service.errors import Problem, overloaded
+from ctxflow_cli.service.errors import ApiError, overloaded
 from ctxflow_cli.service.metrics import Metrics
 
 _OPEN_TO_ALL = re.compile(r"/(healthz|docs|openapi\.json|docs-files/.*)")
@@ -28,7 +28,7 @@ class Rules:
     requests: int
 
 
-class Gate:
+class RequestGuard:
     def __init__(self, app: ASGIApp, rules: Rules, metrics: Metrics) -> None:
         self._app = app
         self._rules = rules
@@ -49,7 +49,7 @@ class Gate:
         try:
             self._check(scope, Headers(scope=scope))
             await (self._admit if "caller" in scope else self._app)(scope, receive, counting)
-        except Problem as problem:
+        except ApiError as problem:
             await problem.response()(scope, receive, counting)
         except ConnectionAbortedError:
             pass
@@ -68,9 +68,11 @@ class Gate:
         rules, host, origin = self._rules, headers.get("host", "").lower(), headers.get("origin")
         name = found[1] if (found := _HOST.fullmatch(host)) else ""
         if rules.hosts is not None and not (is_loopback(name) or name in rules.hosts):
-            raise Problem(403, "the service does not answer to this Host; see --allow-host", "Host")
+            raise ApiError(
+                403, "the service does not answer to this Host; see --allow-host", "Host"
+            )
         if origin not in (None, f"http://{host}", f"https://{host}", *rules.origins):
-            raise Problem(403, "pages of this Origin may not call; see --allow-origin", "Origin")
+            raise ApiError(403, "pages of this Origin may not call; see --allow-origin", "Origin")
         if not _OPEN_TO_ALL.fullmatch(scope["path"]):
             scope["caller"] = rules.tokens.caller(headers.get("authorization", ""))
         self._check_size(int(headers.get("content-length", 0)))
@@ -78,7 +80,7 @@ class Gate:
     def _check_size(self, size: int) -> None:
         if size > self._rules.body_bytes:
             limit = f"{self._rules.body_bytes:,} bytes"
-            raise Problem(413, f"the body is over the limit of {limit}; see --max-body", "body")
+            raise ApiError(413, f"the body is over the limit of {limit}; see --max-body", "body")
 
     async def _read_ahead(self, receive: Receive) -> Receive:
         """All of the body, since one that is sent in chunks does not say how long it is."""
@@ -92,7 +94,7 @@ class Gate:
                     has_more = message.get("more_body", False)
                     self._check_size(len(body))
         except TimeoutError:
-            raise Problem(408, f"the body took over {_BODY_SECONDS}s to arrive", "body") from None
+            raise ApiError(408, f"the body took over {_BODY_SECONDS}s to arrive", "body") from None
         unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
         async def again() -> Message:

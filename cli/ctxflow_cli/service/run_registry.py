@@ -17,7 +17,7 @@ _KEPT_ENDED = 200
 _QUIET_SECONDS = 15
 
 
-class Active:
+class LiveRun:
     handle: "ctxflow.RunHandle"
 
     def __init__(self, flow: str, user: str, session: str | None, is_instance: bool) -> None:
@@ -56,14 +56,14 @@ class Active:
         return about | self.result.to_dict() | {"waiting_for": []}
 
 
-class Registry:
+class RunRegistry:
     def __init__(self, most: int, metrics: Metrics, options: dict[str, Any]) -> None:
         """`options` are given to every run."""
         self._most = most
         self._metrics = metrics
         self._options = options
-        self._open: dict[str, Active] = {}
-        self._ended: OrderedDict[str, Active] = OrderedDict()
+        self._open: dict[str, LiveRun] = {}
+        self._ended: OrderedDict[str, LiveRun] = OrderedDict()
         self._starting = 0
         metrics.active.set_function(lambda: len(self._open))
 
@@ -74,8 +74,8 @@ class Registry:
         if only and sum(each.user == only for each in self._open.values()) >= self._most / 4:
             raise overloaded("of this user's runs and instances open")
 
-    async def start(self, flow: "ctxflow.Flow", inputs: dict[str, Any], **options: Any) -> Active:
-        active = Active(flow.name, options["user"], options["session"], "outside_steps" in options)
+    async def start(self, flow: "ctxflow.Flow", inputs: dict[str, Any], **options: Any) -> LiveRun:
+        active = LiveRun(flow.name, options["user"], options["session"], "outside_steps" in options)
 
         def listen(event: events.Event) -> None:
             active.add(event)
@@ -99,7 +99,7 @@ class Registry:
             if len(self._ended) > _KEPT_ENDED:
                 self._ended.popitem(last=False)
 
-    def find(self, run_id: str, caller: Caller) -> Active | None:
+    def find(self, run_id: str, caller: Caller) -> LiveRun | None:
         active = self._open.get(run_id) or self._ended.get(run_id)
         if active is None or not caller.may_see(active.user):
             return None
@@ -111,7 +111,7 @@ class Registry:
         for run_id in [key for key, each in self._ended.items() if each.user == user]:
             del self._ended[run_id]
 
-    def open_for(self, user: str | None, session: str | None) -> list[Active]:
+    def open_for(self, user: str | None, session: str | None) -> list[LiveRun]:
         """None stands for all."""
         found = self._open.values()
         return [a for a in found if user in (None, a.user) and session in (None, a.session)]
@@ -131,7 +131,7 @@ class Registry:
         return bool(self._starting) or not all(each.is_instance for each in self._open.values())
 
 
-async def _end(actives: list[Active]) -> None:
+async def _end(actives: list[LiveRun]) -> None:
     for active in actives:
         active.handle.cancel()
     await asyncio.gather(*(active.handle.result() for active in actives), return_exceptions=True)

@@ -1,8 +1,8 @@
 """What the routes share."""
 
 import asyncio
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -11,10 +11,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 import ctxflow
 from ctxflow_cli.service.access import ANONYMOUS, Caller
-from ctxflow_cli.service.errors import Problem
+from ctxflow_cli.service.errors import ApiError
 from ctxflow_cli.service.flows import Flows
 from ctxflow_cli.service.metrics import Metrics
-from ctxflow_cli.service.run_registry import Active, Registry
+from ctxflow_cli.service.run_registry import LiveRun, RunRegistry
 from ctxflow_cli.service.uploads import Uploads
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ class Started(Addressed):
 @dataclass(frozen=True)
 class Service:
     flows: Flows
-    runs: Registry
+    runs: RunRegistry
     uploads: Uploads
     metrics: Metrics
     models: dict[str, str]
@@ -60,10 +60,11 @@ def picks_for(flow: "ctxflow.Flow", models: dict[str, str]) -> dict[str, str]:
     return own
 
 
-class Visit:
+class ApiRequest:
     """One request."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup
         self.request = request
         self.service: Service = request.app.state.service
         self.caller: Caller = request.scope["caller"]
@@ -78,21 +79,25 @@ class Visit:
             "model": picks_for(flow, self.service.models),
         }
 
-    async def start(self, body: Started, **options: Any) -> Active:
+    async def start(self, body: Started, **options: Any) -> LiveRun:
         flow, whose = self.service.flows.named(body.flow), self.whose(body)
         inputs = self.service.uploads.resolved(flow, body.inputs, whose["user"])
         self.service.runs.check_room(self.caller.only)
         saves = whose["user"] != ANONYMOUS  # Or one stranger's notes would reach the next.
         return await self.service.runs.start(flow, inputs, save=saves, **whose, **options)
 
-    async def while_connected(self, work: Awaitable[T], active: Active | None = None) -> T:
+    def cancel_after_response(self, active: LiveRun) -> None:
+        """Cancel the run when a streamed response ends, as it does early if the client leaves."""
+        self._cleanup.callback(active.handle.cancel)
+
+    async def while_connected(self, work: Awaitable[T], active: LiveRun | None = None) -> T:
         """If the client leaves first, the work is cancelled, and so is the `active` run."""
         task, gone = asyncio.ensure_future(work), asyncio.ensure_future(self._leaving())
         try:
             await asyncio.wait([task, gone], return_when=asyncio.FIRST_COMPLETED)
             if task.done():
                 return task.result()
-            raise Problem(499, "the client has left")
+            raise ApiError(499, "the client has left")
         finally:
             gone.cancel()
             if task.cancel() and active:
@@ -102,7 +107,7 @@ class Visit:
         while (await self.request.receive())["type"] != "http.disconnect":
             pass
 
-    async def find(self, run_id: str) -> Active | None:
+    async def find(self, run_id: str) -> LiveRun | None:
         """One that has ended may have been deleted through another process."""
         active = self.service.runs.find(run_id, self.caller)
         if active and active.result and active.result.recorded:
@@ -118,7 +123,7 @@ class Visit:
                 ctxflow.Runs(self.caller.only).show, run_id, tokens=False
             )
         except ctxflow.InputError:
-            raise Problem(404, "there is no run with this id", "run_id") from None
+            raise ApiError(404, "there is no run with this id", "run_id") from None
         return {key: found[key] for key in _OF_RECORD} | {"waiting_for": []}
 
 
@@ -128,8 +133,9 @@ _OF_RECORD = (
 )
 
 
-async def _visit(request: Request) -> Visit:
-    return Visit(request)
+async def _visit(request: Request) -> AsyncIterator[ApiRequest]:
+    with ExitStack() as cleanup:  # FastAPI leaves this block once the response has been sent.
+        yield ApiRequest(request, cleanup)
 
 
-Visiting = Annotated[Visit, Depends(_visit)]
+CurrentRequest = Annotated[ApiRequest, Depends(_visit)]

@@ -1,47 +1,33 @@
-"""Server-sent events."""
+"""Sends events to a client as server-sent events."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from fastapi.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
+from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
 from ctxflow import events
 from ctxflow_cli.service.errors import encoded
 
-KEEP_ALIVE = b": still running\n\n"
-DOCUMENTED: dict[int | str, dict[str, Any]] = {
+KEEP_ALIVE = KEEPALIVE_COMMENT
+DONE = format_sse_event(data_str="[DONE]")
+JSON_OR_EVENTS: dict[int | str, dict[str, Any]] = {
     200: {"content": {"application/json": {}, "text/event-stream": {}}}
 }
 
 
-class EventSource(StreamingResponse):
-    def __init__(
-        self, lines: AsyncIterator[bytes], on_end: Callable[[], None] | None = None
-    ) -> None:
-        """`on_end` is called however it ends, as when the client leaves."""
-        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        super().__init__(lines, headers=headers, media_type="text/event-stream")
-        self._on_end = on_end
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # Under a later version, Starlette would notice the client's leaving only at its next write.
-        scope = {**scope, "asgi": {"spec_version": "2.3"}}
-        try:
-            await super().__call__(scope, receive, send)
-        finally:
-            if self._on_end:
-                self._on_end()
+def event_response(lines: AsyncIterator[bytes]) -> EventSourceResponse:
+    # The second header stops nginx from buffering the stream.
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return EventSourceResponse(lines, headers=headers)
 
 
-def sent(data: Any, name: str | None = None, number: int | None = None) -> bytes:
-    head = (f"id: {number}\n" if number is not None else "") + (f"event: {name}\n" if name else "")
-    return head.encode() + b"data: " + encoded(data) + b"\n\n"
+def json_event(data: Any, name: str | None = None, id: str | None = None) -> bytes:
+    return format_sse_event(data_str=encoded(data).decode(), event=name, id=id)
 
 
-def event_lines(number: int, event: events.Event) -> bytes:
-    return sent(_plain(event), type(event).__name__, number)
+def run_event(number: int, event: events.Event) -> bytes:
+    return json_event(_plain(event), type(event).__name__, str(number))
 
 
 def _plain(value: Any) -> Any:

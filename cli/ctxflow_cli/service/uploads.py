@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import ctxflow
-from ctxflow_cli.service.errors import Problem, overloaded
+from ctxflow_cli.service.errors import ApiError, overloaded
 
 KEPT_SECONDS = 3600
 _MOST_BYTES = 1024**3
@@ -44,7 +44,7 @@ class Uploads:
                 shutil.copyfileobj(data, file)
         except OSError as error:
             shutil.rmtree(path.parent, ignore_errors=True)
-            raise Problem(503, f"the file could not be kept: {error.strerror}") from None
+            raise ApiError(503, f"the file could not be kept: {error.strerror}") from None
         self._kept[file_id] = _Upload(user, path, size, time.monotonic())
         return {"id": file_id, "name": path.name, "bytes": size}
 
@@ -56,7 +56,7 @@ class Uploads:
                 upload = self._kept.get(value) if isinstance(value, str) else None
                 if upload is None or upload.user != user:
                     message = f"input `{name}` must be the id of a file that this user has uploaded"
-                    raise Problem(400, f"{message}; see POST /v1/files", f"inputs.{name}")
+                    raise ApiError(400, f"{message}; see POST /v1/files", f"inputs.{name}")
                 upload.used_at, found[name] = time.monotonic(), str(upload.path)
         return found
 

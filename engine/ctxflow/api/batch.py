@@ -6,15 +6,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ctxflow.api.flow import Flow
-from ctxflow.api.setup.options import Launch, Picked
-from ctxflow.api.setup.resume import resumed
-from ctxflow.cache.batch_slots import SharedSlots
+from ctxflow.api.execution import execute
+from ctxflow.api.flow import Flow, compiled_of
+from ctxflow.api.setup.resume import resume_config
 from ctxflow.concurrency.threads import engine_threads
-from ctxflow.data.result import Result
 from ctxflow.errors import InputError
+from ctxflow.events.result import Result
 from ctxflow.journal import reader
+from ctxflow.memory.names import check_names
 from ctxflow.models.rate_limits import EVERY, RateLimits
+from ctxflow.runtime.config import BatchShared, ModelChoice, RunConfig
 from ctxflow.runtime.event_stream import Listener
 from ctxflow.store import runs
 from ctxflow.store.database import run_records
@@ -24,13 +25,13 @@ Rate = float | Mapping[str, float] | None
 
 
 class Batch:
-    """Use it on one event loop. How many rows run at once is up to the caller."""
+    """Runs one flow on many rows. Use it on one event loop; the caller sets the concurrency."""
 
     def __init__(
         self,
         flow: Flow,
         *,
-        model: Picked = None,
+        model: ModelChoice = None,
         user: str | None = None,
         allow: str | Iterable[str] = (),
         cache: bool = False,
@@ -39,18 +40,17 @@ class Batch:
         tokens_per_minute: Rate = None,
     ) -> None:
         """A rate is one number for each model, or a mapping from aliases, names or `*`."""
-        flow._compiled.reader(user, None, None)
-        self._flow = flow
+        check_names(user=user)
+        self._compiled = compiled_of(flow)
         names = flow.models(model)
         rates = _by_model(requests_per_minute, names), _by_model(tokens_per_minute, names)
-        self._launch = Launch(
+        self._config = RunConfig(
             model=model,
             user=user,
             allow=check_grants(allow),
             cache=cache,
             record=record,
-            rate_limits=RateLimits(*rates) if any(rates) else None,
-            shared=SharedSlots(),
+            batch=BatchShared(rate_limits=RateLimits(*rates) if any(rates) else None),
         )
 
     async def arun(
@@ -60,16 +60,18 @@ class Batch:
         run_id: str | None = None,
         on_event: Listener | None = None,
     ) -> Result:
-        """A `run_id` that is on record is resumed, and taken over from whoever was running it."""
-        launch = replace(self._launch, inputs=inputs, run_id=run_id, on_event=on_event)
+        """Run one row. A recorded `run_id` is resumed, and taken over from any other process."""
+        config = replace(self._config, inputs=inputs, run_id=run_id, on_event=on_event)
         if run_id is not None and not re.fullmatch("[0-9a-f]{32}", run_id):
             raise InputError("a run's id must be 32 of the characters 0-9 and a-f")
-        if run_id and launch.record and (earlier := await engine_threads.run(partial(_of, run_id))):
-            launch = resumed(self._flow._compiled, launch, earlier, None, takes_over=True)
-        return await self._flow._execute(launch)
+        if run_id and config.record:
+            recording = await engine_threads.run(partial(_find_recording, run_id))
+            if recording:
+                config = resume_config(self._compiled, config, recording, None, takes_over=True)
+        return await execute(self._compiled, config)
 
 
-def _of(run_id: str) -> reader.Recording | None:
+def _find_recording(run_id: str) -> reader.Recording | None:
     if not run_records().exists:
         return None
     with run_records().reading() as db:

@@ -1,48 +1,41 @@
-"""A loaded flow: the Python API."""
+"""`Flow` and `load`, the entry point of the Python API."""
 
 import asyncio
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from ctxflow.api.run_handle import OpenRun, RunHandle, steps_to_hold
-from ctxflow.api.setup.observers import observe
-from ctxflow.api.setup.options import Compiled, Launch, Picked, make_request
+from ctxflow.api import execution
+from ctxflow.api.run_handle import HeldSteps, RunHandle, steps_to_hold
+from ctxflow.api.setup.compiled import CompiledFlow
 from ctxflow.cache.singleflight import finish_refreshes
-from ctxflow.compiler import compile_flow
 from ctxflow.concurrency.portal import finish_detached, run_blocking
-from ctxflow.data.diagnostics import Findings
-from ctxflow.data.result import Result
-from ctxflow.errors import FlowError, InputError
+from ctxflow.errors import InputError
+from ctxflow.events.result import Result
 from ctxflow.graph import drawing
-from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import InputSpec
 from ctxflow.memory.names import DEFAULT_USER
-from ctxflow.runtime.effects import Effects
+from ctxflow.runtime.config import ModelChoice, RunConfig
 from ctxflow.runtime.event_stream import Listener
 from ctxflow.runtime.inputs import read_inputs_file
-from ctxflow.runtime.run import Run, Save
 from ctxflow.runtime.warm_up import load_models
 from ctxflow.tools.approvals import Approve
 
 if TYPE_CHECKING:
-    from ctxflow.conversation.ingest import Arrivals
-    from ctxflow.conversation.turn import TurnInProgress
-    from ctxflow.conversation.worker import Worker
+    from ctxflow.conversation.ingest import Ingest
 
 
-class Whose(TypedDict, total=False):
-    model: Picked
+class CallerOptions(TypedDict, total=False):
+    model: ModelChoice
     user: str | None
     session: str | None
     client: str | None
 
 
-class RunOptions(Whose, total=False):
+class RunOptions(CallerOptions, total=False):
     dry_run: bool
     record: bool
     save: bool
@@ -58,30 +51,35 @@ class RunOptions(Whose, total=False):
 
 
 class Flow:
-    """Made by `ctxflow.load`. One flow can serve any number of runs at once."""
+    """A flow that `ctxflow.load` has compiled. It can serve any number of runs at once."""
 
-    def __init__(self, dag: Dag, findings: Findings, effects: Effects) -> None:
-        flow = dag.flow
+    def __init__(self, compiled: CompiledFlow) -> None:
+        flow, conversation = compiled.dag.flow, compiled.dag.flow.conversation
         self.name: str = flow.name
         self.inputs: Mapping[str, InputSpec] = MappingProxyType(flow.inputs)
-        talk = flow.conversation
-        self.conversation_input = talk.input.text if talk else None
-        self.conversation_output = talk.output.text if talk and talk.output else None
-        named = flow.output.value
-        self.outputs: tuple[str, ...] = tuple(named) if isinstance(named, dict) else ()
-        self.warnings = findings.sorted()
-        self.files: tuple[Path, ...] = tuple(sorted(findings.files))
-        self._dag = dag
-        self._effects = effects
-        self._compiled = Compiled(dag)
-        self.hash: str = self._compiled.hash
+        self.conversation_input = conversation.input.text if conversation else None
+        reply = conversation.output if conversation else None
+        self.conversation_output = reply.text if reply else None
+        output = flow.output.value
+        self.outputs: tuple[str, ...] = tuple(output) if isinstance(output, dict) else ()
+        self.warnings = compiled.findings.sorted()
+        self.files: tuple[Path, ...] = tuple(sorted(compiled.findings.files))
+        self.hash: str = compiled.hash
+        self._compiled = compiled
+        self._dag = compiled.dag
+
+    def run(self, inputs: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]) -> Result:
+        """Run the flow, and block until it ends. Any number of threads may call this.
+
+        Bad inputs raise InputError. A run that fails returns a Result with the status `failed`.
+        """
+        return run_blocking(self.arun(inputs, **options))
 
     async def arun(
         self, inputs: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
     ) -> Result:
-        """Run on the caller's event loop. Bad inputs raise InputError; a failure is a Result."""
-        launch = await self._launch(inputs, options)
-        return await self._execute(launch, prepare=options.get("prepare", True))
+        """Run the flow on the caller's event loop. It otherwise behaves like `run`."""
+        return await execution.execute(self._compiled, await self._config(inputs, options))
 
     async def astart(
         self,
@@ -90,53 +88,36 @@ class Flow:
         outside_steps: bool | Collection[str] = False,
         **options: Unpack[RunOptions],
     ) -> RunHandle:
-        """Start a run, and return at once. The caller makes the model calls of `outside_steps`,
-        which is their names, or True for all that are required."""
-        held = steps_to_hold(self._dag, outside_steps)
-        launch = await self._launch(inputs, options)
-        request, turn = await make_request(self._compiled, launch, self._effects)
-        run = OpenRun(self._dag, request, self._effects, _saving(turn), held)
-        await observe(run.run, self._compiled, launch)
-        task = asyncio.create_task(self._finish(run, turn, options.get("prepare", True)))
-        await asyncio.sleep(0)  # It has then begun, or failed in a way that `result` will raise.
+        """Start a run, and return a handle on it at once.
+
+        The caller makes the model calls of the steps that `outside_steps` names. True names every
+        required model step.
+        """
+        steps = steps_to_hold(self._dag, outside_steps)
+        setup = await execution.start(self._compiled, await self._config(inputs, options))
+        held = HeldSteps(setup.frame, steps)
+        overrides = dict.fromkeys(steps, held)
+        task = asyncio.create_task(execution.finish(self._compiled, setup, overrides))
+        await asyncio.sleep(0)  # Let the run begin, so that a bad configuration is raised here.
         if task.done():
             task.result()
-        return RunHandle(run, task)
+        return RunHandle(setup.frame, held, task)
 
-    async def _launch(self, inputs: Mapping[str, Any] | None, options: RunOptions) -> Launch:
-        for name in options.keys() - RunOptions.__annotations__.keys():
-            raise TypeError(f"a run has no option `{name}`")
+    async def _config(self, inputs: Mapping[str, Any] | None, options: RunOptions) -> RunConfig:
+        if unknown := options.keys() - RunOptions.__annotations__.keys():
+            raise TypeError(f"a run has no option `{min(unknown)}`")
         given: dict[str, Any] = dict(options)
         resume, replay, cut_off = (given.pop(key, None) for key in ("resume", "replay", "cut_off"))
-        given.pop("prepare", None)
-        launch = Launch(inputs=inputs, **given)
+        config = RunConfig(inputs=inputs, **given)
+        if resume is None and replay is None:
+            return config
         if resume is not None and replay is not None:
             raise InputError("a run can resume another or replay it, but not both")
-        if resume is not None or replay is not None:
-            from ctxflow.api.setup.resume import fetch, replayed, resumed
+        from ctxflow.api.setup.resume import load_recording, replay_config, resume_config
 
-            if resume is not None:
-                launch = resumed(self._compiled, launch, await fetch(resume), cut_off)
-            else:
-                launch = replayed(self._compiled, launch, await fetch(replay))
-        return launch
-
-    def run(self, inputs: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]) -> Result:
-        """`arun` for code that is not async. It may be called from any number of threads."""
-        return run_blocking(self.arun(inputs, **options))
-
-    async def _execute(self, launch: Launch, *, prepare: bool = True) -> Result:
-        request, turn = await make_request(self._compiled, launch, self._effects)
-        run = Run(self._dag, self._dag.plan, request, self._effects, _saving(turn))
-        await observe(run.run, self._compiled, launch)
-        return await self._finish(run, turn, prepare)
-
-    async def _finish(self, run: Run, turn: "TurnInProgress | None", prepare: bool) -> Result:
-        try:
-            return await run.execute()
-        finally:  # A run that is cancelled as it saves has its turn all the same.
-            for dag in turn.with_jobs if prepare and turn else ():
-                self._workers[dag].start(run.run.request.user)
+        if resume is not None:
+            return resume_config(self._compiled, config, await load_recording(resume), cut_off)
+        return replay_config(self._compiled, config, await load_recording(replay))
 
     async def aprepare(
         self,
@@ -146,13 +127,15 @@ class Flow:
         session: str | None = None,
         client: str | None = None,
     ) -> None:
-        """Finish the work that the user's turns have left for this flow. With a session, also
-        load the models and prepare what its next question will need."""
+        """Finish the user's queued background jobs for this flow.
+
+        With a session, also load the models and prepare the context for its next question.
+        """
         reader = self._compiled.reader(user, session, client)
         resolver = self._compiled.resolver(model)
         if session:
-            await load_models(self._dag, resolver, self._effects)
-        for dag, worker in self._workers.items():
+            await load_models(self._dag, resolver)
+        for dag, worker in self._compiled.workers.items():
             own = replace(reader, agent=dag.flow.agent)
             await worker.finish(own, resolver.within(dag.flow.models))
 
@@ -164,64 +147,58 @@ class Flow:
         session: str | None = None,
         client: str | None = None,
     ) -> None:
-        """`aprepare` for code that is not async."""
+        """Do what `aprepare` does, and block until it is done."""
         run_blocking(self.aprepare(model=model, user=user, session=session, client=client))
 
     async def aadd_turns(
-        self, messages: Iterable[Mapping[str, Any]], **whose: Unpack[Whose]
+        self, messages: Iterable[Mapping[str, Any]], **caller: Unpack[CallerOptions]
     ) -> dict[str, int]:
-        """Store a session's messages as this flow's, and start on its next context. It gives the
-        numbers `added` and `known`."""
-        return self._preparing(await self._arrivals(whose).add_turns(messages), whose)
+        """Store messages in a session, and start preparing the context for its next question.
 
-    async def aread_source(self, **whose: Unpack[Whose]) -> dict[str, int]:
-        """As `aadd_turns`, with the messages that the conversation's `source` gives."""
-        return self._preparing(await self._arrivals(whose).read_source(), whose)
+        Returns how many messages were `added`, and how many were already `known`.
+        """
+        return self._start_worker(await self._ingest(caller).add_turns(messages), caller)
 
-    def _preparing(self, counts: dict[str, int], whose: Whose) -> dict[str, int]:
-        self._workers[self._dag].start(whose.get("user") or DEFAULT_USER)
+    async def aread_source(self, **caller: Unpack[CallerOptions]) -> dict[str, int]:
+        """Read the conversation's `source`, and store its messages as `aadd_turns` does."""
+        return self._start_worker(await self._ingest(caller).read_source(), caller)
+
+    def _start_worker(self, counts: dict[str, int], caller: CallerOptions) -> dict[str, int]:
+        self._compiled.workers[self._dag].start(caller.get("user") or DEFAULT_USER)
         return counts
 
-    async def apush(self, slot: str, value: Any, **whose: Unpack[Whose]) -> None:
-        """Give an outside slot its value, for the user's runs or one session's, until the next."""
-        await self._arrivals(whose).push(slot, value)
+    async def apush(self, slot: str, value: Any, **caller: Unpack[CallerOptions]) -> None:
+        """Set an outside slot's value for a user or a session, until another value is pushed."""
+        await self._ingest(caller).push(slot, value)
 
-    def _arrivals(self, whose: Whose) -> "Arrivals":
-        from ctxflow.conversation.ingest import Arrivals
+    def _ingest(self, caller: CallerOptions) -> "Ingest":
+        from ctxflow.conversation.ingest import Ingest
 
-        reader = self._compiled.reader(whose.get("user"), whose.get("session"), whose.get("client"))
-        return Arrivals(
-            self._dag, self._effects, reader, self._compiled.resolver(whose.get("model"))
+        reader = self._compiled.reader(
+            caller.get("user"), caller.get("session"), caller.get("client")
         )
-
-    @cached_property
-    def _workers(self) -> dict[Dag, "Worker"]:
-        """For this flow and each sub-flow that has a conversation."""
-        talking = [dag for dag in self._dag.walk() if dag.flow.conversation and not dag.outer]
-        if not talking:
-            return {}
-        from ctxflow.conversation.worker import Worker
-
-        return {dag: Worker(dag, self._effects) for dag in talking}
+        return Ingest(self._dag, reader, self._compiled.resolver(caller.get("model")))
 
     def models(self, model: str | Mapping[str, str] | None = None) -> dict[str, str]:
-        """The model that each alias stands for, in a run that is given this `model`."""
+        """Return the model that each alias would resolve to, in a run with this `model`."""
         declared = self._dag.flow.models
         resolver = self._compiled.resolver(model)
         return {alias: resolver.chain(alias, {})[0].name for alias in ("default", *declared)}
 
     def read_inputs(self, path: str | os.PathLike[str]) -> dict[str, Any]:
-        """Inputs from a JSON or YAML file. Paths in it are relative to that file."""
+        """Read inputs from a JSON or YAML file. Paths in it are relative to that file."""
         return read_inputs_file(self._dag.flow, Path(path))
 
     def graph(self, format: Literal["mermaid", "dot"] = "mermaid") -> str:
+        """Draw the flow's graph as Mermaid or Graphviz source."""
         if format not in ("mermaid", "dot"):
             raise InputError(f"unknown graph format `{format}`; use mermaid or dot")
         return drawing.dot(self._dag) if format == "dot" else drawing.mermaid(self._dag)
 
 
-def _saving(turn: "TurnInProgress | None") -> Save | None:
-    return turn.save if turn and turn.writes else None
+def compiled_of(flow: Flow) -> CompiledFlow:
+    """Return a flow's compiled form, for the other parts of the API."""
+    return flow._compiled
 
 
 def load(
@@ -232,14 +209,10 @@ def load(
 ) -> Flow:
     """Validate and compile a flow, importing its plugins. Raises FlowError if it is invalid.
 
-    `workspace` is the project that it works on. Default: the working directory. If it is
-    `confined`, its inputs cannot point producers at other paths and hosts than it names.
+    `workspace` is the folder that its tools work in, by default the working directory. In a
+    `confined` flow, inputs cannot point producers at paths or hosts that the flow does not name.
     """
-    findings = Findings()
-    dag = compile_flow(Path(path), findings, workspace, is_confined=confined)
-    if dag is None or findings.has_errors:
-        raise FlowError(findings.sorted())
-    return Flow(dag, findings, Effects())
+    return Flow(CompiledFlow(path, workspace, confined=confined))
 
 
 def finish_background() -> None:

@@ -17,7 +17,8 @@ from ctxflow.journal.tuning import tuning
 from ctxflow.journal.writer import delete_expired
 from ctxflow.memory.names import check_names
 from ctxflow.store import runs
-from ctxflow.store.database import Connection, run_records
+from ctxflow.store.connection import Connection
+from ctxflow.store.database import run_records
 from ctxflow.store.types import storable
 
 FlowName = str | os.PathLike[str]

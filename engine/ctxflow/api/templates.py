@@ -7,10 +7,10 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
-from ctxflow.data.diagnostics import Findings, suggest
 from ctxflow.data.values import freeze, thaw
 from ctxflow.errors import FlowError, InputError
-from ctxflow.library.catalog import Shelf
+from ctxflow.errors.diagnostics import Findings, suggest
+from ctxflow.library.catalog import TemplateCatalog
 from ctxflow.library.filling import Filling, check_length
 from ctxflow.library.langfuse import fetch_into
 from ctxflow.library.sources import workspace_at
@@ -27,12 +27,12 @@ class TemplateLibrary:
     def list(self) -> list[dict[str, Any]]:
         """Each as `show` gives it, but never from Langfuse. Faults are logged."""
         findings = Findings()
-        shelf = Shelf([self._workspace], findings)
-        for id in shelf:
-            shelf.check(id, shelf[id].content.at, findings)
+        catalog = TemplateCatalog([self._workspace], findings)
+        for id in catalog:
+            catalog.check(id, catalog[id].content.at, findings)
         for problem in findings.sorted():
             log.warning("%s", problem)
-        return [_described(shelf, id) for id in shelf]
+        return [_described(catalog, id) for id in catalog]
 
     def show(self, id: str) -> dict[str, Any]:
         return _described(self._shelf_with(id), id)
@@ -45,12 +45,12 @@ class TemplateLibrary:
         user: str | None = None,
         session: str | None = None,
     ) -> str:
-        shelf, values = self._shelf_with(id), freeze(values or {})
-        for name in values.keys() - shelf[id].variables.keys():
-            fix = suggest(name, shelf[id].variables, "leave it out")
+        catalog, values = self._shelf_with(id), freeze(values or {})
+        for name in values.keys() - catalog[id].variables.keys():
+            fix = suggest(name, catalog[id].variables, "leave it out")
             raise InputError(f"template `{id}` has no variable `{name}`; {fix}")
         run = {"id": None, "user": user or "local", "session": session, "agent": None}
-        filling = Filling(shelf, run | {"client": None}, datetime.now().astimezone())
+        filling = Filling(catalog, run | {"client": None}, datetime.now().astimezone())
         try:
             segments = filling.fill(id, values, {})
         except ValueError as error:
@@ -59,27 +59,27 @@ class TemplateLibrary:
             check_length(used)
         return "".join(segment.text for segment in segments)
 
-    def _shelf_with(self, id: str) -> Shelf:
+    def _shelf_with(self, id: str) -> TemplateCatalog:
         findings = Findings()
-        shelf = Shelf([self._workspace], findings)
-        if id not in list(shelf):
-            fix = suggest(id, shelf, "see `ctxflow templates list`")
+        catalog = TemplateCatalog([self._workspace], findings)
+        if id not in list(catalog):
+            fix = suggest(id, catalog, "see `ctxflow templates list`")
             raise InputError(f"unknown template `{id}`; {fix}")
-        shelf.check(id, shelf[id].content.at, findings)
+        catalog.check(id, catalog[id].content.at, findings)
         if findings.has_errors:
             raise FlowError(findings.sorted())
-        for warning in fetch_into(shelf, [id]):
+        for warning in fetch_into(catalog, [id]):
             log.warning("%s", warning)
-        return shelf
+        return catalog
 
 
-def _described(shelf: Shelf, id: str) -> dict[str, Any]:
-    found = shelf[id]
+def _described(catalog: TemplateCatalog, id: str) -> dict[str, Any]:
+    found = catalog[id]
     plain = ("name", "description", "version", "priority", "source", "max_length")
     return {
         "id": id,
         **{key: getattr(found, key) for key in plain},
-        "overrides": [each.source for each in shelf.candidates(id)[1:]],
+        "overrides": [each.source for each in catalog.candidates(id)[1:]],
         "variables": {name: thaw(asdict(each)) for name, each in found.variables.items()},
         "content": found.content.text,
     }

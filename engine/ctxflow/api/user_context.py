@@ -14,7 +14,8 @@ from ctxflow.memory.names import DEFAULT_USER, check_names
 from ctxflow.memory.rebuilding import extract_again, rebuild
 from ctxflow.models.resolver import ModelResolver
 from ctxflow.store import users
-from ctxflow.store.database import Database, database
+from ctxflow.store.connection import Database
+from ctxflow.store.database import database
 from ctxflow.store.types import Reader
 
 if TYPE_CHECKING:
@@ -90,18 +91,23 @@ class UserContext:
     ) -> dict[str, int]:
         """Index the turns afresh and drop their summaries. Given a flow, also have its models
         extract its memories and make its summaries again."""
-        if isinstance(flow, str | os.PathLike):
-            from ctxflow.api.flow import load
+        if flow is None:
+            return self._reindex(on_progress)
+        from ctxflow.api.flow import compiled_of, load
 
-            flow = load(flow)
-        if flow is not None and flow.conversation_input is None:
-            raise InputError(f"the flow `{flow.name}` has no `conversation` to rebuild")
-        picked = ModelResolver(flow._dag.flow.models, model).picked if flow else {}
+        loaded = load(flow) if isinstance(flow, str | os.PathLike) else flow
+        spec = compiled_of(loaded).dag.flow
+        if spec.conversation is None:
+            raise InputError(f"the flow `{spec.name}` has no `conversation` to rebuild")
+        picked = ModelResolver(spec.models, model).picked
+        counts = self._reindex(on_progress)
+        extract_again(self._store(), self._reader, spec, picked)
+        loaded.prepare(user=self._reader.user)
+        return counts
+
+    def _reindex(self, on_progress: OnProgress | None) -> dict[str, int]:
         counts = rebuild(self._store(), self._reader)
         self._recall(self._reader).embed(None, on_progress)
-        if flow is not None:
-            extract_again(self._store(), self._reader, flow._dag.flow, picked)
-            flow.prepare(user=self._reader.user)
         return counts
 
     def delete(self) -> int:
@@ -118,4 +124,4 @@ class UserContext:
 
         store = self._store()
         with store.reading() as db:
-            return Recall(store, reader, users.snapshot(db, reader.user).last_turn)
+            return Recall(store, reader, users.version(db, reader.user).last_turn)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _KEPT = 256
 
 
-class SharedSlots:
+class BatchSlots:
     def __init__(self) -> None:
         self._fillings: OrderedDict[bytes, asyncio.Task[Entry]] = OrderedDict()
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from ctxflow.cache import singleflight
-from ctxflow.cache.disk import Entry, Store
+from ctxflow.cache.disk import CacheStore, Entry
 from ctxflow.cache.fingerprints import fingerprint
 from ctxflow.concurrency.threads import engine_threads
-from ctxflow.files.home import home
-from ctxflow.language.spec import SlotSpec, WorkerSpec
+from ctxflow.data.home import home
+from ctxflow.language.spec import SlotSpec, TaskSpec
 from ctxflow.store.database import shared_server
 
 Compute = Callable[[], Awaitable[Entry]]
@@ -28,23 +28,23 @@ class Hit:
     stale: bool
 
 
-class Cached:
+class CachedValue:
     def __init__(
         self,
-        node: WorkerSpec,
+        node: TaskSpec,
         identity: object,
-        store: Store,
+        store: CacheStore,
         clock: Callable[[], float],
-        manner: Hashable = None,
+        settings: Hashable = None,
     ) -> None:
         """`identity` is JSON data that covers all that the value depends on. A computation is
-        shared only by those who would also go about it in the same `manner`."""
+        shared only by those who would also go about it in the same `settings`."""
         assert node.cache is not None
         self._policy = node.cache
         self._store = store
         self._clock = clock
         self._key = hashlib.sha256(json.dumps([_FORMAT, identity]).encode()).hexdigest()
-        self._flight = (home(), self._key, node.timeout, node.retry, manner)
+        self._flight = (home(), self._key, node.timeout, node.retry, settings)
         # A step holds a place at its model, for which the holder of a lock might be waiting.
         self._patience = min(node.timeout, _LOCK_SECONDS) if isinstance(node, SlotSpec) else None
 
@@ -67,7 +67,10 @@ class Cached:
         """Start or join the computation. Await the task with `singleflight.wait_for`."""
         return singleflight.flight(self._flight, lambda: self._compute(compute))
 
-    async def keep(self, entry: Entry) -> None:
+    async def keep_value(self, value: object) -> None:
+        await self._keep(Entry(value, self._clock()))
+
+    async def _keep(self, entry: Entry) -> None:
         put = partial(self._store.put, self._key, entry, self._policy.ttl + self._policy.stale)
         if shared_server():
             await engine_threads.run(put)
@@ -86,10 +89,10 @@ class Cached:
 
     async def _compute(self, compute: Compute) -> Entry:
         patience = self._patience
-        async with singleflight.turn_to_compute(self._key, patience) if patience else nullcontext():
+        async with singleflight.process_lock(self._key, patience) if patience else nullcontext():
             if (hit := self.look_up()) and not hit.stale:
                 return hit.entry
             entry = await compute()
             if entry.keep:
-                await self.keep(entry)
+                await self._keep(entry)
             return entry

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import diskcache
 from diskcache.core import MODE_RAW
 
+from ctxflow.data.home import home, private_folder
 from ctxflow.data.values import pack, unpack
 from ctxflow.errors import StoreError
-from ctxflow.files.home import home, private_folder
 from ctxflow.plugins.call import CacheOwner
 from ctxflow.store.database import shared_server
 from ctxflow.store.sqlite import scrubbed
 
 if TYPE_CHECKING:
-    from ctxflow.cache.postgres import SharedCache
+    from ctxflow.cache.postgres import PostgresCache
 
 T = TypeVar("T")
 
@@ -68,11 +68,11 @@ def _open(_home: Path) -> Any:
     )
 
 
-def _shared() -> "SharedCache | None":
+def _shared() -> "PostgresCache | None":
     if server := shared_server():
-        from ctxflow.cache.postgres import SharedCache
+        from ctxflow.cache.postgres import PostgresCache
 
-        return SharedCache(server)
+        return PostgresCache(server)
     return None
 
 
@@ -94,7 +94,7 @@ def erase(tag: str, *, thoroughly: bool) -> None:
         raise OSError(f"the cache in {path.parent} cannot be cleared {_explain(error)}") from None
 
 
-class Store:
+class CacheStore:
     def __init__(self, warn: Callable[[str], None], owner: CacheOwner | None) -> None:
         self._warn = warn
         self._owner = owner
@@ -112,7 +112,7 @@ class Store:
                 if owner is None or owner.is_current():
                     cache.set(key, data, expire=expire, tag=owner and owner.tag)
 
-        def share(cache: "SharedCache") -> None:
+        def share(cache: "PostgresCache") -> None:
             is_wanted = owner.is_current if owner else lambda: True
             cache.put(key, data, lifetime, owner.tag if owner else None, is_wanted)
 

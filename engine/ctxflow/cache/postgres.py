@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ctxflow.concurrency.threads import engine_threads
 from ctxflow.errors import StoreError
 from ctxflow.store import schema
+from ctxflow.store.connection import insert
 from ctxflow.store.postgres import Server
 
 # There is no limit on its size, so nothing may stay for ever.
@@ -14,7 +15,7 @@ _LONGEST_SECONDS = 30 * 86400.0
 _PATIENCE_SECONDS = 0.5
 
 
-class SharedCache:
+class PostgresCache:
     def __init__(self, server: Server) -> None:
         self._tables = server.database(schema.CACHE)
 
@@ -27,8 +28,9 @@ class SharedCache:
 
     def _get(self, key: str) -> bytes | None:
         with self._tables.reading() as db:
-            query = "SELECT data FROM cache WHERE key = ? AND expires > ?"
-            return next((bytes(data) for (data,) in db.execute(query, [key, time.time()])), None)
+            query = "SELECT data FROM cache WHERE key = $key AND expires > $now"
+            row = db.execute(query, {"key": key, "now": time.time()}).fetchone()
+        return bytes(row[0]) if row else None
 
     def put(
         self, key: str, data: bytes, lifetime: float, tag: str | None, is_wanted: Callable[[], bool]
@@ -36,10 +38,11 @@ class SharedCache:
         now = time.time()
         expires = now + (_LONGEST_SECONDS if math.isinf(lifetime) else lifetime)
         with self._tables.writing() as db:
-            db.execute("DELETE FROM cache WHERE key = ? OR expires <= ?", [key, now])
+            query = "DELETE FROM cache WHERE key = $key OR expires <= $now"
+            db.execute(query, {"key": key, "now": now})
             if is_wanted():
-                db.execute("INSERT INTO cache VALUES (?, ?, ?, ?)", [key, tag, expires, data])
+                insert(db, "cache", {"key": key, "tag": tag, "expires": expires, "data": data})
 
     def erase(self, tag: str) -> None:
         with self._tables.writing() as db:
-            db.execute("DELETE FROM cache WHERE tag = ?", [tag])
+            db.execute("DELETE FROM cache WHERE tag = $tag", {"tag": tag})

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from ctxflow.concurrency.threads import engine_threads
+from ctxflow.data.home import home, private_folder
 from ctxflow.errors import StoreError
-from ctxflow.files.home import home, private_folder
 from ctxflow.store.database import shared_server
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ async def wait_for(task: asyncio.Task[T]) -> T:
         _waiters[task] -= 1
 
 
-def end_if_unwanted(task: asyncio.Task[Any]) -> None:
+def cancel_if_unwanted(task: asyncio.Task[Any]) -> None:
     if not _waiters.get(task) and task not in _refreshes:
         task.cancel()
 
@@ -69,7 +69,7 @@ async def finish_refreshes() -> None:
 
 
 @asynccontextmanager
-async def turn_to_compute(key: str, patience: float | None) -> AsyncIterator[None]:
+async def process_lock(key: str, patience: float | None) -> AsyncIterator[None]:
     """Wait for any other process that is computing `key`, though not beyond `patience`.
 
     The lock is dropped when its holder dies. It only saves work, so it is no

@@ -103,4 +103,4 @@ class _ExitGuard:
             self._changed.wait_for(lambda: not self._inside, timeout=10)
 
 
-holding_exit = _ExitGuard()
+delaying_exit = _ExitGuard()

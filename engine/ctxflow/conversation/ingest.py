@@ -7,9 +7,9 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from ctxflow.api.run_handle import outside_slot
+from ctxflow.concurrency import clock
 from ctxflow.concurrency.threads import engine_threads
-from ctxflow.conversation.background_slots import Chores, run_chores
+from ctxflow.conversation.slot_runs import BackgroundSlots
 from ctxflow.data.masking import Masker
 from ctxflow.data.values import Text, describe, thaw
 from ctxflow.errors import InputError, ProducerError, StoreError
@@ -18,24 +18,23 @@ from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import ConversationSpec
 from ctxflow.memory import importing
 from ctxflow.memory.import_format import read_lines
-from ctxflow.memory.snapshot import Instance, open_instance
+from ctxflow.memory.snapshot import MemorySnapshot, open_snapshot
 from ctxflow.models.resolver import ModelResolver
-from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.inputs import read_secrets
+from ctxflow.runtime.nodes.slot import outside_slot
 from ctxflow.store import jobs, notes, turns, users
-from ctxflow.store.database import Connection
+from ctxflow.store.connection import Connection
 from ctxflow.store.types import Audience, Note, Reader, Turn
 
 _MESSAGE_KEYS = ("id", "role", "content", "name", "at", "tool_calls", "tool_call_id")
 
 
-class Arrivals:
-    def __init__(self, dag: Dag, effects: Effects, reader: Reader, resolver: ModelResolver) -> None:
+class Ingest:
+    def __init__(self, dag: Dag, reader: Reader, resolver: ModelResolver) -> None:
         self._dag = dag
-        self._effects = effects
         self._reader = reader
-        self._chooser = resolver
-        self._now = effects.now()
+        self._resolver = resolver
+        self._now = clock.now()
         self._masker = Masker(read_secrets(dag.secrets, require=False).values())
 
     async def add_turns(self, messages: Iterable[Mapping[str, Any]]) -> dict[str, int]:
@@ -53,18 +52,18 @@ class Arrivals:
             raise InputError(
                 f"the flow `{self._dag.flow.name}` has no `conversation.source` to read"
             )
-        instance = await engine_threads.run(self._open)
+        snapshot = await engine_threads.run(self._open)
         if "after" in source.producer.signature.parameters.keys() - source.arguments.keys():
-            after = await engine_threads.run(partial(self._last_id, instance))
+            after = await engine_threads.run(partial(self._last_id, snapshot))
             source = replace(source, arguments={**source.arguments, "after": after})
-        chores = Chores(self._dag, {"source": source})
-        run = await run_chores(chores, self._dag, self._effects, instance, self._chooser, {})
-        if failures := run.failures():
+        slots = BackgroundSlots(self._dag, {"source": source})
+        values, failures = await slots.fill(snapshot, self._resolver, {})
+        if failures:
             raise ProducerError(f"the conversation's source failed: {failures[source.id]}")
         try:
-            messages = _messages_in(run.value(source.id))
+            messages = _messages_in(values[source.id])
             return await engine_threads.run(
-                partial(self._store, instance, messages, from_source=True)
+                partial(self._store, snapshot, messages, from_source=True)
             )
         except InputError as error:
             raise ProducerError(f"the conversation's source gave this:\n{error}") from None
@@ -95,22 +94,22 @@ class Arrivals:
             raise InputError("turns belong to a `session`; name one")
         return flow.conversation
 
-    def _open(self) -> Instance:
-        instance = open_instance(self._reader, self._now)
-        if instance.fault:
-            raise StoreError(instance.fault)
-        return instance
+    def _open(self) -> MemorySnapshot:
+        snapshot = open_snapshot(self._reader, self._now)
+        if snapshot.error:
+            raise StoreError(snapshot.error)
+        return snapshot
 
     def _time(self) -> str:
         return datetime.fromtimestamp(self._now).astimezone().isoformat()
 
-    def _last_id(self, instance: Instance) -> str | None:
-        with instance.store.reading() as db:
-            last = turns.history(db, self._reader, instance.snapshot.last_turn, last=1)
+    def _last_id(self, snapshot: MemorySnapshot) -> str | None:
+        with snapshot.store.reading() as db:
+            last = turns.history(db, self._reader, snapshot.version.last_turn, last=1)
         return last[0].id if last else None
 
     def _store(
-        self, instance: Instance, messages: list[Any], *, from_source: bool
+        self, snapshot: MemorySnapshot, messages: list[Any], *, from_source: bool
     ) -> dict[str, int]:
         """What a source gives is for all of the user's flows, and is known by its id alone."""
         reader, flow = self._reader, self._dag.flow
@@ -132,27 +131,27 @@ class Arrivals:
                     (place, replace(turn, content=content, audience=audience, expires=expires))
                 )
         untimed = {str(each["id"]) for each in messages if each.get("at") is None}
-        with instance.store.reading() as db:
+        with snapshot.store.reading() as db:
             new = [(p, t) for p, t in found if not turns.named(db, reader.user, t.session, t.id)]
         if from_source and not new:
-            self._queue_for_others(instance)
+            self._queue_for_others(snapshot)
             return {"added": 0, "known": len(found)}
-        arrival = importing.Arrival(instance.snapshot, untimed, self._queue)
-        added = importing.store(instance.store, reader.user, new if from_source else found, arrival)
+        arrival = importing.Arrival(snapshot.version, untimed, self._queue)
+        added = importing.store(snapshot.store, reader.user, new if from_source else found, arrival)
         return {"added": added["added"], "known": len(found) - added["added"]}
 
-    def _queue_for_others(self, instance: Instance) -> None:
+    def _queue_for_others(self, snapshot: MemorySnapshot) -> None:
         """Another flow with the same source may have read the last turn first."""
-        with instance.store.reading() as db:
-            last = turns.history(db, self._reader, instance.snapshot.last_turn, last=1)
+        with snapshot.store.reading() as db:
+            last = turns.history(db, self._reader, snapshot.version.last_turn, last=1)
         if last and last[0].audience.agent != self._reader.agent:
-            with instance.store.writing() as db:
+            with snapshot.store.writing() as db:
                 self._queue(
                     db, [turn for turn in last if turns.numbered(db, turn.seq)], facts=False
                 )
 
     def _queue(self, db: Connection, added: list[Turn], *, facts: bool = True) -> None:
-        flow, details = self._dag.flow, {"models": self._chooser.picked, "inputs": {}}
+        flow, details = self._dag.flow, {"models": self._resolver.picked, "inputs": {}}
         said = [turn for turn in added if turn.role == "user" and turn.content.strip()]
         wanted = [(jobs.FACTS, turn) for turn in said if facts and self._conversation().memory]
         wanted += [(jobs.SLOTS, added[-1])] if added and slots_ahead(self._dag) else []

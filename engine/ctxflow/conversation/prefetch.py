@@ -5,19 +5,18 @@ from functools import partial
 from typing import Any
 
 from ctxflow.concurrency.threads import engine_threads
-from ctxflow.conversation.background_slots import ChoreRun, Chores, run_chores
+from ctxflow.conversation.slot_runs import BackgroundSlots
 from ctxflow.errors import CtxflowError, ProducerError
-from ctxflow.graph.ahead import slots_ahead, steady_inputs
+from ctxflow.graph.ahead import slots_ahead, stable_inputs
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import Retry, SlotSpec, label_of
-from ctxflow.memory.session_inputs import recall_inputs
-from ctxflow.memory.snapshot import Instance
+from ctxflow.memory.session_inputs import stored_inputs
+from ctxflow.memory.snapshot import MemorySnapshot
 from ctxflow.models.resolver import ModelResolver
 from ctxflow.plugins.call import warn
-from ctxflow.plugins.context import Question, RunContext
+from ctxflow.plugins.context import CompletionRequest, RunContext
 from ctxflow.plugins.producer import Producer
-from ctxflow.runtime.effects import Effects
-from ctxflow.store.database import Connection
+from ctxflow.store.connection import Connection
 
 Write = Callable[[Connection], None]
 
@@ -26,30 +25,29 @@ _EXTRACTION_SECONDS = 600.0
 _EXTRACTION_TOKENS = 2048
 
 
-class Preparation:
+class Prefetcher:
     """Each method raises CtxflowError if the work should be tried again."""
 
-    def __init__(self, dag: Dag, effects: Effects) -> None:
+    def __init__(self, dag: Dag) -> None:
         self._dag = dag
-        self._effects = effects
-        self._ahead = Chores(dag, slots_ahead(dag))
+        self._ahead = BackgroundSlots(dag, slots_ahead(dag))
 
     async def fill_slots(
-        self, instance: Instance, resolver: ModelResolver, given: Mapping[str, Any]
+        self, snapshot: MemorySnapshot, resolver: ModelResolver, given: Mapping[str, Any]
     ) -> None:
         """`given` has inputs of the last run that the next one is expected to repeat."""
         flow = self._dag.flow
-        remembered = await engine_threads.run(partial(recall_inputs, instance, flow.inputs))
+        remembered = await engine_threads.run(partial(stored_inputs, snapshot, flow.inputs))
         values = {**given, **remembered}
-        inputs = {name: values.get(name, flow.inputs[name].default) for name in steady_inputs(flow)}
-        run = await self._run(self._ahead, instance, resolver, inputs)
-        if failures := run.failures():
+        inputs = {name: values.get(name, flow.inputs[name].default) for name in stable_inputs(flow)}
+        _, failures = await self._ahead.fill(snapshot, resolver, inputs)
+        if failures:
             raise CtxflowError(
                 "; ".join(f"{label_of(n)} failed: {why}" for n, why in failures.items())
             )
 
     async def extract_facts(
-        self, instance: Instance, resolver: ModelResolver, turn: int, *, again: bool
+        self, snapshot: MemorySnapshot, resolver: ModelResolver, turn: int, *, again: bool
     ) -> Write | None:
         """The write that files the facts of a turn, in place of any that it had."""
         from ctxflow.memory.extraction import FACTS_SCHEMA, Extraction, begin_extraction
@@ -60,13 +58,13 @@ class Preparation:
         begun: list[Extraction] = []
 
         async def extract(context: RunContext) -> list[dict[str, Any]]:
-            begin = partial(begin_extraction, instance.store, instance.reader, turn)
+            begin = partial(begin_extraction, snapshot.store, snapshot.reader, turn)
             extraction = await engine_threads.run(partial(begin, public=conversation.public))
             if extraction is None:
                 return []
             begun.append(extraction)
             system, model = extraction.system(memory.prompt), memory.model.text
-            question = Question(
+            question = CompletionRequest(
                 extraction.prompt(), system, model, _EXTRACTION_TOKENS, FACTS_SCHEMA
             )
             reply = await context._complete(question)
@@ -87,13 +85,9 @@ class Preparation:
             retry=Retry(0),
             cache=None,
         )
-        run = await self._run(Chores(self._dag, {"memory": slot}), instance, resolver, {})
-        if failures := run.failures():
+        slots = BackgroundSlots(self._dag, {"memory": slot})
+        values, failures = await slots.fill(snapshot, resolver, {})
+        if failures:
             raise CtxflowError(f"extracting facts failed: {failures[_MEMORY]}")
-        found = run.value(_MEMORY)
+        found = values[_MEMORY]
         return partial(begun[0].file, found=found) if begun and (found or again) else None
-
-    async def _run(
-        self, chores: Chores, instance: Instance, resolver: ModelResolver, inputs: Mapping[str, Any]
-    ) -> ChoreRun:
-        return await run_chores(chores, self._dag, self._effects, instance, resolver, inputs)

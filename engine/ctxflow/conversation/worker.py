@@ -7,18 +7,19 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from ctxflow.concurrency import clock
 from ctxflow.concurrency.portal import detach, finish_detached
 from ctxflow.concurrency.threads import engine_threads
-from ctxflow.conversation.prefetch import Preparation, Write
+from ctxflow.conversation.prefetch import Prefetcher, Write
 from ctxflow.errors import CtxflowError, StoreError
 from ctxflow.graph.ahead import slots_ahead
 from ctxflow.graph.dag import Dag
-from ctxflow.memory.snapshot import Instance, open_instance
+from ctxflow.memory.snapshot import MemorySnapshot, open_snapshot
 from ctxflow.models.resolver import ModelResolver
-from ctxflow.runtime.effects import Effects
 from ctxflow.runtime.event_stream import log
 from ctxflow.store import jobs, turns, users
-from ctxflow.store.database import Connection, Database, database
+from ctxflow.store.connection import Connection, Database
+from ctxflow.store.database import database
 from ctxflow.store.jobs import Job
 from ctxflow.store.types import Reader
 
@@ -26,11 +27,10 @@ T = TypeVar("T")
 
 
 class Worker:
-    def __init__(self, dag: Dag, effects: Effects) -> None:
+    def __init__(self, dag: Dag) -> None:
         self._flow = dag.flow
         self._prepares_slots = bool(slots_ahead(dag))
-        self._preparation = Preparation(dag, effects)
-        self._now = effects.now
+        self._prefetcher = Prefetcher(dag)
 
     def start(self, user: str) -> None:
         """The kinds go side by side, so that a slow extraction never holds up the next context."""
@@ -43,8 +43,8 @@ class Worker:
         await finish_detached((self, reader.user))
         if reader.session and self._prepares_slots:
             try:
-                instance = await self._open(database(), reader)
-                await self._preparation.fill_slots(instance, resolver, {})
+                snapshot = await self._open(database(), reader)
+                await self._prefetcher.fill_slots(snapshot, resolver, {})
             except CtxflowError as error:
                 log.warning("%s", f"while preparing the next context, {error}")
 
@@ -64,23 +64,23 @@ class Worker:
 
     def _take(self, store: Database, user: str, kind: str) -> Job | None:
         with store.reading() as db:
-            if jobs.next_due(db, user, self._queue(kind), self._now()) is None:
+            if jobs.next_due(db, user, self._queue(kind), clock.now()) is None:
                 return None
         with store.writing() as db:
-            return jobs.take(db, user, self._queue(kind), self._now())
+            return jobs.take(db, user, self._queue(kind), clock.now())
 
     async def _perform(self, store: Database, user: str, job: Job) -> bool:
         renewing = asyncio.create_task(self._keep_lease(store, job))
         try:
-            instance = await self._open(
+            snapshot = await self._open(
                 store, Reader(user, job.session, self._flow.agent, job.client)
             )
-            write = await self._attempt(instance, job)
-            await _write(store, partial(self._commit, instance, job, write))
+            write = await self._attempt(snapshot, job)
+            await _write(store, partial(self._commit, snapshot, job, write))
         except CtxflowError as error:
             if not threading.main_thread().is_alive():
                 return False  # Libraries refuse work while Python exits. The job is not at fault.
-            await _write(store, partial(jobs.fail, job=job, error=str(error), now=self._now()))
+            await _write(store, partial(jobs.fail, job=job, error=str(error), now=clock.now()))
             log.warning("%s", f"while preparing the next context, {error}")
             return False
         except asyncio.CancelledError:
@@ -92,23 +92,25 @@ class Worker:
             self._start(store, user, jobs.SLOTS)
         return True
 
-    async def _open(self, store: Database, reader: Reader) -> Instance:
-        instance = await engine_threads.run(partial(open_instance, reader, self._now(), store))
-        if instance.fault:
-            raise StoreError(instance.fault)
-        return instance
+    async def _open(self, store: Database, reader: Reader) -> MemorySnapshot:
+        snapshot = await engine_threads.run(partial(open_snapshot, reader, clock.now(), store))
+        if snapshot.error:
+            raise StoreError(snapshot.error)
+        return snapshot
 
-    async def _attempt(self, instance: Instance, job: Job) -> Write | None:
+    async def _attempt(self, snapshot: MemorySnapshot, job: Job) -> Write | None:
         resolver = ModelResolver(self._flow.models, job.details["models"], None)
         if job.kind == jobs.FACTS:
             again = bool(job.details.get("again"))
-            return await self._preparation.extract_facts(instance, resolver, job.turn, again=again)
-        await self._preparation.fill_slots(instance, resolver, job.details["inputs"])
+            return await self._prefetcher.extract_facts(snapshot, resolver, job.turn, again=again)
+        await self._prefetcher.fill_slots(snapshot, resolver, job.details["inputs"])
         return None
 
-    def _commit(self, instance: Instance, job: Job, write: Write | None, db: Connection) -> None:
-        user = instance.reader.user
-        if users.snapshot(db, user).generation != instance.snapshot.generation:
+    def _commit(
+        self, snapshot: MemorySnapshot, job: Job, write: Write | None, db: Connection
+    ) -> None:
+        user = snapshot.reader.user
+        if users.version(db, user).generation != snapshot.version.generation:
             jobs.release(db, job)  # It may have used what has been deleted, so it starts again.
         elif jobs.finish(db, job) and write:
             write(db)
@@ -120,7 +122,7 @@ class Worker:
         while True:
             await asyncio.sleep(jobs.LEASE_SECONDS / 3)
             with suppress(StoreError):
-                await _write(store, partial(jobs.renew, job=job, now=self._now()))
+                await _write(store, partial(jobs.renew, job=job, now=clock.now()))
 
 
 def _transact(store: Database, action: Callable[[Connection], T]) -> T:

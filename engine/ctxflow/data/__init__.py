@@ -1,1 +1,1 @@
-"""The values, messages and diagnostics that every stage shares, and their limits."""
+"""The values and messages that every stage shares, their limits, and the user's data folder."""

@@ -3,12 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 from ctxflow.data.values import map_leaves, texts_in
+from ctxflow.errors import CtxflowError
 
 MASK = "***"
 _CREDENTIAL_NAME = re.compile(r"(?<!GIT_CONFIG_)(KEY|TOKEN|SECRET|PASSW(OR)?D|_PAT)(_ID|_?\d+)?$")
@@ -44,6 +45,11 @@ class Masker:
         """Libraries quote credentials in their errors, so this masks undeclared ones too."""
         return without_passwords(Masker((*self._secrets, *credentials().values())).text(message))
 
+    def describe(self, error: BaseException | None) -> str:
+        """Return an exception's masked message, with its type unless it is one of ctxflow's."""
+        is_own = isinstance(error, CtxflowError)
+        return self.error(str(error) if is_own else f"{type(error).__name__}: {error}")
+
     def split_stream(self, text: str) -> tuple[str, str]:
         """The part of streamed text that is safe to show, and the tail that may begin a secret."""
         if not self._forms:
@@ -53,6 +59,24 @@ class Masker:
             if any(form.startswith(text[start:]) for form in self._forms):
                 return text[:start], text[start:]
         return text, ""
+
+
+class MaskedStream:
+    """Passes streamed text on with secrets masked, even a secret that is split across chunks."""
+
+    def __init__(self, masker: Masker, show: Callable[[str], None]) -> None:
+        self.has_begun = False
+        self._masker = masker
+        self._show = show
+        self._held = ""
+
+    def feed(self, text: str) -> None:
+        self.has_begun = True
+        safe, self._held = self._masker.split_stream(self._held + text)
+        self._show(safe)
+
+    def flush(self) -> None:
+        self._show(self._held)
 
 
 class NamingMasker:

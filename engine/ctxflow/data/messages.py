@@ -3,13 +3,14 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-from ctxflow.data.values import thaw
+from ctxflow.data.values import FrozenDict, freeze, thaw
 
-INLINE_REASONING = "inline_reasoning"
-"""The key in `reasoning` for a `<think>` block, which goes back to the model inside the text."""
+_INLINE = "inline_reasoning"
+_UNSIGNED = ("reasoning_content", _INLINE)
+_SIGNED = ("thinking_blocks", "reasoning_details")
 
 # What chat formats put around each message, and before the reply.
 _PER_MESSAGE = 5
@@ -18,10 +19,71 @@ _PER_PROMPT = 3
 
 @dataclass(frozen=True, slots=True)
 class Segment:
-    """A run of rendered text. `sources` is empty for the template's own words."""
+    """A piece of rendered text. `sources` is empty for the template's own words."""
 
     text: str
     sources: tuple[str, ...] = ()
+
+
+# The next two parts are also mappings in OpenAI's form, because programs read them that way from
+# events, and the journal and the cache store them that way.
+
+
+class ToolCall(FrozenDict):
+    """A model's request to call a tool."""
+
+    @classmethod
+    def of(cls, id: str, name: str, arguments: str, **provider_fields: object) -> Self:
+        function = {"name": name, "arguments": arguments}
+        return cls(freeze({"id": id, "type": "function", "function": function, **provider_fields}))
+
+    @property
+    def id(self) -> str:
+        return self["id"] or ""
+
+    @property
+    def name(self) -> str:
+        return self["function"]["name"] or ""
+
+    @property
+    def arguments(self) -> str:
+        """The arguments as the model wrote them, which may not be valid JSON."""
+        return self["function"]["arguments"] or ""
+
+    def rewritten(self, id: str, name: str, arguments: str) -> Self:
+        """Return the call with these values, and with its provider's fields unchanged."""
+        function = FrozenDict(name=name, arguments=arguments)
+        return type(self)({**self, "id": id, "function": function})
+
+    def without_provider_fields(self) -> Self:
+        return type(self)({key: self[key] for key in ("id", "type", "function") if key in self})
+
+
+class ThinkingPart(FrozenDict):
+    """The reasoning that a provider must be sent back along with the tool calls it led to."""
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any] | None) -> Self | None:
+        return cls(freeze(fields)) if fields else None
+
+    @property
+    def inline(self) -> str:
+        """The content of a `<think>` block, which goes back to the model inside the text."""
+        return self.get(_INLINE) or ""
+
+    def provider_fields(self) -> dict[str, Any]:
+        """Return the fields that go on the message itself."""
+        return {key: thaw(value) for key, value in self.items() if key != _INLINE}
+
+    def with_inline(self, text: str) -> Self:
+        return type(self)({**self, _INLINE: text})
+
+    def without_signatures(self) -> Self:
+        return type(self)({key: value for key, value in self.items() if key not in _SIGNED})
+
+    def shortened(self, shorten: Callable[[str], str]) -> Self:
+        """Shorten the unsigned reasoning. Providers refuse signed reasoning that was changed."""
+        return type(self)({k: shorten(v) if k in _UNSIGNED else v for k, v in self.items()})
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,13 +108,14 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One message of a prompt. Its parts are text `segments`, `tool_calls` and `reasoning`."""
+
     role: str
     segments: tuple[Segment, ...]
-    tool_calls: tuple[Mapping[str, Any], ...] = ()
-    """In OpenAI's form."""
+    tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     templates: tuple[TemplateUsed, ...] = ()
-    reasoning: Mapping[str, Any] | None = None
+    reasoning: ThinkingPart | None = None
     origin: Origin | None = field(default=None, compare=False)
 
     @property
@@ -77,10 +140,8 @@ class Reply:
     output_tokens: int = 0
     cost_usd: float | None = None
     """None if the model's price is not known."""
-    tool_calls: tuple[Mapping[str, Any], ...] = ()
-    """In OpenAI's form, as the model wrote them."""
-    reasoning: Mapping[str, Any] | None = None
-    """Fields that some providers must be sent back together with the calls."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    reasoning: ThinkingPart | None = None
     reasoning_text: str | None = ""
     """The model's readable reasoning. None in the records of releases that left it in `text`."""
     cached_input_tokens: int = 0
@@ -88,6 +149,16 @@ class Reply:
     """These and the cached tokens are part of `input_tokens`."""
     reasoning_tokens: int = 0
     """These are part of `output_tokens`."""
+
+    def map_content(self, change: Callable[[Any], Any]) -> Self:
+        """Apply a function, such as a masker, to everything that the model wrote."""
+        return replace(
+            self,
+            text=change(self.text),
+            tool_calls=tuple(ToolCall(change(call)) for call in self.tool_calls),
+            reasoning=ThinkingPart.of(change(self.reasoning)),
+            reasoning_text=change(self.reasoning_text),
+        )
 
 
 def size_of(messages: Sequence[Message], count: Callable[[str], int]) -> int:

@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from ctxflow.data.messages import INLINE_REASONING, Reply
-from ctxflow.data.values import FrozenDict
+from ctxflow.data.messages import Reply, ThinkingPart
 
 _OPENING_TAG, _CLOSING_TAG = "<think>", "</think>"
 _ASKED_FOR = re.compile(r"\s*<thinking>.*?(?:</thinking>|\Z)", re.DOTALL)
@@ -98,7 +97,7 @@ def separate_reasoning(reply: Reply) -> Reply:
     if answer == reply.text:
         return reply
     if reasoning and reply.tool_calls:
-        sent_back = FrozenDict({**(reply.reasoning or {}), INLINE_REASONING: reasoning})
+        sent_back = (reply.reasoning or ThinkingPart()).with_inline(reasoning)
         reply = replace(reply, reasoning=sent_back)
     both = "\n\n".join(filter(None, (reply.reasoning_text, reasoning)))
     return replace(reply, text=answer, reasoning_text=both)

@@ -7,12 +7,12 @@ from math import isfinite
 import networkx as nx
 
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import FlowSpec, SlotSpec, Terms
+from ctxflow.language.spec import FlowSpec, ReadOptions, SlotSpec
 from ctxflow.plugins.producer import Producer
 from ctxflow.templates.template import Reference, references_in
 
 
-def steady_inputs(flow: FlowSpec) -> frozenset[str]:
+def stable_inputs(flow: FlowSpec) -> frozenset[str]:
     """Inputs that are expected to keep their value: those remembered or with a default."""
     question = flow.conversation.input.text if flow.conversation else None
     return frozenset(
@@ -42,7 +42,7 @@ class _Foresight:
 
     def __init__(self, dag: Dag) -> None:
         self._dag = dag
-        self._known = {"inputs": set(steady_inputs(dag.flow)), "slots": set[str]()}
+        self._known = {"inputs": set(stable_inputs(dag.flow)), "slots": set[str]()}
         self._known |= {
             "secrets": set(dag.flow.secrets),
             "run": {"user", "session", "agent", "client"},
@@ -76,7 +76,7 @@ class _Foresight:
         return SlotSpec(
             id=f"{slot.id} (ahead)",
             at=slot.at,
-            terms=Terms(required=False),
+            terms=ReadOptions(required=False),
             when=slot.when if self._knows(references_in(slot.when)) else None,
             producer=producer,
             arguments=arguments,

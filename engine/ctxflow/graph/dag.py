@@ -11,12 +11,12 @@ import networkx as nx
 from ctxflow.language.spec import (
     OUTPUT,
     BlockSpec,
-    CallSpec,
     FlowSpec,
     ForEachSpec,
     NodeSpec,
+    ReadOptions,
     SlotSpec,
-    Terms,
+    SubFlowSpec,
 )
 from ctxflow.scheduler.plan import Edge, Node, Plan
 from ctxflow.templates.template import Reference
@@ -34,13 +34,13 @@ CALLED = "called"
 class Reads:
     """The nodes that one node reads, each with the terms on which it does."""
 
-    condition: dict[str, Terms]
-    body: dict[str, Terms]
-    inside: dict[str, Terms]
+    condition: dict[str, ReadOptions]
+    body: dict[str, ReadOptions]
+    inside: dict[str, ReadOptions]
     """What a loop's own nodes read from outside it, on the strictest of their terms."""
 
     @property
-    def all(self) -> dict[str, Terms]:
+    def all(self) -> dict[str, ReadOptions]:
         return self.inside | self.condition | self.body
 
 
@@ -59,7 +59,7 @@ class Dag:
         self.outer = outer
         self.nodes = flow.nodes()
         self.inner = {
-            step.id: Dag(step.body, step, None if isinstance(step, CallSpec) else self)
+            step.id: Dag(step.body, step, None if isinstance(step, SubFlowSpec) else self)
             for step in flow.steps.values()
             if isinstance(step, BlockSpec)
         }
@@ -107,7 +107,7 @@ class Dag:
         inside = self.inner[node.id]._from_outside() if node.id in self.inner else {}
         return Reads(self._terms(node, node.when.references if node.when else ()), body, inside)
 
-    def _terms(self, reader: NodeSpec, references: Iterable[Reference]) -> dict[str, Terms]:
+    def _terms(self, reader: NodeSpec, references: Iterable[Reference]) -> dict[str, ReadOptions]:
         found, overrides = {}, dict(reader.overrides)
         for dag in self.enclosing():
             if dag.outer and dag.block:
@@ -119,20 +119,23 @@ class Dag:
                 found[source.id] = replace(source.terms, **own.changes) if own else source.terms
         return found
 
-    def _from_outside(self) -> dict[str, Terms]:
-        found: dict[str, Terms] = {}
+    def _from_outside(self) -> dict[str, ReadOptions]:
+        found: dict[str, ReadOptions] = {}
         for node in self.nodes.values():
-            needed = dict.fromkeys(self.needs(node), Terms(required=False, wait=math.inf))
+            needed = dict.fromkeys(self.needs(node), ReadOptions(required=False, wait=math.inf))
             for source, terms in (*needed.items(), *self.reads[node.id].all.items()):
                 if source not in self.nodes:
                     known = found.get(source, terms)
                     found[source] = max(known, terms, key=lambda t: (t.required, t.wait))
         return found
 
+    def ancestors(self, node_id: str) -> set[str]:
+        return set(nx.ancestors(self.graph, node_id))
+
     def needs(self, node: NodeSpec) -> tuple[str, ...]:
         return tuple(filter(self.find, (f"steps.{need.text}" for need in node.needs)))
 
-    def is_patient(self, node_id: str) -> bool:
+    def is_off_critical_path(self, node_id: str) -> bool:
         """A node that nobody has to wait for can afford to wait for all that it reads."""
         return node_id not in self._holding_up
 
@@ -144,7 +147,7 @@ class Dag:
         return Plan(self._planned(self.nodes[n]) if n in self.nodes else Node(n) for n in order)
 
     def _planned(self, node: NodeSpec) -> Node:
-        def edges(reads: dict[str, Terms]) -> tuple[Edge, ...]:
+        def edges(reads: dict[str, ReadOptions]) -> tuple[Edge, ...]:
             return tuple(
                 Edge(source, terms.required, self._wait(node, source, terms))
                 for source, terms in reads.items()
@@ -165,22 +168,22 @@ class Dag:
             reads=planned,
             condition=edges(reads.condition) if node.when else None,
             needs=self.needs(node),
-            signals=self._signals(node) if isinstance(self.block, CallSpec) else frozenset(),
+            signals=self._signals(node) if isinstance(self.block, SubFlowSpec) else frozenset(),
             lazy=isinstance(node, SlotSpec) and node.lazy,
             vital=node.terms.required and not isinstance(node, SlotSpec),
         )
 
-    def _wait(self, reader: NodeSpec, source: str, terms: Terms) -> float:
+    def _wait(self, reader: NodeSpec, source: str, terms: ReadOptions) -> float:
         if isinstance(self.block, ForEachSpec):
             return 0.0  # It has waited once, for all the items.
-        is_patient = self.is_patient(reader.id) or any(
+        is_off_critical_path = self.is_off_critical_path(reader.id) or any(
             dag.block
             and dag.outer
-            and dag.outer.is_patient(dag.block.id)
+            and dag.outer.is_off_critical_path(dag.block.id)
             and dag.outer.find(source)
             for dag in self.enclosing()
         )
-        return math.inf if is_patient else terms.wait
+        return math.inf if is_off_critical_path else terms.wait
 
     def _signals(self, node: NodeSpec) -> frozenset[str]:
         read = [each for each in node.references() if each.root == "inputs"]

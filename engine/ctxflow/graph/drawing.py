@@ -56,7 +56,7 @@ def _caption(node: spec.NodeSpec, dag: Dag) -> list[str]:
             return [node.name, f"tool: {node.call.name.text}"]
         case spec.RepeatSpec():
             return [node.name, f"repeat, at most {node.most} times"]
-        case spec.CallSpec():
+        case spec.SubFlowSpec():
             return [node.name, f"flow: {node.path.text}"]
         case spec.ForEachSpec():
             inner = dag.inner[node.id]
@@ -76,7 +76,11 @@ def _arrows(dag: Dag, prefix: str = "", outer: dict[str, str] | None = None) -> 
         is_boxed = inner and _is_boxed(inner)
         for source, terms in (reads.condition | reads.body if is_boxed else reads.all).items():
             words = ["when"] if source in reads.condition else []
-            if not terms.required and 0 < terms.wait < math.inf and not dag.is_patient(node.id):
+            if (
+                not terms.required
+                and 0 < terms.wait < math.inf
+                and not dag.is_off_critical_path(node.id)
+            ):
                 words.append(f"wait {format_duration(terms.wait)}")
             yield _Arrow(keys[source], key, ", ".join(words), not terms.required)
         yield from (_Arrow(keys[source], key, "needs") for source in dag.needs(node))

@@ -7,21 +7,29 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from ctxflow import events
-from ctxflow.data.messages import Message, Reply, Segment, TemplateUsed
+from ctxflow.data.messages import Message, Reply, Segment, TemplateUsed, ThinkingPart, ToolCall
 from ctxflow.data.values import freeze, pack, unpack
-from ctxflow.journal.entries import CheckRan, Ended, Heading, Keyed, Redone, Viewed, WindowReported
+from ctxflow.journal.entries import (
+    AttemptEnded,
+    AttemptStarted,
+    CheckRan,
+    OptionalReads,
+    RequestDigest,
+    ToolRerun,
+    WindowReported,
+)
 from ctxflow.journal.redaction import Redactor
 
 _LONG = 1024
 # A wire name never changes. A field that is renamed keeps its old one as `wire_name` metadata.
 _KINDS: dict[str, Any] = {
-    "Heading": Heading,
-    "Keyed": Keyed,
-    "Viewed": Viewed,
-    "Redone": Redone,
+    "Heading": AttemptStarted,
+    "Keyed": RequestDigest,
+    "Viewed": OptionalReads,
+    "Redone": ToolRerun,
     "CheckRan": CheckRan,
     "WindowReported": WindowReported,
-    "Ended": Ended,
+    "Ended": AttemptEnded,
     # The public events are stored under their class names, which are frozen as part of the API.
     **{
         name: kind
@@ -121,17 +129,18 @@ class Decoder:
 
     def _reply(self, data: dict[str, Any]) -> Reply:
         own = data | {key: self._content(data.get(key)) for key in _OF_REPLY}
-        own["tool_calls"] = tuple(own["tool_calls"])
+        own["tool_calls"] = tuple(map(ToolCall, own["tool_calls"]))
+        own["reasoning"] = ThinkingPart.of(own["reasoning"])
         return Reply(**own)
 
     def _message(self, data: dict[str, Any]) -> Message:
         return Message(
             data["role"],
             tuple(Segment(self._content(text), tuple(of)) for text, of in data["segments"]),
-            tuple(self._content(data["tool_calls"])),
+            tuple(map(ToolCall, self._content(data["tool_calls"]))),
             data["tool_call_id"],
             tuple(TemplateUsed(**each) for each in data["templates"]),
-            self._content(data["reasoning"]),
+            ThinkingPart.of(self._content(data["reasoning"])),
         )
 
     def _content(self, data: Any) -> Any:

@@ -8,7 +8,7 @@ from ctxflow.events import Event
 
 
 @dataclass(frozen=True, slots=True)
-class Heading(Event):
+class AttemptStarted(Event):
     """How an attempt at a run was started."""
 
     file: str
@@ -29,14 +29,14 @@ class Heading(Event):
 
 
 @dataclass(frozen=True, slots=True)
-class Keyed(Event):
+class RequestDigest(Event):
     """A digest of all that the next event's reply, result or value was asked with."""
 
     key: str
 
 
 @dataclass(frozen=True, slots=True)
-class Viewed(Event):
+class OptionalReads(Event):
     """How a node found its optional reads, for its `when`, its body or a later round."""
 
     reader: str
@@ -45,7 +45,7 @@ class Viewed(Event):
 
 
 @dataclass(frozen=True, slots=True)
-class Redone(Event):
+class ToolRerun(Event):
     """An edit has caused a tool to run again, which voids what later nodes found before."""
 
     node: str
@@ -68,7 +68,7 @@ class WindowReported(Event):
 
 
 @dataclass(frozen=True, slots=True)
-class Ended(Event):
+class AttemptEnded(Event):
     status: str
     output: Any
     error: str | None

@@ -7,7 +7,7 @@ from typing import Any
 from ctxflow import events
 from ctxflow.data.messages import Reply
 from ctxflow.journal.entries import WindowReported
-from ctxflow.language.spec import Terms
+from ctxflow.language.spec import ReadOptions
 
 MISSED = ("late", "failed", "cancelled")
 """The statuses of an optional read that came to nothing."""
@@ -32,7 +32,9 @@ class Past:
     error = "it did not finish"
     """Why the nodes that are cut short are so."""
 
-    def found(self, reader: str, phase: str, source: str, path: str, terms: Terms) -> str | None:
+    def found(
+        self, reader: str, phase: str, source: str, path: str, terms: ReadOptions
+    ) -> str | None:
         """The status in which a reader is to find an optional source, which is at `path`."""
         return None
 

@@ -9,14 +9,14 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from ctxflow import events
-from ctxflow.data.result import Result
 from ctxflow.data.values import thaw
 from ctxflow.errors import InputError
+from ctxflow.events.result import Result
 from ctxflow.journal.codec import Decoder
-from ctxflow.journal.entries import Ended, Heading, Keyed, Viewed
+from ctxflow.journal.entries import AttemptEnded, AttemptStarted, OptionalReads, RequestDigest
 from ctxflow.journal.shape import general, parent_of
 from ctxflow.store import runs
-from ctxflow.store.database import Connection, Database
+from ctxflow.store.connection import Connection, Database
 
 E = TypeVar("E", bound=events.Event)
 
@@ -41,13 +41,13 @@ class Attempt:
         return (entry.event for entry in self.entries if isinstance(entry.event, kind))
 
     @cached_property
-    def heading(self) -> Heading:
-        return next(self.every(Heading))
+    def heading(self) -> AttemptStarted:
+        return next(self.every(AttemptStarted))
 
     @cached_property
-    def ended(self) -> Ended:
-        killed = Ended(self.entries[-1].event.at_ms, "interrupted", None, "interrupted")
-        return next(self.every(Ended), killed)
+    def ended(self) -> AttemptEnded:
+        killed = AttemptEnded(self.entries[-1].event.at_ms, "interrupted", None, "interrupted")
+        return next(self.every(AttemptEnded), killed)
 
     @cached_property
     def finished(self) -> dict[str, events.NodeFinished]:
@@ -61,7 +61,7 @@ class Attempt:
     @cached_property
     def views(self) -> dict[tuple[str, str], dict[str, str]]:
         found: dict[tuple[str, str], dict[str, str]] = {}
-        for event in self.every(Viewed):
+        for event in self.every(OptionalReads):
             found.setdefault((event.reader, event.phase), {}).update(event.found)
         return found
 
@@ -142,7 +142,7 @@ def read(db: Connection, row: runs.Row) -> Recording:
         for number, entries in runs.journal(db, row.id):
             for data in json.loads(entries):
                 event = decoder.event(data)
-                if isinstance(event, Keyed):
+                if isinstance(event, RequestDigest):
                     key = event.key
                 else:
                     entry = Entry(event, key, "masked" in data)

@@ -11,12 +11,12 @@ from ctxflow.errors import CtxflowError
 from ctxflow.journal.entries import CheckRan, WindowReported
 from ctxflow.journal.past import Past, ToolRequest
 from ctxflow.journal.reader import Attempt
-from ctxflow.language.spec import Terms
+from ctxflow.language.spec import ReadOptions
 
 _UNFINISHED = (None, "late", "cancelled")
 
 
-class Replayed(Past):
+class ReplayedPast(Past):
     def __init__(self, attempt: Attempt, *, asks_models: bool) -> None:
         self.error = f"the recorded run ended here: {attempt.ended.error}"
         self._attempt = attempt
@@ -40,7 +40,9 @@ class Replayed(Past):
     def _status(self, node: str) -> str | None:
         return self._attempt.finished[node].status if node in self._attempt.finished else None
 
-    def found(self, reader: str, phase: str, source: str, path: str, terms: Terms) -> str | None:
+    def found(
+        self, reader: str, phase: str, source: str, path: str, terms: ReadOptions
+    ) -> str | None:
         """A reader that the record lacks gets all that there is."""
         return self._attempt.views.get((reader, phase), {}).get(source, "filled")
 

@@ -13,10 +13,10 @@ from ctxflow.data.messages import Message
 from ctxflow.data.values import thaw
 from ctxflow.journal.entries import WindowReported
 from ctxflow.journal.reader import Attempt, Recording
-from ctxflow.journal.resuming import Resumed
+from ctxflow.journal.resuming import ResumedPast
 from ctxflow.journal.timeline import Span, Timeline
 from ctxflow.models.resolver import Model
-from ctxflow.models.tokens import count_tokens
+from ctxflow.models.windows import count_tokens
 from ctxflow.store.runs import Row
 
 
@@ -48,7 +48,7 @@ def report(recording: Recording, attempt: Attempt, *, counts_tokens: bool) -> di
     for node, finished in attempt.finished.items():
         if node.startswith("slots."):
             result["slots"][node.removeprefix("slots.")]["value"] = thaw(finished.value)
-    cut_off = Resumed(recording, skips_cut_off=False).cut_off.values()
+    cut_off = ResumedPast(recording, skips_cut_off=False).cut_off.values()
     return {
         **about,
         **result,

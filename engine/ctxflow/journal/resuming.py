@@ -9,10 +9,10 @@ from typing import Any
 
 from ctxflow import events
 from ctxflow.data.messages import Reply
-from ctxflow.journal.entries import CheckRan, Redone, WindowReported
+from ctxflow.journal.entries import CheckRan, ToolRerun, WindowReported
 from ctxflow.journal.past import Past, ToolRequest
 from ctxflow.journal.reader import Attempt, Entry, Recording
-from ctxflow.language.spec import Terms
+from ctxflow.language.spec import ReadOptions
 
 _Key = tuple[str, str]
 
@@ -28,7 +28,7 @@ class _Trail:
     is_calling: bool = False
 
 
-class Resumed(Past):
+class ResumedPast(Past):
     is_live = True
 
     def __init__(self, recording: Recording, *, skips_cut_off: bool) -> None:
@@ -52,7 +52,7 @@ class Resumed(Past):
         trails: dict[str, _Trail] = defaultdict(_Trail)
         seen: set[_Key] = set()
         for entry in attempt.entries:
-            if isinstance(entry.event, Redone):
+            if isinstance(entry.event, ToolRerun):
                 self._void(entry.event.node, attempt, seen)
             elif node := getattr(entry.event, "node", None):
                 seen.add((node, entry.key))
@@ -131,7 +131,9 @@ class Resumed(Past):
             if reader in relied_on or reader in settled or reader.startswith("output"):
                 self._views[reader, phase] = found, attempt.shape(reader)["reads"]
 
-    def found(self, reader: str, phase: str, source: str, path: str, terms: Terms) -> str | None:
+    def found(
+        self, reader: str, phase: str, source: str, path: str, terms: ReadOptions
+    ) -> str | None:
         found, reads = self._views.get((reader, phase), ({}, {}))
         return found.get(source) if reads.get(source) == [terms.required, terms.wait] else None
 

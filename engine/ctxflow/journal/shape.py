@@ -32,7 +32,7 @@ def shape_of(dag: Dag, within: str = "") -> dict[str, Any]:
             "detail": detail,
             "reads": {source: [terms.required, terms.wait] for source, terms in reads.items()},
             "needs": list(dag.needs(node)),
-            "patient": dag.is_patient(node.id),
+            "patient": dag.is_off_critical_path(node.id),
         }
         if node.id in dag.inner:
             shape |= shape_of(dag.inner[node.id], name if kind == "flow" else f"{name}[]")
@@ -47,7 +47,7 @@ def _described(node: spec.NodeSpec) -> tuple[str, str]:
             return "step", node.model.text
         case spec.ToolStepSpec():
             return "tool", node.call.name.text
-        case spec.CallSpec():
+        case spec.SubFlowSpec():
             return "flow", node.path.text
         case spec.ForEachSpec():
             return "for_each", "for_each"

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from ctxflow import events
-from ctxflow.data.messages import Message
+from ctxflow.data.messages import Message, ToolCall
 from ctxflow.data.values import thaw, unpack
 from ctxflow.errors import InputError
 from ctxflow.journal.redaction import Redactor
@@ -176,12 +176,10 @@ def _of_ai(**values: Any) -> dict[str, Any]:
     return {f"gen_ai.{k.replace('_', '.', 1)}": v for k, v in named if v is not None}
 
 
-def _parts(
-    text: str, calls: Sequence[Mapping[str, Any]], answers: str | None
-) -> Iterator[dict[str, Any]]:
+def _parts(text: str, calls: Sequence[ToolCall], answers: str | None) -> Iterator[dict[str, Any]]:
     if answers:
         yield {"type": "tool_call_response", "id": answers, "response": text}
     elif text:
         yield {"type": "text", "content": text}
     for call in calls:
-        yield {"type": "tool_call", "id": call["id"], **call["function"]}
+        yield {"type": "tool_call", "id": call.id, **call["function"]}

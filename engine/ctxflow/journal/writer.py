@@ -12,17 +12,17 @@ from contextlib import suppress
 from ctxflow import events
 from ctxflow.errors import StoreError
 from ctxflow.journal.codec import Encoder
-from ctxflow.journal.entries import Ended
+from ctxflow.journal.entries import AttemptEnded
 from ctxflow.journal.redaction import Redactor
 from ctxflow.store import runs
-from ctxflow.store.database import Connection, Database
+from ctxflow.store.connection import Connection, Database
 
 _GATHER_SECONDS = 0.05
 _PATIENCE_SECONDS = 5.0
 _EXPIRY_SECONDS = 600.0
 _EXPIRED_AT_ONCE = 200
 # To lose one of these is to repeat a call.
-_URGENT = (events.ModelReplied, events.ToolCalled, events.ToolFinished, Ended)
+_URGENT = (events.ModelReplied, events.ToolCalled, events.ToolFinished, AttemptEnded)
 
 
 class Journal:
@@ -67,7 +67,7 @@ class Journal:
 
     @property
     def is_open(self) -> bool:
-        has_ended = bool(self._events) and isinstance(self._events[-1], Ended)
+        has_ended = bool(self._events) and isinstance(self._events[-1], AttemptEnded)
         return not (has_ended or self._is_dropped)
 
     def needs_watching(self) -> bool:
@@ -117,7 +117,7 @@ def _advanced(row: runs.Row, pending: list[events.Event]) -> runs.Row:
                 if spent is None or reply.cost_usd is None
                 else spent + reply.cost_usd,
             )
-        elif isinstance(event, Ended):
+        elif isinstance(event, AttemptEnded):
             row = row._replace(status=event.status)
     duration = pending[-1].at_ms if pending else row.duration_ms
     return row._replace(seen=time.time(), duration_ms=duration)

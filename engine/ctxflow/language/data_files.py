@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from ctxflow.data import limits
-from ctxflow.data.diagnostics import Findings, Source
 from ctxflow.errors import InputError
-from ctxflow.files.text import read_text
+from ctxflow.errors.diagnostics import Findings, Source
 from ctxflow.language.document import Item
 from ctxflow.language.shape import check_shape
 from ctxflow.language.yaml_reader import parse_yaml
+from ctxflow.plugins.text_files import read_text
 
 
 def read_data(path: Path, schema_name: str | None = None) -> dict[str, Any]:

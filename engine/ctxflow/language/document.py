@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ctxflow.data.diagnostics import Position
+from ctxflow.errors.diagnostics import Position
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ctxflow.data.diagnostics import Findings, Position
+from ctxflow.errors.diagnostics import Findings, Position
 from ctxflow.language import settings, spec
 from ctxflow.language.conversation import parse_publish
 from ctxflow.language.document import Item
@@ -57,7 +57,7 @@ class NodeParser:
     def _common(self, item: Item, timeout: float, retries: int) -> dict[str, Any]:
         when = item.child("when")
         return {
-            "terms": spec.Terms(**settings.terms(item)),
+            "terms": spec.ReadOptions(**settings.terms(item)),
             "when": when and parse_expression(when, self._findings),
             "needs": tuple(spec.Name(need.value, need.at) for need in item.elements("needs")),
             "timeout": settings.durations(item, "timeout").get("timeout", timeout),
@@ -145,9 +145,9 @@ class NodeParser:
             **common,
         )
 
-    def _call(self, item: Item, common: dict[str, Any]) -> spec.CallSpec:
+    def _call(self, item: Item, common: dict[str, Any]) -> spec.SubFlowSpec:
         flow, given = self._read_sub_flow(item.value["flow"]), list(item.entries("with"))
-        return spec.CallSpec(
+        return spec.SubFlowSpec(
             body=flow or self._head,
             path=spec.Name(item.value["flow"].value, item.value["flow"].at),
             is_readable=flow is not None,
@@ -158,7 +158,7 @@ class NodeParser:
 
     def _for_each(self, step: spec.Step, item: Item) -> spec.ForEachSpec:
         """The terms, `when`, `needs` and `publish` are the whole's. The rest is each item's."""
-        inner = replace(step, terms=spec.Terms(), when=None, needs=(), publish=None)
+        inner = replace(step, terms=spec.ReadOptions(), when=None, needs=(), publish=None)
         parse = templates_in if isinstance(item.get("for_each"), list) else parse_expression
         return spec.ForEachSpec(
             **{key: getattr(step, key) for key in ("id", "at", "terms", "when", "needs")},

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from ctxflow.data import limits
-from ctxflow.data.diagnostics import Findings
+from ctxflow.errors.diagnostics import Findings
 from ctxflow.language import settings, spec
 from ctxflow.language.conversation import parse_conversation
 from ctxflow.language.document import Item

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from ctxflow.data.diagnostics import Findings, closest, suggest
 from ctxflow.data.values import describe
+from ctxflow.errors.diagnostics import Findings, closest, suggest
 from ctxflow.language.document import Item
 from ctxflow.plugins.declared import Plugin
 from ctxflow.plugins.producer import Producer

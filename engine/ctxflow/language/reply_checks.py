@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ctxflow import patterns
-from ctxflow.data.diagnostics import Findings
+from ctxflow.errors.diagnostics import Findings
 from ctxflow.language import spec
 from ctxflow.language.document import Item
 from ctxflow.language.producer_calls import find_plugin, parse_arguments
 from ctxflow.language.settings import name_at
+from ctxflow.language.spec import REGEX_ERRORS
 from ctxflow.language.texts import parse_text
 from ctxflow.plugins.producer import Producer
 from ctxflow.plugins.registry import Registry
@@ -22,7 +22,7 @@ def parse_checks(
         if pattern := item.child("regex") or item.child("not_regex"):
             try:
                 compiled = re.compile(pattern.value, re.MULTILINE)
-            except patterns.FAULTS as error:
+            except REGEX_ERRORS as error:
                 fix = "write it as Python's `re` takes it, in single quotes"
                 findings.error(pattern.at, f"this is not a regular expression: {error}", fix)
             else:

@@ -12,11 +12,11 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from ctxflow import patterns
-from ctxflow.data.diagnostics import Findings, closest, suggest
 from ctxflow.data.values import TYPE_WORDS
+from ctxflow.errors.diagnostics import Findings, closest, suggest
 from ctxflow.language.document import Item
 from ctxflow.language.input_types import resolve_path
+from ctxflow.language.spec import REGEX_ERRORS
 from ctxflow.language.yaml_reader import read_yaml
 
 _HOLD_SCHEMAS = (
@@ -63,7 +63,7 @@ def _is_well_formed(item: Item, kind: Any, findings: Findings) -> bool:
     checker = kind(kind.META_SCHEMA, format_checker=kind.FORMAT_CHECKER)
     try:
         errors = [best_match([error]) for error in checker.iter_errors(item.plain())]
-    except patterns.FAULTS as fault:  # The library expects only the first of them.
+    except REGEX_ERRORS as fault:  # The library expects only the first of them.
         findings.error(item.at, f"in the schema, a pattern cannot be used: {fault}", "correct it")
         return False
     for error in errors:

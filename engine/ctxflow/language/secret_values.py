@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ctxflow.data.diagnostics import Findings, suggest
+from ctxflow.errors.diagnostics import Findings, suggest
 from ctxflow.language.document import Item
 from ctxflow.language.producer_calls import templates_in
 from ctxflow.templates.printing import printed

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
-from ctxflow.data.diagnostics import Findings
 from ctxflow.data.durations import parse_duration
 from ctxflow.data.values import freeze
+from ctxflow.errors.diagnostics import Findings
 from ctxflow.language import spec
 from ctxflow.language.document import Item
 from ctxflow.language.secret_values import parse_secret_values

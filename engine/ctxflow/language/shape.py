@@ -9,8 +9,8 @@ from jsonschema import Draft202012Validator, ValidationError
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
-from ctxflow.data.diagnostics import Findings, Position, closest, suggest
 from ctxflow.data.values import TYPE_WORDS, describe
+from ctxflow.errors.diagnostics import Findings, Position, closest, suggest
 from ctxflow.language.document import Item
 
 _PACKAGE = Path(__file__).parent.parent

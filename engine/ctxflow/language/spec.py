@@ -10,8 +10,8 @@ from typing import Any
 
 from jsonschema.protocols import Validator
 
-from ctxflow.data.diagnostics import Position, suggest
 from ctxflow.data.values import describe
+from ctxflow.errors.diagnostics import Position, suggest
 from ctxflow.language.input_types import convert_input
 from ctxflow.plugins.hook import Hook
 from ctxflow.plugins.producer import Producer
@@ -21,6 +21,8 @@ from ctxflow.templates.template import Reference, Template, references_in
 OUTPUT = "output"
 ECHO = "echo"
 REPLY_FIELDS = ("text", "code", "blocks", "data")
+REGEX_ERRORS = (re.error, OverflowError, RecursionError, ValueError)
+"""Everything that `re.compile` raises for a user's bad pattern."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +129,7 @@ class CachePolicy:
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class ReadOptions:
     """On what terms a slot or step is read."""
 
     required: bool = True
@@ -148,7 +150,7 @@ class NodeSpec:
     id: str
     """`slots.NAME`, `steps.NAME` or `output`."""
     at: Position
-    terms: Terms = Terms()
+    terms: ReadOptions = ReadOptions()
     when: Template | None = None
     needs: tuple[Name, ...] = ()
     overrides: Mapping[str, Override] = field(default_factory=dict)
@@ -170,7 +172,7 @@ class NodeSpec:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class WorkerSpec(NodeSpec):
+class TaskSpec(NodeSpec):
     """A slot or a step."""
 
     timeout: float
@@ -180,7 +182,7 @@ class WorkerSpec(NodeSpec):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SlotSpec(WorkerSpec):
+class SlotSpec(TaskSpec):
     producer: Producer | None
     arguments: Mapping[str, Any]
     value: Any = None
@@ -266,7 +268,7 @@ class ToolRef:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class StepSpec(WorkerSpec):
+class StepSpec(TaskSpec):
     """A step that calls a model."""
 
     model: Name
@@ -294,7 +296,7 @@ class StepSpec(WorkerSpec):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ToolStepSpec(WorkerSpec):
+class ToolStepSpec(TaskSpec):
     """A step that calls a tool, with no model."""
 
     call: ToolRef
@@ -304,7 +306,7 @@ class ToolStepSpec(WorkerSpec):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class BlockSpec(WorkerSpec):
+class BlockSpec(TaskSpec):
     """A step that runs other nodes. `body_references` leaves out theirs."""
 
     body: "FlowSpec"
@@ -335,7 +337,7 @@ class RepeatSpec(BlockSpec):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class CallSpec(BlockSpec):
+class SubFlowSpec(BlockSpec):
     path: Name
     is_readable: bool
     arguments: Mapping[str, Any]
@@ -345,7 +347,7 @@ class CallSpec(BlockSpec):
         return references_in(self.arguments)
 
 
-Step = StepSpec | ToolStepSpec | ForEachSpec | RepeatSpec | CallSpec
+Step = StepSpec | ToolStepSpec | ForEachSpec | RepeatSpec | SubFlowSpec
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,6 +1,6 @@
 """Which keys go with which kind of step."""
 
-from ctxflow.data.diagnostics import Findings
+from ctxflow.errors.diagnostics import Findings
 from ctxflow.language.document import Item
 from ctxflow.language.settings import MODEL_PARAMETERS
 

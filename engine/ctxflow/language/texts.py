@@ -5,14 +5,14 @@ import re
 from pathlib import Path
 
 from ctxflow.data import limits
-from ctxflow.data.diagnostics import Findings, Source
 from ctxflow.errors import InputError
-from ctxflow.files.text import read_text
+from ctxflow.errors.diagnostics import Findings, Source
 from ctxflow.language.document import Item
 from ctxflow.language.input_types import resolve_path
 from ctxflow.language.producer_calls import templates_in
 from ctxflow.language.settings import count, name_at
 from ctxflow.language.spec import MessageSpec, TemplateUse
+from ctxflow.plugins.text_files import read_text
 from ctxflow.templates.template import Template
 
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from ctxflow.data.diagnostics import Findings, suggest
+from ctxflow.errors.diagnostics import Findings, suggest
 from ctxflow.language import settings, spec
 from ctxflow.language.document import Item
 from ctxflow.language.producer_calls import find_plugin, parse_arguments
@@ -12,14 +12,14 @@ from ctxflow.language.secret_values import parse_secret_values
 from ctxflow.plugins.registry import Registry
 from ctxflow.plugins.tool import Tool
 
-Servers = Mapping[str, spec.McpServerSpec]
+McpServers = Mapping[str, spec.McpServerSpec]
 
 _CONNECT_SECONDS = 60.0
 
 
 def parse_servers(
     document: Item, folder: Path, secrets: Collection[str], findings: Findings
-) -> Servers:
+) -> McpServers:
     servers = {}
     for name, item, _ in document.entries("mcp"):
         values = parse_secret_values(item.child("env") or item.child("headers"), secrets, findings)
@@ -48,7 +48,7 @@ def _words(command: Item, findings: Findings) -> tuple[str, ...]:
 
 
 class ToolParser:
-    def __init__(self, servers: Servers, registry: Registry, findings: Findings) -> None:
+    def __init__(self, servers: McpServers, registry: Registry, findings: Findings) -> None:
         self._servers = servers
         self._registry = registry
         self._findings = findings

@@ -12,10 +12,10 @@ from typing import Any
 import yaml
 
 from ctxflow.data import limits
-from ctxflow.data.diagnostics import Findings, Position, Source
 from ctxflow.errors import InputError
-from ctxflow.files.text import read_text
+from ctxflow.errors.diagnostics import Findings, Position, Source
 from ctxflow.language.document import Item
+from ctxflow.plugins.text_files import read_text
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ctxflow.data.diagnostics import Findings, Position, Source, meant_names, suggest
+from ctxflow.errors.diagnostics import Findings, Position, Source, meant_names, suggest
 from ctxflow.language.spec import TemplateUse
 from ctxflow.library.definition import GIVEN, Definition, parse_definition
 from ctxflow.library.sources import TemplateFile, template_files
@@ -13,7 +13,7 @@ from ctxflow.templates.template import Template, shape_of
 BUILT_IN = "built-in"
 
 
-class Shelf:
+class TemplateCatalog:
     def __init__(self, projects: Iterable[Path], findings: Findings) -> None:
         """Among equals, a later project's template wins."""
         self._files: dict[str, list[TemplateFile]] = {}

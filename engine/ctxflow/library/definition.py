@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ctxflow.data.diagnostics import Diagnostic, Findings, Position, Source, suggest
+from ctxflow.errors.diagnostics import Diagnostic, Findings, Position, Source, suggest
 from ctxflow.language.document import Item
 from ctxflow.language.input_types import convert_input
 from ctxflow.language.shape import check_shape

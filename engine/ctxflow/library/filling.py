@@ -7,7 +7,7 @@ from typing import Any
 from ctxflow.data.messages import Segment, TemplateUsed
 from ctxflow.errors import RenderError
 from ctxflow.language.spec import TemplateUse
-from ctxflow.library.catalog import Shelf
+from ctxflow.library.catalog import TemplateCatalog
 from ctxflow.library.definition import Definition
 from ctxflow.templates.analysis import VARIABLE
 from ctxflow.templates.template import Scope, evaluate_all, sources_in
@@ -16,10 +16,10 @@ Sources = Mapping[str, tuple[str, ...]]
 
 
 def fill_use(
-    use: TemplateUse, shelf: Shelf, scope: Scope
+    use: TemplateUse, catalog: TemplateCatalog, scope: Scope
 ) -> tuple[tuple[Segment, ...], tuple[TemplateUsed, ...]]:
     """The text, and the templates that made it, the outermost first."""
-    filling = Filling(shelf, scope.names["run"], scope.names["now"])
+    filling = Filling(catalog, scope.names["run"], scope.names["now"])
     sources = {name: sources_in(value) for name, value in use.arguments.items()}
     values = evaluate_all(dict(use.arguments), scope)
     try:
@@ -39,7 +39,7 @@ def check_length(used: TemplateUsed) -> None:
 
 @dataclass
 class Filling:
-    shelf: Shelf
+    catalog: TemplateCatalog
     run: Mapping[str, Any]
     now: Any
     used: dict[str, TemplateUsed] = field(default_factory=dict)
@@ -52,7 +52,7 @@ class Filling:
         def include(other: str, names: Mapping[str, Any], made_from: Sources) -> Any:
             return self.fill(other, names, made_from)
 
-        found = self.shelf[id]
+        found = self.catalog[id]
         segments = found.content.render(Scope(self._names(found, values), include=include))
         length = sum(len(segment.text) for segment in segments)
         if id not in self.used or length > self.used[id].length:

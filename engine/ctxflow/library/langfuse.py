@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import quote
 
 from ctxflow.concurrency.threads import engine_threads
-from ctxflow.data.diagnostics import Findings
-from ctxflow.library.catalog import Shelf
+from ctxflow.errors.diagnostics import Findings
+from ctxflow.library.catalog import TemplateCatalog
 from ctxflow.library.definition import Definition, Remote
 
 _SECONDS = 3
@@ -24,19 +24,21 @@ class _Unusable(Exception):
     pass
 
 
-def fetch_into(shelf: Shelf, ids: Iterable[str]) -> Iterator[str]:
+def fetch_into(catalog: TemplateCatalog, ids: Iterable[str]) -> Iterator[str]:
     """Gives a warning for each template that keeps the content of its file."""
     wanted, tried = list(ids), set()
-    while local := next((d for d in shelf.needed(wanted) if d.remote and d.id not in tried), None):
+    while local := next(
+        (d for d in catalog.needed(wanted) if d.remote and d.id not in tried), None
+    ):
         tried.add(local.id)
         try:
-            shelf[local.id] = fetched = _fetched(local)
+            catalog[local.id] = fetched = _fetched(local)
             findings = Findings()
-            shelf.check(local.id, fetched.content.at, findings)
+            catalog.check(local.id, fetched.content.at, findings)
             if errors := [each for each in findings.sorted() if each.severity == "error"]:
                 raise _Unusable(f"version {fetched.version} has a fault: {errors[0].message}")
         except _Unusable as error:
-            shelf[local.id] = local
+            catalog[local.id] = local
             yield f"template `{local.id}` is from its file, not from Langfuse: {error}"
 
 

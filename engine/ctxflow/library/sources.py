@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ctxflow.data import limits
-from ctxflow.data.diagnostics import Findings, Source
 from ctxflow.errors import InputError
-from ctxflow.files.text import read_text
+from ctxflow.errors.diagnostics import Findings, Source
 from ctxflow.language.yaml_reader import parse_yaml
+from ctxflow.plugins.text_files import read_text
 
 _PACKAGE = Path(__file__).parent.parent
 _CONFIG_FILES = ("CODEAGENT.md", "AGENTS.md")

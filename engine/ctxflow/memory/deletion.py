@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from ctxflow.errors import StoreError
 from ctxflow.store import inputs, removal, runs
-from ctxflow.store.database import Database, run_records
+from ctxflow.store.connection import Database
+from ctxflow.store.database import run_records
 from ctxflow.store.types import key_of
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 from ctxflow.errors import ModelError
 from ctxflow.models import embedding
-from ctxflow.models.resolver import LOCAL_PREFIX
 from ctxflow.plugins.call import tell, warn
 from ctxflow.search.analysis import is_latin
 from ctxflow.search.columns import Array
@@ -28,7 +27,7 @@ class _Reporter:
 
 
 def load(model: str | None) -> None:
-    if model and model.startswith(LOCAL_PREFIX):
+    if model and embedding.is_local(model):
         embed(model, ["."])
 
 

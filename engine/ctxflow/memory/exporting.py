@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ctxflow.store import facts, inputs, jobs, notes, runs, summaries, tool_uses, turns
-from ctxflow.store.database import Database, run_records
+from ctxflow.store.connection import Database
+from ctxflow.store.database import run_records
 from ctxflow.store.types import Audience, Fact, Note, Reader, Remembered, Turn, memory_id
 
 

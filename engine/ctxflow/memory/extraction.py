@@ -13,7 +13,7 @@ from ctxflow.plugins.call import warn
 from ctxflow.replies.json_data import read_json
 from ctxflow.search.terms import terms
 from ctxflow.store import facts, turns
-from ctxflow.store.database import Connection, Database
+from ctxflow.store.connection import Connection, Database
 from ctxflow.store.types import Audience, Fact, Reader, Turn
 
 WHAT_TO_KEEP = (

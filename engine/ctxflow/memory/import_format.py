@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ctxflow.data import limits
-from ctxflow.data.diagnostics import closest, suggest
 from ctxflow.data.values import NotDataError, describe, freeze, thaw
 from ctxflow.errors import InputError
-from ctxflow.files.text import read_text
+from ctxflow.errors.diagnostics import closest, suggest
 from ctxflow.plugins.call import warn
+from ctxflow.plugins.text_files import read_text
 from ctxflow.prompts.exchanges import is_message
 from ctxflow.store.types import Audience, Note, Remembered, ToolUse, Turn, storable
 

@@ -7,15 +7,15 @@ from functools import cached_property
 from ctxflow.memory.import_format import MemoryLine, Record, refuse
 from ctxflow.search.analysis import Analysis
 from ctxflow.store import entries, facts, inputs, notes, summaries, tool_uses, turns, users
-from ctxflow.store.database import Connection, Database
-from ctxflow.store.types import Note, Reader, Snapshot, ToolUse, Turn
+from ctxflow.store.connection import Connection, Database
+from ctxflow.store.types import Note, Reader, ToolUse, Turn, Version
 
 
 @dataclass(frozen=True, slots=True)
 class Arrival:
     """What is special about turns that a flow is given as they happen."""
 
-    since: Snapshot
+    since: Version
     """They are passed over if their session has been deleted since."""
     untimed: Collection[str]
     """The ids of those that follow the session's last turn, whatever this machine's clock says."""

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ctxflow.concurrency.threads import holding_exit
+from ctxflow.concurrency.threads import delaying_exit
 from ctxflow.data import limits
 from ctxflow.search.analysis import Analysis
 from ctxflow.search.columns import Array, Column, Labels
 from ctxflow.search.corpus import Corpus, Passage, Selection
 from ctxflow.store import entries, facts, users
-from ctxflow.store.database import Connection, Database
+from ctxflow.store.connection import Connection, Database
 from ctxflow.store.types import Audience, Reader
 
 VECTOR_TYPE = "<f2"
@@ -37,7 +37,7 @@ class UserIndex:
         self._selection: tuple[Array, Selection] | None = None
 
     def catch_up(self, db: Connection, models: tuple[str, ...]) -> None:
-        now = users.snapshot(db, self._user)
+        now = users.version(db, self._user)
         if now.generation != self._generation or now.revision < self._revision:
             self._reset(now.generation)
         if now.revision != self._revision:
@@ -123,7 +123,7 @@ def index_of(store: Database, user: str, *models: str) -> Iterator[tuple[UserInd
     with _guard:
         index = _indexes[key] = _indexes.get(key) or UserIndex(user)
         _indexes.move_to_end(key)
-    with index.guard, holding_exit(), store.reading() as db:
+    with index.guard, delaying_exit(), store.reading() as db:
         try:
             index.catch_up(db, models)
         except BaseException:

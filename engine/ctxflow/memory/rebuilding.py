@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ctxflow.language.spec import FlowSpec
 from ctxflow.search.analysis import analyse
 from ctxflow.store import entries, facts, jobs, summaries, turns, users
-from ctxflow.store.database import Database
+from ctxflow.store.connection import Database
 from ctxflow.store.types import Reader
 
 

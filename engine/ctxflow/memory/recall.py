@@ -17,7 +17,7 @@ from ctxflow.search.periods import periods
 from ctxflow.search.query import Query, read_query
 from ctxflow.search.ranking import rank
 from ctxflow.store import entries, facts, turns
-from ctxflow.store.database import Connection, Database
+from ctxflow.store.connection import Connection, Database
 from ctxflow.store.types import Fact, Reader, Turn, memory_id
 
 _BATCH = 64

@@ -9,13 +9,13 @@ from typing import Any
 from ctxflow.data import limits
 from ctxflow.errors import InputError, StoreError
 from ctxflow.language.spec import InputSpec
-from ctxflow.memory.snapshot import Instance
+from ctxflow.memory.snapshot import MemorySnapshot
 from ctxflow.store import inputs
 from ctxflow.store.types import Audience, Remembered
 
 
 @dataclass(frozen=True, slots=True)
-class Keepsake:
+class SessionInput:
     """An input that is to be remembered if the run succeeds."""
 
     record: Remembered
@@ -24,13 +24,13 @@ class Keepsake:
     """What the run itself must use."""
 
 
-def recall_inputs(instance: Instance, wanted: Mapping[str, InputSpec]) -> dict[str, Any]:
+def stored_inputs(snapshot: MemorySnapshot, wanted: Mapping[str, InputSpec]) -> dict[str, Any]:
     names = [name for name, spec in wanted.items() if spec.remember]
-    if not names or instance.reader.session is None:
+    if not names or snapshot.reader.session is None:
         return {}
-    user = instance.reader.user
-    with instance.store.reading() as db:
-        known = inputs.readable(db, instance.reader)
+    user = snapshot.reader.user
+    with snapshot.store.reading() as db:
+        known = inputs.readable(db, snapshot.reader)
         return {
             name: _on_disk(user, kept, inputs.content(db, user, kept))
             if kept.digest
@@ -42,14 +42,16 @@ def recall_inputs(instance: Instance, wanted: Mapping[str, InputSpec]) -> dict[s
         }
 
 
-def keepsake(instance: Instance, name: str, spec: InputSpec, value: Any) -> Keepsake:
+def read_session_input(
+    snapshot: MemorySnapshot, name: str, spec: InputSpec, value: Any
+) -> SessionInput:
     """A file is read now, as the run will see it. A folder is remembered by its path."""
-    reader = instance.reader
+    reader = snapshot.reader
     assert reader.session and reader.agent
     audience = Audience(reader.agent, reader.client, public=False)
     if spec.type != "file" or Path(value).is_dir():
         digest = "" if spec.type == "file" else None
-        return Keepsake(Remembered(name, value, reader.session, audience, digest), None, value)
+        return SessionInput(Remembered(name, value, reader.session, audience, digest), None, value)
     try:
         with Path(value).open("rb") as file:
             content = file.read(limits.TEXT_FILE_BYTES + 1)
@@ -63,7 +65,7 @@ def keepsake(instance: Instance, name: str, spec: InputSpec, value: Any) -> Keep
     digest = hashlib.sha256(content).hexdigest()[:32]
     record = Remembered(name, Path(value).name, reader.session, audience, digest)
     # A pipe cannot be read a second time.
-    return Keepsake(
+    return SessionInput(
         record, content, value if Path(value).is_file() else _on_disk(reader.user, record, content)
     )
 

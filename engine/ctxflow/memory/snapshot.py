@@ -1,4 +1,4 @@
-"""One query's instance of its user's context."""
+"""A user's stored context as of the moment when a run began."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,39 +9,42 @@ from ctxflow.errors import StoreError
 from ctxflow.memory.deletion import expire
 from ctxflow.memory.view import StoredMemory
 from ctxflow.store import users
-from ctxflow.store.database import Database, database
-from ctxflow.store.types import Reader, Snapshot, ToolUse
+from ctxflow.store.connection import Database
+from ctxflow.store.database import database
+from ctxflow.store.types import Reader, ToolUse, Version
 
 
 @dataclass(frozen=True, slots=True)
-class Instance:
+class MemorySnapshot:
     store: Database
     reader: Reader
-    snapshot: Snapshot
-    fault: str | None = None
+    version: Version
+    error: str | None = None
     """Why the store could not be read. That fails only the nodes that need it."""
 
     def memory(self, now: datetime, used: Sequence[ToolUse] = (), **options: Any) -> StoredMemory:
         """`used` is where the run gathers its tools' results."""
-        if self.fault:
-            raise StoreError(self.fault)
-        return StoredMemory(self.store, self.reader, self.snapshot, now, used, **options)
+        if self.error:
+            raise StoreError(self.error)
+        return StoredMemory(self.store, self.reader, self.version, now, used, **options)
 
     def is_current(self) -> bool:
         """Whether all that the user had when it was opened is still there."""
-        latest = open_instance(self.reader, None, self.store)
-        return not latest.fault and latest.snapshot.generation == self.snapshot.generation
+        latest = open_snapshot(self.reader, None, self.store)
+        return not latest.error and latest.version.generation == self.version.generation
 
 
-def open_instance(reader: Reader, now: float | None, store: Database | None = None) -> Instance:
+def open_snapshot(
+    reader: Reader, now: float | None, store: Database | None = None
+) -> MemorySnapshot:
     """Given the time, it first deletes what has expired, and so may wait for a writer."""
     store = store or database()
     if not store.exists:
-        return Instance(store, reader, Snapshot())
+        return MemorySnapshot(store, reader, Version())
     try:
         if now is not None:
             expire(store, now)
         with store.reading() as db:
-            return Instance(store, reader, users.snapshot(db, reader.user))
+            return MemorySnapshot(store, reader, users.version(db, reader.user))
     except StoreError as error:
-        return Instance(store, reader, Snapshot(), str(error))
+        return MemorySnapshot(store, reader, Version(), str(error))

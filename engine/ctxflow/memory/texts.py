@@ -63,12 +63,12 @@ def _embed(corpus: Corpus, query: str, texts: Sequence[str]) -> tuple[str, Array
 
 
 def _cached_vectors(model: str, width: int, texts: Sequence[str]) -> Array | None:
-    from ctxflow.cache.disk import Store
+    from ctxflow.cache.disk import CacheStore
 
     call, owner = current_call.get(), None
     if call and call.owner and not (owner := call.owner()):
         return embedders.embed(model, texts)
-    cache = Store(warn, owner)
+    cache = CacheStore(warn, owner)
     keys = [hashlib.sha256(f"{model}\0{width}\0{storable(t)}".encode()).hexdigest() for t in texts]
     found = {key: cache.get_bytes(key) for key in keys}
     missing = list(

@@ -6,14 +6,14 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
 
-from ctxflow.cache.singleflight import turn_to_compute
-from ctxflow.concurrency.threads import holding_exit
+from ctxflow.cache.singleflight import process_lock
+from ctxflow.concurrency.threads import delaying_exit
 from ctxflow.errors import ProducerError
 from ctxflow.plugins.memory import Summary
 from ctxflow.prompts.exchanges import exchanges
 from ctxflow.store import notes, summaries, tool_uses, turns, users
-from ctxflow.store.database import Database
-from ctxflow.store.types import Reader, Snapshot, ToolUse, Turn, key_of
+from ctxflow.store.connection import Database
+from ctxflow.store.types import Reader, ToolUse, Turn, Version, key_of
 
 if TYPE_CHECKING:
     from ctxflow.memory.recall import Recall
@@ -29,7 +29,7 @@ class StoredMemory:
         self,
         store: Database,
         reader: Reader,
-        snapshot: Snapshot,
+        version: Version,
         now: datetime,
         used: Sequence[ToolUse],
         *,
@@ -45,7 +45,7 @@ class StoredMemory:
         self._on_crossing = on_crossing
         self._store = store
         self._reader = reader
-        self._snapshot = snapshot
+        self._version = version
         self._now = now
         self._used = used
         self._writes = writes
@@ -55,25 +55,25 @@ class StoredMemory:
         if self._reader.session is None:
             return _grouped(self._given[::-1][:limit][::-1])
         with self._store.reading() as db:
-            return _grouped(turns.history(db, self._reader, self._snapshot.last_turn, last=limit))
+            return _grouped(turns.history(db, self._reader, self._version.last_turn, last=limit))
 
     def search(
         self, query: str, k: int = 5, *, embeddings: bool = True, rerank: bool | str = False
     ) -> list[dict[str, Any]]:
-        if k < 1 or not self._snapshot.revision:
+        if k < 1 or not self._version.revision:
             return []
         self._on_crossing()
         return self._recall().search(query, k, self._now, embeddings=embeddings, rerank=rerank)
 
     def prepare_search(self, *, embeddings: bool = True) -> None:
-        if self._snapshot.revision:
+        if self._version.revision:
             self._recall().warm_up(_EMBEDDED_AHEAD if embeddings else 0)
 
     def _recall(self) -> "Recall":
-        with holding_exit():
+        with delaying_exit():
             from ctxflow.memory.recall import Recall  # It brings numpy.
 
-        return Recall(self._store, replace(self._reader, session=None), self._snapshot.last_turn)
+        return Recall(self._store, replace(self._reader, session=None), self._version.last_turn)
 
     def notes(self) -> dict[str, Any]:
         with self._store.reading() as db:
@@ -111,10 +111,10 @@ class StoredMemory:
     def summary(self, recipe: str) -> Summary:
         if self._reader.session is None:
             return Summary("", _grouped(self._given))
-        last_turn = self._snapshot.last_turn
+        last_turn = self._version.last_turn
         with self._store.reading() as db:
             if self._is_preparing:  # Another process may have got further than this one's turn.
-                last_turn = users.snapshot(db, self._reader.user).last_turn
+                last_turn = users.version(db, self._reader.user).last_turn
             text, through = summaries.get(db, self._reader, key_of(recipe), last_turn) or ("", None)
             return Summary(
                 text, _grouped(turns.history(db, self._reader, last_turn, after=through))
@@ -123,7 +123,7 @@ class StoredMemory:
     @asynccontextmanager
     async def summarising(self, recipe: str) -> AsyncIterator[None]:
         key = key_of(*map(str, vars(self._reader).values()), recipe)
-        async with turn_to_compute(key, None) if self._reader.session else nullcontext():
+        async with process_lock(key, None) if self._reader.session else nullcontext():
             yield
 
     def save_summary(self, recipe: str, text: str, through: str) -> None:
@@ -131,7 +131,7 @@ class StoredMemory:
         if not self._writes or reader.session is None:
             return
         with self._store.writing() as db:
-            if users.snapshot(db, reader.user).generation == self._snapshot.generation:
+            if users.version(db, reader.user).generation == self._version.generation:
                 last = turns.named(db, reader.user, reader.session, through)
                 if last is None:
                     raise ProducerError(f"this session has no message with the id `{through}`")

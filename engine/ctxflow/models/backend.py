@@ -2,15 +2,18 @@
 
 import asyncio
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from ctxflow.concurrency.threads import engine_threads
 from ctxflow.data.messages import Message, Reply
 from ctxflow.errors import ModelError
 from ctxflow.models.resolver import Model
+from ctxflow.models.tokenizers import count_with, prompt_size, tokenizer_for
 
 T = TypeVar("T")
 
@@ -33,16 +36,39 @@ class ReplyListener:
     """Takes the names of settings that were left out because the model refuses them."""
 
 
-class Backend(Protocol):
-    """Calls one kind of model. Both methods fail only with ModelError."""
+class Backend(ABC):
+    """Calls one kind of model. `registry.py` says which names each backend serves.
 
+    Its methods raise only ModelError.
+    """
+
+    @abstractmethod
     async def prepare(self, model: Model, reporter: Reporter) -> None:
-        """Do the slow work that comes before a first call. Later it returns at once."""
+        """Do the slow work that comes before a first call. Later calls return at once."""
 
+    @abstractmethod
     async def generate(
         self, model: Model, messages: Sequence[Message], listener: ReplyListener
     ) -> Reply:
-        """Make one try."""
+        """Send one request, with no retries."""
+
+    def window(self, model: Model) -> int | None:
+        """Return the size of the model's context window in tokens, if it is known."""
+        return None
+
+    def count_tokens(self, model: Model, text: str) -> int:
+        return count_with(tokenizer_for(model.name), text)
+
+    def count_prompt(self, model: Model, messages: Sequence[Message]) -> int:
+        return prompt_size(model, messages, partial(self.count_tokens, model))
+
+    def default_concurrency(self, model: Model) -> int:
+        """Return the limit on concurrent calls, for a model whose settings give none."""
+        return 16
+
+    def needs_download(self, model: Model) -> bool:
+        """Return whether `prepare` would first have to download the model."""
+        return False
 
 
 def no_tools_error(name: str, detail: str = "") -> ModelError:

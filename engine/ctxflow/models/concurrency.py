@@ -52,6 +52,6 @@ class ConcurrencyLimiter:
 _limiters: WeakValueDictionary[object, ConcurrencyLimiter] = WeakValueDictionary()
 
 
-def limiter_for(model: Model) -> ConcurrencyLimiter:
-    key = (asyncio.get_running_loop(), model.name, model.api_base, model.concurrency)
-    return _limiters.setdefault(key, ConcurrencyLimiter(model.concurrency))
+def limiter_for(model: Model, limit: int) -> ConcurrencyLimiter:
+    key = (asyncio.get_running_loop(), model.name, model.api_base, limit)
+    return _limiters.setdefault(key, ConcurrencyLimiter(limit))

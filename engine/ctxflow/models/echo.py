@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from ctxflow.data.messages import Message, Reply
-from ctxflow.models.backend import ReplyListener, Reporter
+from ctxflow.models.backend import Backend, ReplyListener, Reporter
 from ctxflow.models.resolver import Model
 
 
-class Echo:
+class EchoBackend(Backend):
     async def prepare(self, model: Model, reporter: Reporter) -> None:
         if "tools" in model.parameters:
             reporter.notice("the model `echo` cannot call tools; it only repeats the prompt")

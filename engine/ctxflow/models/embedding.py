@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ctxflow.concurrency.threads import holding_exit
+from ctxflow.concurrency.threads import delaying_exit
 from ctxflow.errors import ModelError
 from ctxflow.models.backend import Reporter, loading
 from ctxflow.models.local.backend import is_installed
@@ -43,11 +43,15 @@ def _can_embed() -> bool:
     return is_installed()
 
 
+def is_local(name: str) -> bool:
+    return name.startswith(LOCAL_PREFIX)
+
+
 def embed(name: str, texts: Sequence[str], reporter: Reporter) -> NDArray[np.float32]:
     """A row of length 1 for each text."""
-    if name.startswith(LOCAL_PREFIX):
+    if is_local(name):
         encoder = _encoder(name, reporter)
-        with holding_exit():
+        with delaying_exit():
             vectors = np.array(encoder.embed(texts), np.float32)
     else:
         vectors = _embed_remotely(name, texts)
@@ -56,10 +60,10 @@ def embed(name: str, texts: Sequence[str], reporter: Reporter) -> NDArray[np.flo
 
 
 def rerank(name: str, query: str, texts: Sequence[str], reporter: Reporter) -> list[float]:
-    if not name.startswith(LOCAL_PREFIX):
+    if not is_local(name):
         raise ModelError(f"`{name}` cannot rerank; name a cross-encoder, such as {RERANKER}")
     encoder = _encoder(name, reporter)
-    with holding_exit():
+    with delaying_exit():
         return encoder.score(query, texts)
 
 
@@ -82,12 +86,12 @@ def _load(name: str, reporter: Reporter) -> "Encoder":
     if not is_installed():
         fix = "run `pip install '.[local]'` in a checkout of ctxflow"
         raise ModelError(f"{name} needs the `local` extra: {fix}")
-    with holding_exit():
+    with delaying_exit():
         from ctxflow.models.local.encoding import Encoder
 
     folder = _set_up(name.removeprefix(LOCAL_PREFIX), reporter)
     try:
-        with holding_exit():
+        with delaying_exit():
             return Encoder(name, folder)
     except Exception as error:
         raise ModelError(f"cannot load {name} ({error}); delete {folder} to make it anew") from None

@@ -5,10 +5,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ctxflow.data.messages import Message
 from ctxflow.errors import ModelError
 from ctxflow.models.resolver import Model
-from ctxflow.models.tokens import estimate_prompt
 
 _NUMBER = r"(\d{1,3}(?:,\d{3})+|\d+)"
 _WINDOW = [
@@ -65,13 +63,10 @@ class ReportedWindow:
     """The same room in the tokens that ctxflow counts, which may come from another tokenizer."""
 
 
-def reported_window(
-    error: ContextOverflowError, model: Model, messages: Sequence[Message]
-) -> ReportedWindow | None:
-    """Work out the window from the error that these messages caused. It counts their tokens."""
+def reported_window(error: ContextOverflowError, ours: int) -> ReportedWindow | None:
+    """Work out the window from an error. `ours` is ctxflow's count of the refused prompt."""
     if not error.window:
         return None
-    ours = estimate_prompt(model, messages)
     ratio = ours / error.prompt_tokens if error.prompt_tokens else _ASSUMED_RATIO
     usable = error.window * min(ratio, 1) * _MARGIN
     if not error.prompt_tokens:

@@ -8,8 +8,8 @@ from functools import partial
 
 from ctxflow.concurrency.threads import engine_threads
 from ctxflow.data.messages import Message, Reply
+from ctxflow.models.registry import backend_for
 from ctxflow.models.resolver import Model
-from ctxflow.models.tokens import estimate_prompt
 
 EVERY = "*"
 
@@ -44,7 +44,8 @@ class _RateLimiter:
         """Requests are spaced evenly, since providers also enforce their limits by the second."""
         loop, tokens = asyncio.get_running_loop(), 0
         if self._tokens:
-            tokens = await engine_threads.run(partial(estimate_prompt, model, messages))
+            count = partial(backend_for(model.name).count_prompt, model, messages)
+            tokens = await engine_threads.run(count)
         async with self._turn:
             await asyncio.sleep(self._next - loop.time())
             while self._lacks_room(tokens + self._reply_of(model), loop.time()):

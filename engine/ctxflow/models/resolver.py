@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from ctxflow.data.diagnostics import suggest
 from ctxflow.errors import InputError
+from ctxflow.errors.diagnostics import suggest
 from ctxflow.language.spec import ECHO, ModelSpec, merge_parameters
 from ctxflow.models.providers import configured_bases
 from ctxflow.models.settings import Endpoint, Settings, read_settings
@@ -21,7 +21,8 @@ class Model:
     name: str
     api_base: str | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    concurrency: int = 16
+    concurrency: int | None = None
+    """The limit that the settings give. Without one, the backend's default applies."""
     endpoint: Endpoint | None = None
     """What the user's configuration says of `api_base`."""
     window: int | None = None
@@ -160,13 +161,13 @@ class ModelResolver:
             and (other := self._resolve(alias)).concurrency
             and (other.model, other.api_base) == (spec.model, spec.api_base)
         ]
-        usual = 1 if spec.model.startswith(LOCAL_PREFIX) else 16
+        limit = min(limits, default=spec.concurrency or defaults.concurrency)
         return Model(
             name=spec.model,
             api_base=base,
             parameters=merge_parameters(defaults.parameters, spec.parameters, parameters),
             flow_parameters=merge_parameters(spec.parameters, parameters),
-            concurrency=int(min(limits, default=spec.concurrency or defaults.concurrency or usual)),
+            concurrency=int(limit) if limit else None,
             endpoint=endpoint,
             window=spec.window or defaults.window,
             headers={**(defaults.headers if is_trusted else {}), **spec.headers},

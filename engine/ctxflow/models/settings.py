@@ -6,15 +6,15 @@ from functools import lru_cache
 from pathlib import Path
 
 from ctxflow.data import limits
-from ctxflow.data.diagnostics import Findings, Source
 from ctxflow.data.durations import parse_duration
+from ctxflow.data.home import home
 from ctxflow.errors import InputError
-from ctxflow.files.home import home
-from ctxflow.files.text import read_text
+from ctxflow.errors.diagnostics import Findings, Source
 from ctxflow.language.data_files import parse_document
 from ctxflow.language.secret_values import secrets_in
 from ctxflow.language.settings import model as parse_model
 from ctxflow.language.spec import ModelSpec
+from ctxflow.plugins.text_files import read_text
 
 
 @dataclass(frozen=True, slots=True)

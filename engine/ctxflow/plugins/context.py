@@ -13,7 +13,7 @@ from ctxflow.plugins.workspace import confined
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class CompletionRequest:
     prompt: str
     system: str | None
     model: str
@@ -35,7 +35,7 @@ class RunContext:
     agent: str = ""
     client: str | None = None
     workspace: Path = field(default_factory=Path.cwd)
-    _complete: Callable[[Question], Awaitable[str]] = field(default=_no_run, repr=False)
+    _complete: Callable[[CompletionRequest], Awaitable[str]] = field(default=_no_run, repr=False)
     _count_tokens: Callable[[str], int] = field(default=_no_run, repr=False)
     _memory: Callable[[], Memory] = field(default=_no_run, repr=False)
     _pushed: Callable[[str], list[Any]] = field(default=_no_run, repr=False)
@@ -56,7 +56,7 @@ class RunContext:
         max_output_tokens: int | None = None,
     ) -> str:
         """Ask one of the flow's models. The call counts in the run's usage."""
-        return await self._complete(Question(prompt, system, model, max_output_tokens))
+        return await self._complete(CompletionRequest(prompt, system, model, max_output_tokens))
 
     def count_tokens(self, text: str) -> int:
         """As the model of the first step that reads the slot would. The first call can block."""

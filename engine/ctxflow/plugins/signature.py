@@ -2,8 +2,6 @@
 
 import collections.abc
 import inspect
-import math
-import re
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -79,7 +77,7 @@ class Parameter:
         if value is None and "path" not in self.kinds:
             return None
         if not self.accepts(value):
-            value = self._adapt(value)
+            value = self._coerce(value)
         if isinstance(value, str) and "path" in self.kinds:
             if not value:
                 raise ProducerError(f"`{self.name}` must be a path, but it is empty")
@@ -88,14 +86,10 @@ class Parameter:
             return timedelta(seconds=parse_duration(value))
         return thaw(value)
 
-    def _adapt(self, value: Any) -> Any:
-        candidates: list[Any] = []
-        if isinstance(value, str) and re.fullmatch(r"\s*-?\d{1,100}(\.\d+)?\s*", value):
-            candidates = [float(value) if "." in value else int(value)]
-        elif isinstance(value, int | float) and not isinstance(value, bool):
-            candidates = [math.floor(value)] if value == math.floor(value) else []
-            candidates.append(str(value))
-        for candidate in candidates:
+    def _coerce(self, value: Any) -> Any:
+        from ctxflow.plugins.coercion import equivalents  # pydantic is slow to import.
+
+        for candidate in equivalents(value):
             if self.accepts(candidate):
                 return candidate
         fix = "; add a `when` that skips the slot if there is none" if value is None else ""

@@ -12,9 +12,9 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from ctxflow.data.diagnostics import suggest
 from ctxflow.data.values import thaw
 from ctxflow.errors import ToolError
+from ctxflow.errors.diagnostics import suggest
 from ctxflow.plugins.signature import Signature, annotation_of
 from ctxflow.plugins.workspace import confined
 

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from ctxflow.data.home import home
 from ctxflow.errors import ToolError
-from ctxflow.files.home import home
 
 
 def confined(workspace: Path, path: str | os.PathLike[str]) -> Path:

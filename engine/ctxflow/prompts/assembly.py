@@ -6,11 +6,11 @@ from itertools import chain
 
 from jsonschema.protocols import Validator
 
-from ctxflow.data.messages import Message, Segment
+from ctxflow.data.messages import Message, Segment, ToolCall
 from ctxflow.data.values import Text, describe
 from ctxflow.errors import RenderError
 from ctxflow.language.spec import StepSpec, TemplateUse
-from ctxflow.library.catalog import Shelf
+from ctxflow.library.catalog import TemplateCatalog
 from ctxflow.library.filling import fill_use
 from ctxflow.prompts.exchanges import exchanges, is_message
 from ctxflow.templates.environment import Placeholder
@@ -20,12 +20,12 @@ from ctxflow.templates.template import Scope, Template
 _HISTORY_SHAPE = 'a list of messages such as {"role": "user", "content": "..."}'
 
 
-def assemble(step: StepSpec, scope: Scope, shelf: Shelf | None) -> tuple[Message, ...]:
+def assemble(step: StepSpec, scope: Scope, catalog: TemplateCatalog | None) -> tuple[Message, ...]:
     messages: list[Message] = []
     for part in step.messages:
         if isinstance(part.content, TemplateUse):
-            assert shelf is not None and part.role
-            segments, used = fill_use(part.content, shelf, scope)
+            assert catalog is not None and part.role
+            segments, used = fill_use(part.content, catalog, scope)
             message = Message(part.role, segments, templates=used)
         elif part.role:
             message = Message(part.role, part.content.render(scope))
@@ -72,5 +72,5 @@ def _history(expression: Template, scope: Scope) -> Iterator[Message]:
             )
     for turn in chain.from_iterable(exchanges(turns or ())):
         segments = (Segment(str(turn["content"]), expression.sources),)
-        calls = tuple(turn.get("tool_calls", ()))
+        calls = tuple(map(ToolCall, turn.get("tool_calls", ())))
         yield Message(turn["role"], segments, calls, turn.get("tool_call_id"))

@@ -7,7 +7,7 @@ from typing import Any
 
 from ctxflow.data.messages import Message, size_of
 from ctxflow.errors import CtxflowError, RenderError
-from ctxflow.language.spec import Terms, label_of
+from ctxflow.language.spec import ReadOptions, label_of
 from ctxflow.prompts.shrinking import emptied, shrink
 from ctxflow.templates.printing import printed
 from ctxflow.templates.template import Scope
@@ -42,7 +42,7 @@ def capped(slot: str, value: Any, cap: int, count: Count) -> tuple[Any, Cut | No
 
 
 @dataclass
-class Fitting:
+class PromptFitter:
     """Cuts optional slots until a step's messages take no more than `room` tokens."""
 
     assemble: Callable[[Scope], tuple[Message, ...]]
@@ -51,7 +51,7 @@ class Fitting:
     count: Count
     cuts: list[Cut] = field(default_factory=list)
 
-    def fit(self, optional: Mapping[str, Terms], about_window: str) -> tuple[Message, ...]:
+    def fit(self, optional: Mapping[str, ReadOptions], about_window: str) -> tuple[Message, ...]:
         """`optional` has the slots that may be cut, in the order in which they give way."""
         for slot, terms in optional.items():
             if self._size(self.scope) <= self.room:

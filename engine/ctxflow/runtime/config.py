@@ -1,57 +1,78 @@
-"""What a run is asked to do."""
+"""The options of one run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ctxflow.cache.batch_slots import BatchSlots
 from ctxflow.journal.past import Past
+from ctxflow.models.rate_limits import RateLimits
 from ctxflow.models.resolver import ModelResolver
-from ctxflow.plugins.hook import Hook
 from ctxflow.runtime.event_stream import Listener
 from ctxflow.tools.approvals import Approve
 
 if TYPE_CHECKING:
-    from ctxflow.cache.batch_slots import SharedSlots
-    from ctxflow.library.catalog import Shelf
-    from ctxflow.memory.snapshot import Instance
-    from ctxflow.models.rate_limits import RateLimits
-    from ctxflow.store.types import Turn
+    from ctxflow.journal.reader import Recording
+
+ModelChoice = str | Mapping[str, str] | None
+"""A model's name for the alias `default`, or a mapping from aliases to names."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Request:
-    """A run's checked inputs and options."""
+@dataclass(frozen=True, kw_only=True)
+class Resumption:
+    """What a resumed run, a replay or a test case starts from."""
 
-    inputs: Mapping[str, Any]
-    secrets: Mapping[str, str]
-    resolver: ModelResolver
-    user: str
-    session: str | None
-    dry_run: bool
-    listener: Listener | None
-    client: str | None = None
-    instance: "Instance | None" = None
-    """The user's context as of the run's start, if the flow is known to use it."""
-    background: bool = False
-    """Nobody is waiting for this run."""
-    shelves: Mapping[tuple[Path, ...], "Shelf"] = field(default_factory=dict)
-    warnings: Sequence[str] = ()
-    allow: frozenset[str] = frozenset()
-    approve: Approve | None = None
-    hooks: Sequence[Hook] = ()
-    run_id: str | None = None
+    past: Past
+    recording: "Recording | None" = None
+    """The recorded run. A test case has none."""
     origin: str | None = None
-    """The id that templates see, if it is not the run's own."""
+    """The run id that templates see, if it is not the run's own."""
     now: datetime | None = None
-    past: Past | None = None
-    caches_replies: bool = False
-    history: Sequence["Turn"] = ()
-    rate_limits: "RateLimits | None" = None
-    shared: "SharedSlots | None" = None
+    resolver: ModelResolver | None = None
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchShared:
+    """What the rows of one batch share."""
+
+    rate_limits: RateLimits | None
+    slots: BatchSlots = field(default_factory=BatchSlots)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    """The caller's options for a run. docs/reference/python.md describes the public ones."""
+
+    inputs: Mapping[str, Any] | None = None
+    """The inputs as they were given. The checked values are in `Frame.inputs`."""
+    model: ModelChoice = None
+    user: str | None = None
+    session: str | None = None
+    client: str | None = None
+    dry_run: bool = False
+    record: bool = True
+    save: bool = True
+    prepare: bool = True
+    cache: bool = False
+    history: Sequence[Mapping[str, Any]] = ()
+    allow: str | Iterable[str] = ()
+    approve: Approve | None = None
+    on_event: Listener | None = None
+
+    run_id: str | None = None
+    background: bool = False
+    """Nobody is waiting for this run, so its model calls can be preempted."""
+    resumption: Resumption | None = None
+    batch: BatchShared | None = None
 
     @property
-    def is_rehearsed(self) -> bool:
-        """A replay or a test, which keeps away from the cache and saves nothing."""
-        return bool(self.past and not self.past.is_live)
+    def is_offline(self) -> bool:
+        """Whether this is a replay or a test case, which uses no cache and saves nothing."""
+        return self.resumption is not None and not self.resumption.past.is_live
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the run calls hooks, emits traces and saves its results."""
+        return not (self.dry_run or self.is_offline)

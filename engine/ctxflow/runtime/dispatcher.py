@@ -1,192 +1,194 @@
-"""One pass through a DAG: a whole run, a round of a loop, an item, or a sub-flow."""
+"""Connects a frame to its scheduler: starts the work of each node, and reports how it ended."""
 
 import asyncio
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from ctxflow import events
 from ctxflow.errors import CtxflowError
 from ctxflow.language import spec
-from ctxflow.language.spec import OUTPUT, label_of
-from ctxflow.runtime.nodes.dry_run_slot import rehearse_slot
+from ctxflow.language.spec import OUTPUT
+from ctxflow.runtime.failures import dry_run_failures, failure_of
+from ctxflow.runtime.frame import Frame
 from ctxflow.runtime.nodes.loops import for_each, repeat
-from ctxflow.runtime.nodes.model_step import StepRun
+from ctxflow.runtime.nodes.model_step import ModelStep
 from ctxflow.runtime.nodes.output import make_output
-from ctxflow.runtime.nodes.retry import with_tries
+from ctxflow.runtime.nodes.retry import with_retries
 from ctxflow.runtime.nodes.slot import start_slot
 from ctxflow.runtime.nodes.sub_flow import SubFlow
 from ctxflow.runtime.nodes.tool_loop import ToolLoop
 from ctxflow.runtime.nodes.tool_step import call_tool
-from ctxflow.runtime.replay import pinned_plan
-from ctxflow.runtime.run_state import RunState
+from ctxflow.runtime.replay import replay_plan
+from ctxflow.runtime.reporting import read_sources
 from ctxflow.runtime.views import WHEN, Produced, status_of
 from ctxflow.scheduler.plan import DONE, Node, Outcome, Plan, State
 from ctxflow.scheduler.scheduler import HALTED, Job, Scheduler
 
 
-class Frame:
-    """It gives the scheduler its work."""
+class NodeOverride(Protocol):
+    """Takes the place of a node's own work."""
 
-    def __init__(self, run: RunState, plan: Plan | None = None) -> None:
-        within = (run.caller.scheduler, run.dag.block.id) if run.caller and run.dag.block else None
-        self.run = run
-        self.is_reached = True
-        """False for a sub-flow whose slots have started, and whose step has not."""
-        plan = plan or run.dag.plan
-        plan = pinned_plan(run, plan) if run.past else plan
-        run.scheduler = self.scheduler = Scheduler(plan, self, within)
+    def start(self, node_id: str) -> Job: ...
+
+    def settled(self, node_id: str) -> None: ...
+
+
+class NodeDispatcher:
+    """Implements the scheduler's `Work` for one frame."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        plan: Plan | None = None,
+        overrides: Mapping[str, NodeOverride] | None = None,
+    ) -> None:
+        parent, block = frame.parent, frame.dag.block
+        plan = plan or frame.dag.plan
+        if frame.run.past:
+            plan = replay_plan(frame, plan)
+        within = (parent.scheduler, block.id) if parent and block else None
+        frame.scheduler = self._scheduler = Scheduler(plan, self, within)
+        self._frame = frame
+        self._stream = frame.stream
+        self._overrides = overrides or {}
         self._sub_flows: dict[str, SubFlow] = {}
 
     def begin(self) -> None:
-        run = self.run
-        if run.caller:
-            nodes = tuple(run.stream.place(each) for each in run.dag.nodes if each != OUTPUT)
-            run.stream.emit(events.NodesAdded(run.stream.now(), nodes))
-        if not self.scheduler.join():
+        """Start every node that has nothing to wait for."""
+        frame, stream = self._frame, self._stream
+        if frame.parent:
+            nodes = tuple(stream.path_of(each) for each in frame.dag.nodes if each != OUTPUT)
+            stream.emit(events.NodesAdded(stream.now(), nodes))
+        if not self._scheduler.join():
             return
-        for step in run.flow.steps.values():
-            if isinstance(step, spec.CallSpec):
-                self._sub_flows[step.id] = SubFlow(run, step, Frame)
-        self.scheduler.start()
+        for step in frame.flow.steps.values():
+            if isinstance(step, spec.SubFlowSpec):
+                self._sub_flows[step.id] = SubFlow(frame, step, _start_child)
+        self._scheduler.start()
 
     async def finish(self) -> None:
-        with self.run.meter.timing() if self.run.meter else nullcontext():
-            await self.scheduler.finish()
+        """Wait until every node has settled."""
+        with self._frame.meter.timing() if self._frame.meter else nullcontext():
+            await self._scheduler.finish()
 
     async def output(self) -> Any:
-        """For an inner frame. Raises CtxflowError if it failed."""
+        """Wait for a child frame's output. Raises CtxflowError if the frame failed."""
         await self.finish()
         await asyncio.sleep(0)  # Frames that never wait, as when all is cached, would hog the loop.
-        run = self.run
-        is_cut_off = self.scheduler.outcomes[OUTPUT].state is State.CANCELLED
-        if is_cut_off and self.scheduler.fatal in (HALTED, None) and not run.abort_reason:
+        frame, state = self._frame, self._scheduler.outcomes[OUTPUT].state
+        is_halted = self._scheduler.fatal in (HALTED, None) and not frame.abort_reason
+        if state is State.CANCELLED and is_halted:
             raise asyncio.CancelledError
-        if self.scheduler.outcomes[OUTPUT].state is not State.DONE:
-            raise CtxflowError(self.failure())
-        assert run.caller is not None
-        run.caller.excuses += self._excuses()
-        return self.scheduler.outcomes[OUTPUT].value.value
+        if state is not DONE:
+            raise CtxflowError(failure_of(frame))
+        assert frame.parent is not None
+        frame.parent.dry_run_failures += dry_run_failures(frame)
+        return frame.value(OUTPUT)
 
-    def hand_up(self) -> None:
-        """Once its step has succeeded, pass on what this frame has to save."""
-        run = self.run
-        assert run.caller is not None
-        own = [(run, self.scheduler.outcomes[OUTPUT].value.value)] if run.saves else []
-        run.caller.to_save += [*run.to_save, *own]
-
-    def offer_inputs(self) -> None:
+    def forward_inputs(self) -> None:
+        """Give each sub-flow those of its inputs that have become known."""
         for sub_flow in list(self._sub_flows.values()):
-            sub_flow.offer_inputs()
+            sub_flow.forward_inputs()
 
     def admits(self, node: Node) -> bool:
-        run, own = self.run, self.run.dag.nodes[node.id]
+        own = self._frame.dag.nodes[node.id]
         assert own.when is not None
-        if self._is_cut_short(node):
+        if self._was_interrupted(node):
             return True
-        view = run.view(own, WHEN)
-        run.commit(own, view)
+        view = read_sources(self._frame, own, WHEN)
         if view.lacks(own.when):
-            run.stream.notice(
+            self._stream.notice(
                 f"a dry run cannot decide the `when` of {own.label}; taking it as true"
             )
             return True
         return bool(own.when.evaluate(view.scope))
 
     def start(self, node: Node) -> Outcome | Job:
-        run = self.run
-        if node.id not in run.dag.nodes:
-            return _borrowed(run.owner(node.id), node.id)
-        if run.past and self._is_cut_short(node):
+        frame = self._frame
+        if node.id not in frame.dag.nodes:
+            return _outer_node(frame.owner(node.id), node.id)
+        if frame.run.past and self._was_interrupted(node):
             return Outcome(State.CANCELLED)
-        run.stream.emit(events.NodeStarted(run.stream.now(), node.id))
-        return self._work_of(run.dag.nodes[node.id])
-
-    def _is_cut_short(self, node: Node) -> bool:
-        past, path = self.run.past, self.run.stream.place(node.id)
-        return bool(past and node.id != OUTPUT and past.is_cut_short(path))
+        self._stream.emit(events.NodeStarted(self._stream.now(), node.id))
+        if node.id in self._overrides:
+            return self._overrides[node.id].start(node.id)
+        return self._work_of(frame.dag.nodes[node.id])
 
     def _work_of(self, node: spec.NodeSpec) -> Outcome | Job:
-        run = self.run
+        frame = self._frame
         match node:
             case spec.SlotSpec():
-                return rehearse_slot(run, node) if run.request.dry_run else start_slot(run, node)
+                return start_slot(frame, node)
             case spec.StepSpec(tools=()):
-                return StepRun(run, node).start()
+                return ModelStep(frame, node).start()
             case spec.StepSpec():
-                return ToolLoop(run, node).start()
+                return ToolLoop(frame, node).start()
             case spec.ToolStepSpec():
-                return partial(call_tool, run, node)
+                return partial(call_tool, frame, node)
             case spec.ForEachSpec():
-                return partial(for_each, run, node, Frame)
+                return partial(for_each, frame, node, _run_child)
             case spec.RepeatSpec():
-                return partial(with_tries, run, node, partial(repeat, run, node, Frame))
-            case spec.CallSpec():
-                return partial(with_tries, run, node, self._sub_flows[node.id].call)
-        return make_output(run)
+                return partial(with_retries, frame, node, partial(repeat, frame, node, _run_child))
+            case spec.SubFlowSpec():
+                return partial(with_retries, frame, node, self._sub_flows[node.id].call)
+            case spec.OutputSpec():
+                return make_output(frame)
+        raise NotImplementedError(f"no work is defined for a {type(node).__name__}")
 
     def settled(self, node: Node, outcome: Outcome) -> None:
-        run = self.run
-        if node.id in run.dag.nodes:
+        if node.id in self._frame.dag.nodes:
             if sub_flow := self._sub_flows.pop(node.id, None):
                 sub_flow.close()
             self._report(node.id, outcome)
-        run.announce_settled(node.id)
-        if self._sub_flows and not self.scheduler.fatal and outcome.state is not State.CANCELLED:
-            self.offer_inputs()
+        self._frame.notify_settled(node.id)
+        if self._sub_flows and not self._scheduler.fatal and outcome.state is not State.CANCELLED:
+            self.forward_inputs()
+        if node.id in self._overrides:
+            self._overrides[node.id].settled(node.id)
+
+    def _was_interrupted(self, node: Node) -> bool:
+        """Return whether the node never finished in the run that is being replayed."""
+        past, path = self._frame.run.past, self._stream.path_of(node.id)
+        return bool(past and node.id != OUTPUT and past.is_cut_short(path))
 
     def _report(self, node_id: str, outcome: Outcome) -> None:
-        run, now = self.run, self.run.stream.now()
+        frame, now = self._frame, self._stream.now()
         if outcome.cause and outcome.state is State.FAILED:
-            run.stream.emit(events.ContextRead(now, node_id, {outcome.cause: "failed"}))
+            self._stream.emit(events.ContextRead(now, node_id, {outcome.cause: "failed"}))
         status, produced = status_of(node_id, outcome), outcome.value or Produced(None)
-        if status == "cancelled" and not self.is_reached:
+        if status == "cancelled" and not frame.is_reached:
             status = "skipped"
-        value = run.masker.value(produced.value)
-        error = produced.error if outcome.state is DONE else run.error_of(node_id)
-        run.stream.emit(
+        value = frame.run.masker.value(produced.value)
+        error = produced.error if outcome.state is DONE else frame.error_of(node_id)
+        self._stream.emit(
             events.NodeFinished(
                 now, node_id, status, value, error, produced.cached, produced.reused
             ),
-            run.keys.pop(node_id, ""),
+            frame.digests.pop(node_id, ""),
         )
 
-    def failure(self) -> str | None:
-        run, outcomes, fatal = self.run, self.scheduler.outcomes, self.scheduler.fatal
-        if run.abort_reason:
-            return run.abort_reason
-        if fatal is None:
-            return "\n".join(self._excuses()) or None
-        origin = fatal
-        while cause := outcomes[origin].cause:
-            origin = cause
-        if isinstance(run.dag.block, spec.ForEachSpec):
-            return run.error_of(origin)
-        needed = "" if origin == fatal else f", which {label_of(fatal)} requires,"
-        return f"{label_of(origin)}{needed} failed: {run.error_of(origin)}"
 
-    def _excuses(self) -> list[str]:
-        """The failures that a dry run went past."""
-        outcomes: Mapping[str, Outcome] = self.scheduler.outcomes
-        own = (each for each in outcomes if each in self.run.dag.nodes)
-        excused = (n for n in own if outcomes[n].state is State.DONE and outcomes[n].value.error)
-        place, error_of = self.run.stream.place, self.run.error_of
-        return [
-            *(f"{label_of(place(n))} failed: {error_of(n)}" for n in excused),
-            *self.run.excuses,
-        ]
+def _start_child(frame: Frame) -> NodeDispatcher:
+    dispatcher = NodeDispatcher(frame)
+    dispatcher.begin()
+    return dispatcher
 
 
-def _borrowed(owner: RunState, node_id: str) -> Outcome | Job:
-    """A node from outside a loop, as the loop's own scheduler sees it."""
+async def _run_child(frame: Frame) -> Any:
+    return await _start_child(frame).output()
 
-    def seen() -> Outcome:
+
+def _outer_node(owner: Frame, node_id: str) -> Outcome | Job:
+    """Mirror a node from outside a loop in the loop's own scheduler."""
+
+    def mirrored() -> Outcome:
         return replace(owner.scheduler.outcomes[node_id], cause=None)
 
     async def wait() -> Outcome:
         await owner.until_settled(node_id)
-        return seen()
+        return mirrored()
 
-    return seen() if node_id in owner.scheduler.outcomes else wait
+    return mirrored() if node_id in owner.scheduler.outcomes else wait

@@ -1,17 +1,16 @@
-"""A run's stream of events."""
+"""A run's stream of events, which feeds its result, journal, tracer, log and listener."""
 
 import asyncio
 import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ctxflow import events
 from ctxflow.data.masking import Masker
-from ctxflow.journal.entries import Keyed
+from ctxflow.journal.entries import RequestDigest
 from ctxflow.language.spec import OUTPUT
 from ctxflow.runtime.debug_log import line_for
 
@@ -20,14 +19,16 @@ if TYPE_CHECKING:
 
 Listener = Callable[[events.Event], None]
 
-_LOGGED = 600
-_FLEETING = (events.TextStreamed, events.ReasoningStreamed, events.Downloading)
+_LOGGED_CHARACTERS = 600
+_NOT_KEPT = (events.TextStreamed, events.ReasoningStreamed, events.Downloading)
 
 log = logging.getLogger("ctxflow")
 _logged_once: set[str] = set()
 
 
 class EventStream:
+    """The events of one run. Only `notice` and `downloading` may be called from other threads."""
+
     def __init__(self, listener: Listener | None, masker: Masker) -> None:
         self.history: list[events.Event] = []
         self.closed = False
@@ -38,71 +39,26 @@ class EventStream:
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self._began = self._loop.time()
-        self._said: set[str] = set()
-        self._whole = self
-        self.path = ""
-        self._is_item = False
-        self._where = ""
-
-    def within(self, step_id: str, instance: str, *, is_item: bool) -> "EventStream":
-        """The same stream, for the nodes of one round, item or call of a step."""
-        inner = copy(self)
-        inner.path = self.place(step_id).partition(".")[2] + instance
-        inner._is_item = is_item
-        # What holds for every item is then said only once.
-        inner._where = self._where if is_item else f"in `{inner.path}`, "
-        return inner
-
-    def place(self, node_id: str) -> str:
-        """The node's id in the whole run."""
-        kind, _, name = node_id.partition(".")
-        if not self.path:
-            return node_id
-        return f"{kind}.{self.path}" if self._is_item or not name else f"{kind}.{self.path}/{name}"
+        self._notices: set[str] = set()
 
     def now(self) -> float:
+        """Return the milliseconds since the run began."""
         return (self._loop.time() - self._began) * 1000
 
-    def note(self, event: events.Event, key: str = "") -> None:
-        """For the journal alone. `key` is a digest of what the event answers."""
-        whole = self._whole
-        if whole.journal and whole.journal.is_open:
-            if key:
-                whole.journal.add(Keyed(event.at_ms, key))
-            whole.journal.add(event)
-
-    @property
-    def is_recorded(self) -> bool:
-        return self._whole.journal is not None
-
-    def crosses_sessions(self) -> None:
-        if journal := self._whole.journal:
-            journal.crosses = True
-
-    async def recorded(self) -> None:
-        """Wait until no call that has finished, and no tool that has begun, can be forgotten."""
-        if journal := self._whole.journal:
-            await journal.caught_up()
-            if journal.fault:
-                self._whole.notice(f"the run is not being recorded: {journal.fault}")
-
-    def emit(self, event: events.Event, key: str = "") -> None:
-        if self._whole is not self:
-            node = getattr(event, "node", None)
-            if node != OUTPUT:
-                self._whole.emit(replace(event, node=self.place(node)) if node else event, key)  # type: ignore[call-arg]
-            return
+    def emit(self, event: events.Event, digest: str = "") -> None:
+        """Send an event to every observer. `digest` identifies the request that it answers."""
         if self.closed:
             return
-        if type(event) not in _FLEETING:
+        if type(event) not in _NOT_KEPT:
             self.history.append(event)
             if self.journal:
-                self.note(event, key)
+                self.record(event, digest)
         if self.tracer:
             self.tracer(event)
         if log.isEnabledFor(logging.DEBUG) and (line := line_for(event)):
-            line = self._masker.error(line)  # Before it is cut, or half a key could get through.
-            log.debug("%s", line if len(line) <= _LOGGED else f"{line[:_LOGGED]} […]")
+            line = self._masker.error(line)  # Mask first: a secret that is cut in half is missed.
+            is_long = len(line) > _LOGGED_CHARACTERS
+            log.debug("%s", f"{line[:_LOGGED_CHARACTERS]} […]" if is_long else line)
         if self._listener:
             try:
                 self._listener(event)
@@ -110,14 +66,33 @@ class EventStream:
                 self._listener = None
                 log.exception("the run's `on_event` raised, and will not be called again")
 
-    def notice(self, message: str, *, once: bool = False) -> None:
-        """Tell the user something on one line, which the run does not repeat.
+    def record(self, event: events.Event, digest: str = "") -> None:
+        """Write an event to the journal only."""
+        if self.journal and self.journal.is_open:
+            if digest:
+                self.journal.add(RequestDigest(event.at_ms, digest))
+            self.journal.add(event)
 
-        With `once` it is about the set-up and not about a node. Each run still has the notice, but
-        only the first in this process logs it.
+    async def flush(self) -> None:
+        """Wait until the journal has every finished model call and every started tool call."""
+        if self.journal:
+            await self.journal.caught_up()
+            if self.journal.fault:
+                self.notice(f"the run is not being recorded: {self.journal.fault}")
+
+    def mark_cross_session(self) -> None:
+        """Note that the record may quote other sessions, so that deleting one also deletes it."""
+        if self.journal:
+            self.journal.crosses = True
+
+    def notice(self, message: str, *, once: bool = False, prefix: str = "") -> None:
+        """Show the user one line, which this run will not repeat.
+
+        Use `once` for a notice about the configuration. Every run still emits it, but only the
+        first run in the process logs it.
         """
-        line = " ".join(self._masker.error(message).split())
-        self._on_loop(lambda: self._notice(line if once else self._where + line, once))
+        line = prefix + " ".join(self._masker.error(message).split())
+        self._on_loop(lambda: self._notice(line, once))
 
     def downloading(self, name: str, done_bytes: int, total_bytes: int) -> None:
         self._on_loop(
@@ -125,8 +100,8 @@ class EventStream:
         )
 
     def _notice(self, line: str, once: bool) -> None:
-        if line not in self._said:
-            self._said.add(line)
+        if line not in self._notices:
+            self._notices.add(line)
             self.emit(events.Notice(self.now(), line))
             if line not in _logged_once:
                 log.warning("%s", line)
@@ -139,3 +114,44 @@ class EventStream:
         else:
             with suppress(RuntimeError):  # The loop has closed.
                 self._loop.call_soon_threadsafe(action)
+
+
+class FrameStream:
+    """One frame's end of the event stream. It turns node ids into paths such as `loop[2]/write`."""
+
+    def __init__(
+        self, stream: EventStream, path: str = "", *, is_item: bool = False, prefix: str = ""
+    ) -> None:
+        """`prefix` begins each notice, and says which round or sub-flow it comes from."""
+        self.path = path
+        self.now = stream.now
+        self.record = stream.record
+        self.flush = stream.flush
+        self.downloading = stream.downloading
+        self._stream = stream
+        self._is_item = is_item
+        self._prefix = prefix
+
+    def child(self, step_id: str, suffix: str = "", *, is_item: bool = False) -> "FrameStream":
+        """Return the stream for one round, item or sub-flow call of a step."""
+        path = self.path_of(step_id).partition(".")[2] + suffix
+        # Items share a prefix, so a notice that holds for all of them appears once.
+        prefix = self._prefix if is_item else f"in `{path}`, "
+        return FrameStream(self._stream, path, is_item=is_item, prefix=prefix)
+
+    def path_of(self, node_id: str) -> str:
+        """Return the id that a node of this frame has in the whole run."""
+        if not self.path:
+            return node_id
+        kind, _, name = node_id.partition(".")
+        return f"{kind}.{self.path}" if self._is_item or not name else f"{kind}.{self.path}/{name}"
+
+    def emit(self, event: events.Event, digest: str = "") -> None:
+        if self.path and (node := getattr(event, "node", None)):
+            if node == OUTPUT:
+                return  # A child frame's output is reported as the value of its step.
+            event = replace(event, node=self.path_of(node))  # type: ignore[call-arg]
+        self._stream.emit(event, digest)
+
+    def notice(self, message: str, *, once: bool = False) -> None:
+        self._stream.notice(message, once=once, prefix="" if once else self._prefix)

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ctxflow.data.diagnostics import closest, suggest
 from ctxflow.data.values import FrozenDict
 from ctxflow.errors import InputError
+from ctxflow.errors.diagnostics import closest, suggest
 from ctxflow.language.data_files import read_data
 from ctxflow.language.input_types import resolve_path
 from ctxflow.language.spec import FlowSpec, InputSpec

@@ -1,82 +1,191 @@
-"""A node's calls of a model, answered from the past or the cache where they can be."""
+"""A node's requests to a model: reused from the past or the cache if possible, and reported."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ctxflow.data.messages import Message, Reply
+from ctxflow import events
+from ctxflow.data.durations import format_duration
+from ctxflow.data.masking import MaskedStream
+from ctxflow.data.messages import Message, Reply, ThinkingPart, ToolCall
 from ctxflow.data.reasoning import separate_reasoning
-from ctxflow.data.values import freeze, thaw
-from ctxflow.language.spec import CachePolicy, StepSpec, WorkerSpec
-from ctxflow.models.calls import ModelCall
+from ctxflow.data.values import freeze
+from ctxflow.errors import ModelError
+from ctxflow.language.spec import CachePolicy, StepSpec, SubFlowSpec, TaskSpec
+from ctxflow.models.backend import ReplyListener
+from ctxflow.models.calls import ModelCall, generate
 from ctxflow.models.providers import configured_bases
 from ctxflow.models.resolver import Model, provider_of
-from ctxflow.runtime.model_watcher import Watcher
-from ctxflow.runtime.run_state import RunState
+from ctxflow.runtime.frame import Frame
+from ctxflow.runtime.node_cache import NodeCache
+from ctxflow.runtime.usage_limits import UsageMeter
+from ctxflow.templates.template import Template
 
 if TYPE_CHECKING:
-    from ctxflow.cache.cached import Cached
+    from ctxflow.cache.cached import CachedValue
 
 
-class NodeCall(ModelCall):
+class ModelRequest:
+    """Sends one node's prompts to a model and its fallbacks."""
+
     def __init__(
         self,
-        run: RunState,
-        node: WorkerSpec,
+        frame: Frame,
+        node: TaskSpec,
         alias: str,
         chain: Sequence[Model],
         *,
-        is_aside: bool = False,
+        is_from_plugin: bool = False,
     ) -> None:
-        """A call `is_aside` if its reply is not the node's own text."""
-        self.watcher = Watcher(run, node, is_aside)
-        background = run.request.background
-        super().__init__(chain, node, run.effects, run.stream, self.watcher, background=background)
-        self._run = run
+        """`chain` is what the flow's `alias` resolves to. The reply to a plugin's request is
+        never the node's own text."""
+        background = frame.run.config.background
+        self.call = ModelCall(chain, node.retry, frame.stream, self._warn, background=background)
+        self._frame = frame
+        self._run = frame.run
+        self._stream = frame.stream
+        self._node = node
         self._alias = alias
         self._first = chain[0]
+        # A reply that has yet to be checked may be rejected.
+        self._is_final = isinstance(node, StepSpec) and not (node.is_checked or is_from_plugin)
 
-    def key(self, messages: Sequence[Message], more: Mapping[str, Any]) -> str:
-        """It has the model that the flow names, so picking another repeats no finished call."""
-        run = self._run
-        if not run.has_keys:
+    @property
+    def model(self) -> Model:
+        """The model that the next attempt goes to."""
+        return self.call.model
+
+    def digest(self, messages: Sequence[Message], parameters: Mapping[str, Any]) -> str:
+        """Identify a request in the journal.
+
+        The digest covers the model that the flow names, not the one that the caller chose, so
+        resuming with another model repeats no finished call.
+        """
+        if not self._run.needs_digests:
             return ""
-        named = run.request.resolver.named(self._alias)
-        parameters = sorted({**self._first.flow_parameters, **more}.items())
-        return run.redactor.digest(named, freeze(parameters), [m.to_dict() for m in messages])
+        named = self._frame.resolver.named(self._alias)
+        settings = sorted({**self._first.flow_parameters, **parameters}.items())
+        return self._run.digest(named, freeze(settings), [each.to_dict() for each in messages])
 
     async def complete(
         self, messages: Sequence[Message], *, raises_overflow: bool = False, **parameters: Any
     ) -> Reply:
-        run = self._run
-        key = self.watcher.key = self.key(messages, parameters)
-        cached = self._cached(messages, parameters)
-        reply = run.past.reply(run.stream.place(self._node.id), key) if run.past else None
-        if reply := reply or (_look_up(cached) if cached else None):
-            self.release()
-            self.watcher.replied(reply, reused=True)
+        """Get a reply. `parameters` are added to the model's, for this request only."""
+        past, digest = self._run.past, self.digest(messages, parameters)
+        cached = self._cache_entry(messages, parameters)
+        reply = past.reply(self._stream.path_of(self._node.id), digest) if past else None
+        if reply := reply or (_cached_reply(cached) if cached else None):
+            self.call.release()
+            self.report_reused(reply, digest)
             await asyncio.sleep(0)
             return reply
-        reply = await super().complete(messages, raises_overflow=raises_overflow, **parameters)
+        attempt = partial(self._attempt, messages, parameters, digest)
+        reply = await self.call.complete(attempt, raises_overflow=raises_overflow)
         is_checked = isinstance(self._node, StepSpec) and self._node.is_checked
-        may_be_faulty = is_checked and not reply.tool_calls
-        if cached and self.model is self._first and not may_be_faulty:
-            from ctxflow.cache.disk import Entry
-
-            await cached.keep(Entry(run.masker.value(freeze(asdict(reply))), run.effects.now()))
+        may_fail_checks = is_checked and not reply.tool_calls
+        if cached and self.model is self._first and not may_fail_checks:
+            await cached.keep_value(self._run.masker.value(freeze(asdict(reply))))
         return reply
 
-    def _cached(self, messages: Sequence[Message], more: Mapping[str, Any]) -> "Cached | None":
-        """Other steps are cached whole, once their replies have passed their checks."""
+    def report_reused(self, reply: Reply, digest: str) -> None:
+        """Report a reply for which no model was called."""
+        self._report(reply, digest, self._frame.meters, reused=True)
+
+    async def _attempt(
+        self, messages: Sequence[Message], parameters: Mapping[str, Any], digest: str, model: Model
+    ) -> Reply:
+        model, batch = model.with_parameters(**parameters), self._run.config.batch
+        await self._stream.flush()
+        ticket = batch and batch.rate_limits and await batch.rate_limits.take(model, messages)
+        # A background refresh of a stale value does not count towards the run's limits.
+        meters = () if self._has_settled() else self._frame.meters
+        try:
+            with ExitStack() as stack:
+                for meter in meters:
+                    stack.enter_context(meter.calling(model, messages))
+                listener = stack.enter_context(self._reporting(model, digest))
+                reply = await generate(model, messages, listener, self._node.timeout)
+        except TimeoutError:
+            limit = format_duration(self._node.timeout)
+            message = f"{model.name} timed out after {limit}; raise the step's `timeout`"
+            raise ModelError(message, transient=True) from None
+        self._report(reply, digest, meters, reused=False)
+        if ticket:
+            ticket.settle(reply)
+        return reply
+
+    @contextmanager
+    def _reporting(self, model: Model, digest: str) -> Iterator[ReplyListener]:
+        """Emit the events of one attempt: its start, its streamed text and any failure."""
+        stream, node, masker = self._stream, self._node, self._run.masker
+        is_answer = self._is_final and _is_answer(self._frame, node)
+        text = MaskedStream(masker, self._emitter(events.TextStreamed, is_answer))
+        reasoning = MaskedStream(masker, self._emitter(events.ReasoningStreamed, is_answer))
+        settings = {k: v for k, v in model.parameters.items() if k not in ("tools", "schema")}
+        stream.emit(events.ModelCalled(stream.now(), node.id, model.name, settings), digest)
+        try:
+            with self._frame.scheduler.shield(node.id, ends_job=self._is_final):
+                yield ReplyListener(text.feed, reasoning.feed, partial(self._dropped, model))
+        except (ModelError, TimeoutError) as error:
+            reason, may_be_billed = "timed out", True
+            if isinstance(error, ModelError):
+                reason = masker.describe(error)
+                may_be_billed = error.may_be_billed or text.has_begun or reasoning.has_begun
+            stream.emit(
+                events.ModelFailed(stream.now(), node.id, model.name, reason, may_be_billed)
+            )
+            raise
+        reasoning.flush()
+        text.flush()
+
+    def _emitter(
+        self, kind: type[events.TextStreamed | events.ReasoningStreamed], is_answer: bool
+    ) -> Callable[[str], None]:
+        def emit(text: str) -> None:
+            if text and not self._has_settled():
+                self._stream.emit(kind(self._stream.now(), self._node.id, text, is_answer))
+
+        return emit
+
+    def _report(
+        self, reply: Reply, digest: str, meters: Sequence[UsageMeter], *, reused: bool
+    ) -> None:
+        masked, stream = reply.map_content(self._run.masker.value), self._stream
+        stream.emit(events.ModelReplied(stream.now(), self._node.id, masked, reused), digest)
+        for meter in meters:
+            meter.add(reply)
+
+    def _has_settled(self) -> bool:
+        """Return whether the node has its value already, as while a stale one is refreshed."""
+        return self._node.id in self._frame.scheduler.outcomes
+
+    def _dropped(self, model: Model, settings: Sequence[str]) -> None:
+        named = " and ".join(f"`{each}`" for each in settings)
+        self._stream.notice(f"{model.name} does not take {named}; calling it without", once=True)
+
+    def _warn(self, message: str) -> None:
+        if not self._frame.scheduler.fatal:
+            self._stream.notice(f"{self._node.label}: {message}")
+
+    def _cache_entry(
+        self, messages: Sequence[Message], parameters: Mapping[str, Any]
+    ) -> "CachedValue | None":
+        """Return the entry for one request of a tool loop or a plugin, if replies are cached.
+
+        Any other step is cached whole, once its reply has passed its checks.
+        """
         node = self._node
-        if not self._run.request.caches_replies or (isinstance(node, StepSpec) and not node.tools):
+        if not self._run.config.cache or (isinstance(node, StepSpec) and not node.tools):
             return None
-        identity = ["reply", request_identity(self._first, messages), dict(more)]
-        return self._run.cached(replace(node, cache=CachePolicy()), identity)
+        identity = ["reply", request_identity(self._first, messages), dict(parameters)]
+        return NodeCache(self._frame).entry(replace(node, cache=CachePolicy()), identity)
 
 
 def request_identity(model: Model, messages: Sequence[Message]) -> dict[str, object]:
+    """Return what a reply depends on, for its cache key."""
     headers = {name: getattr(value, "text", value) for name, value in model.headers.items()}
     return {
         "model": [model.name, model.api_base or configured_bases(provider_of(model.name))],
@@ -86,15 +195,31 @@ def request_identity(model: Model, messages: Sequence[Message]) -> dict[str, obj
     }
 
 
-def _look_up(cached: "Cached") -> Reply | None:
+def _cached_reply(cached: "CachedValue") -> Reply | None:
     if (hit := cached.look_up()) is None:
         return None
-    data = thaw(hit.entry.value)
+    data = hit.entry.value
     reply = Reply(
         *(data["model"], data["text"], data["finish_reason"]),
         cost_usd=0.0,
-        tool_calls=tuple(freeze(data["tool_calls"])),
-        reasoning=data["reasoning"],
+        tool_calls=tuple(map(ToolCall, data["tool_calls"])),
+        reasoning=ThinkingPart.of(data["reasoning"]),
         reasoning_text=data.get("reasoning_text", ""),
     )
+    # An entry without `reasoning_text` still has its reasoning inside its text.
     return reply if "reasoning_text" in data else separate_reasoning(reply)
+
+
+def _is_answer(frame: Frame, step: TaskSpec) -> bool:
+    """Return whether the step's text, if the step succeeds, is sure to be the run's output."""
+    output, call = frame.flow.output.value, frame.dag.block
+    if not step.terms.required:
+        return False
+    if frame.parent and not (isinstance(call, SubFlowSpec) and _is_answer(frame.parent, call)):
+        return False
+    if output is None:
+        for later in reversed(frame.flow.steps.values()):
+            if frame.status(later.id) != "skipped":
+                return later is step
+    written = "".join(output.text.split()) if isinstance(output, Template) else ""
+    return written in (f"{{{{{step.id}{field}}}}}" for field in ("", ".text", ".output"))

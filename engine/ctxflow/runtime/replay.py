@@ -1,54 +1,50 @@
-"""Holds a run that has a past to that past's timing."""
+"""Reproduces recorded optional-slot outcomes on resume and replay."""
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
-
-import networkx as nx
 
 from ctxflow import events
 from ctxflow.errors import CtxflowError
-from ctxflow.journal.entries import Redone
-from ctxflow.journal.past import MISSED
+from ctxflow.journal.entries import ToolRerun
+from ctxflow.journal.past import MISSED, Past
 from ctxflow.language.spec import OUTPUT, RepeatSpec
-from ctxflow.runtime.run_state import RunState
+from ctxflow.runtime.frame import Frame
 from ctxflow.runtime.views import BODY, WHEN, done
-from ctxflow.scheduler.plan import Edge, Outcome, Plan, State
-
-if TYPE_CHECKING:
-    from ctxflow.journal.past import Past
+from ctxflow.scheduler.plan import Edge, Node, Outcome, Plan, State
 
 
-def pinned_plan(run: RunState, plan: Plan) -> Plan:
-    """A reader waits for just those optional sources that it is to find. A replay or a test
-    also lets every step end, since which of them would get how far depends on timing."""
-    steps = run.flow.steps.values() if run.request.is_rehearsed else ()
-    awaited = tuple(Edge(step.id, required=False, wait=math.inf) for step in steps)
+def replay_plan(frame: Frame, plan: Plan) -> Plan:
+    """Make each reader wait for exactly those optional sources that it found in the past.
 
-    def pinned(reader: str, phase: str, edges: tuple[Edge, ...]) -> tuple[Edge, ...]:
-        return tuple(replace(edge, wait=_wait(run, reader, phase, edge)) for edge in edges)
+    In a replay or a test case the output also waits for every step, since how far each one would
+    otherwise get depends on timing.
+    """
 
-    return Plan(
-        replace(
-            node,
-            reads=pinned(node.id, BODY, node.reads) + awaited * (node.id == OUTPUT),
-            condition=node.condition and pinned(node.id, WHEN, node.condition),
-        )
-        for node in plan.nodes
-    )
+    def with_waits(reader: str, phase: str, edges: tuple[Edge, ...]) -> tuple[Edge, ...]:
+        return tuple(replace(edge, wait=_wait(frame, reader, phase, edge)) for edge in edges)
+
+    def replayed(node: Node) -> Node:
+        reads = with_waits(node.id, BODY, node.reads)
+        if node.id == OUTPUT and frame.run.config.is_offline:
+            steps = frame.flow.steps.values()
+            reads += tuple(Edge(step.id, required=False, wait=math.inf) for step in steps)
+        condition = node.condition and with_waits(node.id, WHEN, node.condition)
+        return replace(node, reads=reads, condition=condition)
+
+    return Plan(map(replayed, plan.nodes))
 
 
-def _wait(run: RunState, reader: str, phase: str, edge: Edge) -> float:
-    assert run.past is not None
-    terms = run.dag.reads[reader].all.get(edge.source)
-    status = run.pin(reader, phase, edge.source, terms) if terms else None
+def _wait(frame: Frame, reader: str, phase: str, edge: Edge) -> float:
+    options = frame.dag.reads[reader].all.get(edge.source)
+    status = frame.recorded_status(reader, phase, edge.source, options) if options else None
     if status is None:
         return edge.wait
-    fails_at_once = status == "failed" and not run.past.is_live
+    fails_at_once = status == "failed" and frame.run.config.is_offline
     return 0.0 if status in MISSED and not fails_at_once else math.inf
 
 
 def as_outcome(event: events.NodeFinished) -> Outcome:
+    """Turn a recorded end of a node into its outcome. A recorded failure is raised."""
     if event.status == "failed":
         raise CtxflowError(event.error)
     if event.status not in ("filled", "stale", "done"):
@@ -56,23 +52,27 @@ def as_outcome(event: events.NodeFinished) -> Outcome:
     return done(event.value, cached=event.cached, stale=event.status == "stale", reused=True)
 
 
-def past_for(run: RunState, node_id: str) -> "Past | None":
-    """None for a node that comes after a tool which an edit has caused to run again."""
-    frame: RunState | None = run
-    while run.past and frame:
-        if frame.redone and not frame.redone.isdisjoint(nx.ancestors(frame.dag.graph, node_id)):
+def past_for(frame: Frame, node_id: str) -> Past | None:
+    """Return the run's past, unless the node depends on a tool that has run again."""
+    past = frame.run.past
+    current: Frame | None = frame
+    while past and current:
+        if current.rerun_tools and current.rerun_tools & current.dag.ancestors(node_id):
             return None
-        block, frame = frame.dag.block, frame.caller
+        block, current = current.dag.block, current.parent
         node_id = block.id if block else node_id
-        if frame and isinstance(block, RepeatSpec) and block.id in frame.redone:
+        if current and isinstance(block, RepeatSpec) and block.id in current.rerun_tools:
             return None
-    return run.past
+    return past
 
 
-def note_tool_run(run: RunState, node_id: str) -> None:
-    if run.past and run.past.is_redone(run.stream.place(node_id)):
-        frame: RunState | None = run
-        while frame:
-            frame.redone.add(node_id)
-            frame.stream.note(Redone(run.stream.now(), frame.stream.place(node_id)))
-            node_id, frame = frame.dag.block.id if frame.dag.block else "", frame.caller
+def record_tool_rerun(frame: Frame, node_id: str) -> None:
+    """If an edit has made a node's tool run again, invalidate what later nodes had recorded."""
+    past, stream = frame.run.past, frame.stream
+    if past and past.is_redone(stream.path_of(node_id)):
+        current: Frame | None = frame
+        while current:
+            current.rerun_tools.add(node_id)
+            stream.record(ToolRerun(stream.now(), current.stream.path_of(node_id)))
+            block = current.dag.block
+            node_id, current = block.id if block else "", current.parent

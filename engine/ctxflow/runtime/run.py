@@ -1,117 +1,113 @@
-"""One run: its outermost frame, and the report of how that went."""
+"""Executes one run from its first event to its result."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from ctxflow import events
 from ctxflow.concurrency.threads import engine_threads
-from ctxflow.data.result import Result
 from ctxflow.data.values import thaw
-from ctxflow.graph.dag import Dag
-from ctxflow.journal.entries import Ended
+from ctxflow.events.result import Result
+from ctxflow.journal.entries import AttemptEnded
 from ctxflow.language.spec import OUTPUT
-from ctxflow.models.resolver import Model
-from ctxflow.runtime.config import Request
-from ctxflow.runtime.dispatcher import Frame
-from ctxflow.runtime.effects import Effects
+from ctxflow.runtime.dispatcher import NodeDispatcher, NodeOverride
 from ctxflow.runtime.event_stream import log
+from ctxflow.runtime.failures import failure_of
+from ctxflow.runtime.frame import Frame
 from ctxflow.runtime.plugin_calls.hooks import call_hooks
-from ctxflow.runtime.run_state import RunState
-from ctxflow.runtime.warm_up import step_models
+from ctxflow.runtime.warm_up import models_to_warm_up, warm_up
 from ctxflow.scheduler.plan import Plan
 
 _INTERRUPTED = "interrupted"
 
-Save = Callable[[RunState, Any], None]
 
-
-class Run(Frame):
+class Run:
     def __init__(
-        self, dag: Dag, plan: Plan, request: Request, effects: Effects, save: Save | None = None
+        self,
+        frame: Frame,
+        *,
+        plan: Plan | None = None,
+        overrides: Mapping[str, NodeOverride] | None = None,
+        save: Callable[[Frame], None] | None = None,
+        warnings: Sequence[str] = (),
     ) -> None:
-        """`save` is called on a thread with the output, before a run that is done says so."""
-        super().__init__(RunState(dag, request, effects), plan)
+        """`frame` is the flow's top level. If the run succeeds, `save` is called on a thread
+        before the result is reported. `warnings` become the run's first notices."""
+        self._frame = frame
+        self._state = frame.run
+        self._stream = frame.run.stream
+        self._dispatcher = NodeDispatcher(frame, plan, overrides)
+        self._has_overrides = bool(overrides)
         self._save = save
-        self._stream = self.run.stream
+        self._warnings = warnings
 
     async def execute(self) -> Result:
-        first_models = self._certain_models()
-        run, request = self.run, self.run.request
-        inputs, nodes = run.masker.value(request.inputs), tuple(run.dag.nodes)
-        started = events.RunStarted(0.0, run.id, nodes, inputs, request.user, request.session)
-        self._stream.emit(started)
-        for warning in request.warnings:
-            self._stream.notice(warning)
-        warming = [asyncio.create_task(self._warm_up(model)) for model in first_models]
-        try:
-            await call_hooks(run, "before_run", started)
-            self.begin()
-            await self.finish()
-        except asyncio.CancelledError:
-            self.scheduler.close()
-            await self._conclude(_INTERRUPTED)
-            raise
-        except Exception as fault:  # Listeners must hear of its end, whatever that is.
-            self.scheduler.close()
-            await self._conclude(self.run.describe(fault))
-            raise
-        finally:
-            for task in warming:
-                task.cancel()
-        if error := self.failure():
+        await self._run_nodes()
+        if error := failure_of(self._frame):
             log.error("%s", error)
             return await self._conclude(error)
-        output = self.scheduler.outcomes[OUTPUT].value.value
+        output = self._frame.value(OUTPUT)
         if self._save is None:
             return await self._conclude(None, output)
         saving = asyncio.ensure_future(self._save_and_conclude(self._save, output))
         try:
             return await asyncio.shield(saving)
         except asyncio.CancelledError:
-            await saving  # The write cannot be called back, so the result must say how it went.
+            await saving  # The write cannot be cancelled, so the result must say how it went.
             raise
 
-    async def _save_and_conclude(self, save: Save, output: Any) -> Result:
+    async def _run_nodes(self) -> None:
+        frame, state = self._frame, self._state
+        models = [] if self._has_overrides else models_to_warm_up(frame)
+        inputs, nodes = state.masker.value(frame.inputs), tuple(frame.dag.nodes)
+        started = events.RunStarted(0.0, state.id, nodes, inputs, state.user, state.config.session)
+        self._stream.emit(started)
+        for warning in self._warnings:
+            self._stream.notice(warning)
+        warming = [asyncio.create_task(warm_up(model, self._stream)) for model in models]
         try:
-            await engine_threads.run(partial(save, self.run, output))
+            await call_hooks(frame, "before_run", started)
+            self._dispatcher.begin()
+            await self._dispatcher.finish()
+        except (asyncio.CancelledError, Exception) as error:
+            # Listeners must get RunFinished, however the run ends.
+            frame.scheduler.close()
+            is_cancelled = isinstance(error, asyncio.CancelledError)
+            await self._conclude(_INTERRUPTED if is_cancelled else state.masker.describe(error))
+            raise
+        finally:
+            for task in warming:
+                task.cancel()
+
+    async def _save_and_conclude(self, save: Callable[[Frame], None], output: Any) -> Result:
+        try:
+            await engine_threads.run(partial(save, self._frame))
         except Exception as cause:
-            error = f"the answer was not saved: {self.run.describe(cause)}"
+            error = f"the answer was not saved: {self._state.masker.describe(cause)}"
             log.error("%s", error)
             return await self._conclude(error, output)
         return await self._conclude(None, output)
 
-    def _certain_models(self) -> list[Model]:
-        """Those that are sure to be called, and so worth loading while the producers run."""
-        request = self.run.request
-        # Resolved for every step, so that a faulty configuration is found before any spending.
-        models = step_models(self.run.dag, request.resolver)
-        found = {(m.name, m.api_base, "tools" in m.parameters): m for m, sure in models if sure}
-        return [] if request.dry_run or request.past else list(found.values())
-
-    async def _warm_up(self, model: Model) -> None:
-        with suppress(Exception):  # The step will meet the same error, and report it.
-            await self.run.effects.prepare(model, self._stream)
-
     async def _conclude(self, error: str | None, output: Any = None) -> Result:
+        """Complete the record, close the MCP servers, call the hooks and emit RunFinished."""
+        stream = self._stream
+
         def finished() -> events.RunFinished:
-            status, history = "failed" if error else "done", tuple(self._stream.history)
-            journal = self._stream.journal
-            is_recorded = bool(journal and not journal.fault)
-            result = Result(self.run.id, status, thaw(output), error, history, is_recorded)
-            return events.RunFinished(self._stream.now(), result)
+            status, history = "failed" if error else "done", tuple(stream.history)
+            is_recorded = bool(stream.journal and not stream.journal.fault)
+            result = Result(self._state.id, status, thaw(output), error, history, is_recorded)
+            return events.RunFinished(stream.now(), result)
 
         status = "done" if error is None else error if error == _INTERRUPTED else "failed"
-        self._stream.note(Ended(self._stream.now(), status, output, error))
+        stream.record(AttemptEnded(stream.now(), status, output, error))
         try:
-            await self._stream.recorded()
-            await self.run.close_servers()
-            if self.run.request.hooks:
-                await call_hooks(self.run, "after_run", finished())
+            await stream.flush()
+            await self._state.mcp_servers.close()
+            if self._state.hooks:
+                await call_hooks(self._frame, "after_run", finished())
         finally:
             last = finished()
-            self._stream.emit(last)
-            self._stream.closed = True
+            stream.emit(last)
+            stream.closed = True
         return last.result

@@ -11,10 +11,10 @@ from ctxflow.data.messages import Message, Reply, size_of
 from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import RunLimits
 from ctxflow.models.resolver import Model
-from ctxflow.models.tokens import count_tokens, most_tokens
+from ctxflow.models.windows import count_tokens, token_upper_bound
 
 
-class Meter:
+class UsageMeter:
     def __init__(
         self, limits: RunLimits, abort: Callable[[str, bool], None], say: Callable[[str], None]
     ) -> None:
@@ -58,7 +58,7 @@ class Meter:
 
     def _would_reach(self, limit: int) -> bool:
         room, prompts = limit - self._tokens, self._in_flight
-        if sum(size_of(messages, most_tokens) for _, messages in prompts) < room:
+        if sum(size_of(messages, token_upper_bound) for _, messages in prompts) < room:
             return False
         return sum(size_of(each, partial(count_tokens, model)) for model, each in prompts) >= room
 

@@ -2,14 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ctxflow.scheduler.plan import DONE, Outcome, State
 from ctxflow.templates.environment import Placeholder
 from ctxflow.templates.template import Scope, references_in
-
-if TYPE_CHECKING:
-    pass
 
 WHEN = "when"
 BODY = ""

@@ -1,56 +1,18 @@
 """The store that this process uses: SQLite files in its home, or the PostgreSQL at one URL."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING
 
+from ctxflow.data.home import home
 from ctxflow.errors import StoreError
-from ctxflow.files.home import home
 from ctxflow.store import schema
+from ctxflow.store.connection import Database
 from ctxflow.store.sqlite import SqliteFile
 
 if TYPE_CHECKING:
     from ctxflow.store.postgres import Server
-
-Values = Sequence[Any] | Mapping[str, Any]
-
-
-class Cursor(Protocol):
-    @property
-    def rowcount(self) -> int: ...
-
-    def fetchone(self) -> Any: ...
-
-    def fetchall(self) -> list[Any]: ...
-
-    def __iter__(self) -> Iterator[Any]: ...
-
-
-class Connection(Protocol):
-    """It takes the SQL that both stores know, with SQLite's placeholders."""
-
-    def execute(self, query: str, values: Values = ..., /) -> Cursor: ...
-
-    def executemany(self, query: str, values: Iterable[Values], /) -> object: ...
-
-
-class Database(Protocol):
-    """Safe for any number of threads and processes. Its faults are raised as StoreError."""
-
-    @property
-    def exists(self) -> bool: ...
-
-    def reading(self) -> AbstractContextManager[Connection]:
-        """One consistent view, which never waits for a writer."""
-
-    def writing(self) -> AbstractContextManager[Connection]:
-        """All or nothing, and one writer at a time."""
-
-    def scrub(self, *, thoroughly: bool) -> None:
-        """Remove what is left of deleted rows from the disk, if that can be done from here."""
 
 
 def database() -> Database:

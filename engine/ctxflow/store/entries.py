@@ -5,7 +5,7 @@ from datetime import date
 from typing import NamedTuple
 
 from ctxflow.search.analysis import Analysis, analyse
-from ctxflow.store.database import Connection
+from ctxflow.store.connection import Connection, insert, listed
 from ctxflow.store.types import Turn
 
 
@@ -40,9 +40,9 @@ def add(
     db: Connection, user: str, turn: Turn, found: Analysis | None, memory: int | None = None
 ) -> None:
     if found:
-        row = [turn.day.toordinal(), found.asks, found.is_latin, found.periods, found.terms]
-        query = "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
-        db.execute(query, [user, turn.seq, memory, *row])
+        row = {"user": user, "turn": turn.seq, "memory": memory, "day": turn.day.toordinal()}
+        analysis = {name: getattr(found, name) for name in ("asks", "is_latin", "periods", "terms")}
+        insert(db, "entries", row | analysis)
 
 
 def after(db: Connection, user: str, seq: int) -> list[Entry]:
@@ -51,18 +51,19 @@ def after(db: Connection, user: str, seq: int) -> list[Entry]:
                   coalesce(m.agent, t.agent), coalesce(m.client, t.client),
                   coalesce(m.public, t.public), e.terms, e.periods, e.asks, e.is_latin
            FROM entries e JOIN turns t ON t.seq = e.turn LEFT JOIN memories m ON m.seq = e.memory
-           WHERE e.user = ? AND e.seq > ? ORDER BY e.seq""",
-        [user, seq],
+           WHERE e.user = $user AND e.seq > $seq ORDER BY e.seq""",
+        {"user": user, "seq": seq},
     )
     return list(map(Entry._make, rows))
 
 
 def texts(db: Connection, seqs: Iterable[int]) -> dict[int, str]:
     wanted = [int(seq) for seq in seqs]
+    placeholders, values = listed("seq", wanted)
     query = f"""SELECT e.seq, coalesce(m.text, t.content) FROM entries e
         JOIN turns t ON t.seq = e.turn LEFT JOIN memories m ON m.seq = e.memory
-        WHERE e.seq IN ({", ".join("?" * len(wanted))})"""
-    found = dict(db.execute(query, wanted).fetchall()) if wanted else {}
+        WHERE e.seq IN ({placeholders})"""
+    found = dict(db.execute(query, values).fetchall()) if wanted else {}
     return {seq: found[seq] for seq in wanted if seq in found}
 
 
@@ -71,21 +72,22 @@ def add_vectors(
 ) -> None:
     """Those of entries that have been deleted meanwhile are passed over."""
     db.executemany(
-        "INSERT INTO vectors (entry, user, model, vector) SELECT seq, ?, ?, ? FROM entries"
-        " WHERE seq = ? ON CONFLICT DO NOTHING",
-        [(user, model, vector, seq) for seq, vector in vectors],
+        'INSERT INTO vectors (entry, "user", model, vector) SELECT seq, $user, $model, $vector'
+        " FROM entries WHERE seq = $seq ON CONFLICT DO NOTHING",
+        [{"user": user, "model": model, "vector": vector, "seq": seq} for seq, vector in vectors],
     )
 
 
 def vectors_after(db: Connection, user: str, model: str, seq: int) -> list[tuple[int, int, bytes]]:
     """Each vector's own number, its entry's, and itself."""
-    query = "SELECT seq, entry, vector FROM vectors WHERE user = ? AND model = ? AND seq > ?"
-    return db.execute(f"{query} ORDER BY seq", [user, model, seq]).fetchall()
+    query = 'SELECT seq, entry, vector FROM vectors WHERE "user" = $user AND model = $model'
+    values = {"user": user, "model": model, "seq": seq}
+    return db.execute(f"{query} AND seq > $seq ORDER BY seq", values).fetchall()
 
 
 def drop(db: Connection, user: str, session: str | None) -> None:
     db.execute(
-        "DELETE FROM entries WHERE turn IN"
-        " (SELECT seq FROM turns WHERE user = :user AND (:session IS NULL OR session = :session))",
+        "DELETE FROM entries WHERE turn IN (SELECT seq FROM turns"
+        ' WHERE "user" = $user AND ($session IS NULL OR session = $session))',
         {"user": user, "session": session},
     )

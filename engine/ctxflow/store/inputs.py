@@ -7,17 +7,16 @@ import time
 import uuid
 from pathlib import Path
 
-from ctxflow.files.home import home, private_folder
-from ctxflow.store.database import Connection
+from ctxflow.data.home import home, private_folder
+from ctxflow.store.connection import Connection, insert, matching
 from ctxflow.store.types import Audience, Reader, Remembered, key_of
-
-_ONE = "(user, session, agent, client, name) = (?, ?, ?, ?, ?)"
 
 
 def put(db: Connection, user: str, kept: Remembered, content: bytes | None) -> None:
-    row = [*_key(user, kept), kept.expires, kept.digest, json.dumps(kept.value), content]
-    db.execute(f"DELETE FROM inputs WHERE {_ONE}", _key(user, kept))
-    db.execute("INSERT INTO inputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+    key = _key(user, kept)
+    db.execute(f"DELETE FROM inputs WHERE {matching(key)}", key)
+    row = {"expires": kept.expires, "digest": kept.digest, "value": json.dumps(kept.value)}
+    insert(db, "inputs", {**key, **row, "content": content})
 
 
 def readable(db: Connection, reader: Reader) -> dict[str, Remembered]:
@@ -30,10 +29,10 @@ def readable(db: Connection, reader: Reader) -> dict[str, Remembered]:
 
 
 def every(db: Connection, reader: Reader) -> list[Remembered]:
-    session = "" if reader.session is None else "AND session = :session"
+    session = "" if reader.session is None else "AND session = $session"
     rows = db.execute(
         "SELECT name, value, session, agent, client, digest, expires FROM inputs"
-        f" WHERE user = :user {session} ORDER BY rowid",
+        f' WHERE "user" = $user {session} ORDER BY rowid',
         vars(reader),
     )
     return [
@@ -43,9 +42,8 @@ def every(db: Connection, reader: Reader) -> list[Remembered]:
 
 
 def content(db: Connection, user: str, kept: Remembered) -> bytes:
-    return bytes(
-        db.execute(f"SELECT content FROM inputs WHERE {_ONE}", _key(user, kept)).fetchone()[0]
-    )
+    key = _key(user, kept)
+    return bytes(db.execute(f"SELECT content FROM inputs WHERE {matching(key)}", key).fetchone()[0])
 
 
 def working_copy(user: str, kept: Remembered, data: bytes) -> Path:
@@ -79,5 +77,6 @@ def drop_unused_copies(db: Connection, user: str, older_than: float = -math.inf)
             shutil.rmtree(folder)
 
 
-def _key(user: str, kept: Remembered) -> list[str]:
-    return [user, kept.session, kept.audience.agent, kept.audience.client, kept.name]
+def _key(user: str, kept: Remembered) -> dict[str, str]:
+    audience = {"agent": kept.audience.agent, "client": kept.audience.client}
+    return {"user": user, "session": kept.session, **audience, "name": kept.name}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ctxflow.store.database import Connection
+from ctxflow.store.connection import Connection, insert
 from ctxflow.store.leases import has_died
 from ctxflow.store.types import storable
 
@@ -45,58 +45,57 @@ _CHANGING = Row._fields[Row._fields.index("holder") :]
 def add(db: Connection, row: Row) -> bool:
     """False if there is a run with its id."""
     row = row._replace(flow=storable(row.flow), file=storable(row.file))
-    query = f"INSERT INTO runs ({_COLUMNS}) VALUES ({', '.join('?' * len(row))})"
-    return db.execute(f"{query} ON CONFLICT DO NOTHING", row).rowcount > 0
+    return insert(db, "runs", row._asdict(), "ON CONFLICT DO NOTHING").rowcount > 0
 
 
 def update(db: Connection, row: Row, holder: str) -> bool:
     """False if the run has been deleted, or is no longer that holder's."""
-    changes = ", ".join(f"{name} = :{name}" for name in _CHANGING)
-    query = f"UPDATE runs SET {changes} WHERE id = :id AND holder = :was"
+    changes = ", ".join(f"{name} = ${name}" for name in _CHANGING)
+    query = f"UPDATE runs SET {changes} WHERE id = $id AND holder = $was"
     return db.execute(query, {**row._asdict(), "was": holder}).rowcount > 0
 
 
 def append(db: Connection, row: Row, entries: str, bulk: Mapping[str, str]) -> None:
-    query = "INSERT INTO journal (run, attempt, entries) VALUES (?, ?, ?)"
-    db.execute(query, [row.id, row.attempt, entries])
+    insert(db, "journal", {"run": row.id, "attempt": row.attempt, "entries": entries})
     for digest, data in bulk.items():
-        if not db.execute("SELECT 1 FROM bulk WHERE digest = ?", [digest]).fetchone():
-            db.execute("INSERT INTO bulk VALUES (?, ?) ON CONFLICT DO NOTHING", [digest, data])
-        db.execute("INSERT INTO bulk_uses VALUES (?, ?) ON CONFLICT DO NOTHING", [row.id, digest])
+        key = {"digest": digest}
+        if not db.execute("SELECT 1 FROM bulk WHERE digest = $digest", key).fetchone():
+            insert(db, "bulk", {**key, "data": data}, "ON CONFLICT DO NOTHING")
+        insert(db, "bulk_uses", {**key, "run": row.id}, "ON CONFLICT DO NOTHING")
 
 
 def find(db: Connection, where: Mapping[str, Any], limit: int, prefix: str = "") -> list[Row]:
     """The latest first. A column that `where` gives as None may be anything."""
     wanted = {name: value for name, value in where.items() if value is not None}
-    tests = [f"{name} = :{name}" for name in wanted]
-    tests += ["id >= :prefix AND id < :past"] if prefix else []
+    tests = [f"{name} = ${name}" for name in wanted]
+    tests += ["id >= $prefix AND id < $past"] if prefix else []
     rows = db.execute(
         f"SELECT {_COLUMNS} FROM runs WHERE {' AND '.join(tests) or 'TRUE'}"
-        " ORDER BY started DESC, seq DESC LIMIT :most",
+        " ORDER BY started DESC, seq DESC LIMIT $most",
         {**wanted, "prefix": prefix, "past": f"{prefix}~", "most": limit},
     )
     return list(map(Row._make, rows))
 
 
 def journal(db: Connection, run_id: str) -> list[tuple[int, str]]:
-    query = "SELECT attempt, entries FROM journal WHERE run = ? ORDER BY seq"
-    return db.execute(query, [run_id]).fetchall()
+    query = "SELECT attempt, entries FROM journal WHERE run = $id ORDER BY seq"
+    return db.execute(query, {"id": run_id}).fetchall()
 
 
 def bulk(db: Connection, run_id: str) -> dict[str, str]:
-    query = "SELECT digest, data FROM bulk_uses JOIN bulk USING (digest) WHERE run = ?"
-    return dict(db.execute(query, [run_id]).fetchall())
+    query = "SELECT digest, data FROM bulk_uses JOIN bulk USING (digest) WHERE run = $id"
+    return dict(db.execute(query, {"id": run_id}).fetchall())
 
 
 def delete(db: Connection, ids: Iterable[str]) -> int:
     count, digests = 0, set[str]()
     for run_id in ids:
-        used = db.execute("SELECT digest FROM bulk_uses WHERE run = ?", [run_id]).fetchall()
+        used = db.execute("SELECT digest FROM bulk_uses WHERE run = $id", {"id": run_id}).fetchall()
         digests.update(digest for (digest,) in used)
-        count += db.execute("DELETE FROM runs WHERE id = ?", [run_id]).rowcount
+        count += db.execute("DELETE FROM runs WHERE id = $id", {"id": run_id}).rowcount
     db.executemany(
-        "DELETE FROM bulk WHERE digest = :digest"
-        " AND NOT EXISTS (SELECT 1 FROM bulk_uses WHERE digest = :digest)",
+        "DELETE FROM bulk WHERE digest = $digest"
+        " AND NOT EXISTS (SELECT 1 FROM bulk_uses WHERE digest = $digest)",
         [{"digest": digest} for digest in digests],
     )
     return count
@@ -104,11 +103,11 @@ def delete(db: Connection, ids: Iterable[str]) -> int:
 
 def of_user(db: Connection, user: str, session: str | None) -> list[str]:
     """With a session, also the runs that may quote it."""
-    where = "" if session is None else "AND (session = :session OR crosses = 1)"
-    query = f"SELECT id FROM runs WHERE owner = :user {where}"
+    where = "" if session is None else "AND (session = $session OR crosses = 1)"
+    query = f"SELECT id FROM runs WHERE owner = $user {where}"
     return [each for (each,) in db.execute(query, {"user": user, "session": session})]
 
 
 def expired(db: Connection, now: float, limit: int) -> list[str]:
-    query = "SELECT id FROM runs WHERE expires <= ? LIMIT ?"
-    return [each for (each,) in db.execute(query, [now, limit])]
+    query = "SELECT id FROM runs WHERE expires <= $now LIMIT $most"
+    return [each for (each,) in db.execute(query, {"now": now, "most": limit})]

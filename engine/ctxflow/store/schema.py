@@ -1,10 +1,12 @@
 """The store's formats. A version is the number of migrations applied, kept as `user_version`.
 
-`dialect` makes them fit PostgreSQL.
-A released migration is never edited: a change of format is another one at the end.
+Each store fills in its own column types, such as `$TEXT`. A released migration must go on making
+the same tables, so a change of format is a new migration at the end.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from string import Template
 
 from ctxflow.errors import StoreError
 
@@ -17,6 +19,10 @@ class Format:
     """Whether a write survives a power cut, and not only the death of the process."""
     migrations: tuple[str, ...]
 
+    def pending(self, version: int, types: Mapping[str, str]) -> list[str]:
+        """Return the migrations that follow `version`, with one store's column types."""
+        return [Template(script).substitute(types) for script in self.migrations[version:]]
+
     def check(self, version: int, place: str) -> None:
         if version > len(self.migrations):
             raise StoreError(
@@ -27,113 +33,116 @@ class Format:
 
 _VERSION_1 = """
 -- These two outlive a deletion, so they name users and sessions by digest alone.
-CREATE TABLE users (key TEXT PRIMARY KEY, generation INTEGER NOT NULL, revision INTEGER NOT NULL);
-CREATE TABLE deletions (key TEXT PRIMARY KEY, generation INTEGER NOT NULL);
+CREATE TABLE users (
+    key $TEXT PRIMARY KEY, generation $INTEGER NOT NULL, revision $INTEGER NOT NULL
+);
+CREATE TABLE deletions (key $TEXT PRIMARY KEY, generation $INTEGER NOT NULL);
 
 -- The truth. An empty `client` means every client.
 CREATE TABLE turns (
-    seq INTEGER PRIMARY KEY AUTOINCREMENT,
-    user TEXT NOT NULL, session TEXT NOT NULL, id TEXT NOT NULL,
-    agent TEXT NOT NULL, client TEXT NOT NULL, public INTEGER NOT NULL,
-    role TEXT NOT NULL, name TEXT, at TEXT NOT NULL, moment REAL NOT NULL, expires REAL,
-    tool_calls TEXT, content TEXT NOT NULL,
-    UNIQUE (user, session, id)
+    seq $SERIAL_KEY,
+    "user" $TEXT NOT NULL, session $TEXT NOT NULL, id $TEXT NOT NULL,
+    agent $TEXT NOT NULL, client $TEXT NOT NULL, public $INTEGER NOT NULL,
+    role $TEXT NOT NULL, name $TEXT, at $TEXT NOT NULL, moment $REAL NOT NULL, expires $REAL,
+    tool_calls $TEXT, content $TEXT NOT NULL,
+    UNIQUE ("user", session, id)
 );
-CREATE INDEX turns_in_order ON turns (user, session, moment);
+CREATE INDEX turns_in_order ON turns ("user", session, moment);
 CREATE INDEX turns_expiring ON turns (expires) WHERE expires IS NOT NULL;
 
 CREATE TABLE tool_results (
-    seq INTEGER PRIMARY KEY AUTOINCREMENT,
-    turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
-    call_id TEXT NOT NULL, content TEXT NOT NULL
+    seq $SERIAL_KEY,
+    turn $INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
+    call_id $TEXT NOT NULL, content $TEXT NOT NULL
 );
 CREATE INDEX tool_results_of_turn ON tool_results (turn);
 
 -- `session` is where a note was written. `scope` is that again, or empty for all sessions.
 CREATE TABLE notes (
-    user TEXT NOT NULL, scope TEXT NOT NULL, agent TEXT NOT NULL, client TEXT NOT NULL,
-    name TEXT NOT NULL, session TEXT NOT NULL, public INTEGER NOT NULL,
-    at TEXT NOT NULL, moment REAL NOT NULL, expires REAL, value TEXT NOT NULL,
-    PRIMARY KEY (user, scope, agent, client, name)
+    "user" $TEXT NOT NULL, scope $TEXT NOT NULL, agent $TEXT NOT NULL, client $TEXT NOT NULL,
+    name $TEXT NOT NULL, session $TEXT NOT NULL, public $INTEGER NOT NULL,
+    at $TEXT NOT NULL, moment $REAL NOT NULL, expires $REAL, value $TEXT NOT NULL,
+    PRIMARY KEY ("user", scope, agent, client, name)
 );
 CREATE INDEX notes_expiring ON notes (expires) WHERE expires IS NOT NULL;
 
 CREATE TABLE inputs (
-    user TEXT NOT NULL, session TEXT NOT NULL, agent TEXT NOT NULL, client TEXT NOT NULL,
-    name TEXT NOT NULL, expires REAL, digest TEXT, value TEXT NOT NULL, content BLOB,
-    UNIQUE (user, session, agent, client, name)
+    "user" $TEXT NOT NULL, session $TEXT NOT NULL, agent $TEXT NOT NULL, client $TEXT NOT NULL,
+    name $TEXT NOT NULL, expires $REAL, digest $TEXT, value $TEXT NOT NULL, content $BLOB$ROW_ID,
+    UNIQUE ("user", session, agent, client, name)
 );
 CREATE INDEX inputs_expiring ON inputs (expires) WHERE expires IS NOT NULL;
 
 -- All that follows is derived from turns.
 CREATE TABLE summaries (
-    user TEXT NOT NULL, session TEXT NOT NULL, agent TEXT NOT NULL, client TEXT NOT NULL,
-    recipe TEXT NOT NULL, through INTEGER NOT NULL, text TEXT NOT NULL,
-    PRIMARY KEY (user, session, agent, client, recipe)
+    "user" $TEXT NOT NULL, session $TEXT NOT NULL, agent $TEXT NOT NULL, client $TEXT NOT NULL,
+    recipe $TEXT NOT NULL, through $INTEGER NOT NULL, text $TEXT NOT NULL,
+    PRIMARY KEY ("user", session, agent, client, recipe)
 );
 
 CREATE TABLE memories (
-    seq INTEGER PRIMARY KEY AUTOINCREMENT,
-    turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
-    user TEXT NOT NULL, agent TEXT NOT NULL, client TEXT NOT NULL, public INTEGER NOT NULL,
-    superseded_by INTEGER REFERENCES memories ON DELETE SET NULL,
-    text TEXT NOT NULL
+    seq $SERIAL_KEY,
+    turn $INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
+    "user" $TEXT NOT NULL, agent $TEXT NOT NULL, client $TEXT NOT NULL, public $INTEGER NOT NULL,
+    superseded_by $INTEGER REFERENCES memories ON DELETE SET NULL,
+    text $TEXT NOT NULL
 );
 CREATE INDEX memories_of_turn ON memories (turn);
-CREATE INDEX memories_of_user ON memories (user);
+CREATE INDEX memories_of_user ON memories ("user");
 CREATE INDEX memories_superseded ON memories (superseded_by);
 
 CREATE TABLE links (
-    memory INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE,
-    other INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE,
+    memory $INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE,
+    other $INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE,
     PRIMARY KEY (memory, other)
 );
 CREATE INDEX links_to ON links (other);
 
 -- The search index: an entry for each turn and memory.
 CREATE TABLE entries (
-    seq INTEGER PRIMARY KEY AUTOINCREMENT,
-    user TEXT NOT NULL,
-    turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
-    memory INTEGER REFERENCES memories ON DELETE CASCADE,
-    day INTEGER NOT NULL, asks INTEGER NOT NULL, is_latin INTEGER NOT NULL,
-    periods BLOB NOT NULL, terms BLOB NOT NULL
+    seq $SERIAL_KEY,
+    "user" $TEXT NOT NULL,
+    turn $INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
+    memory $INTEGER REFERENCES memories ON DELETE CASCADE,
+    day $INTEGER NOT NULL, asks $INTEGER NOT NULL, is_latin $INTEGER NOT NULL,
+    periods $BLOB NOT NULL, terms $BLOB NOT NULL
 );
-CREATE INDEX entries_of_user ON entries (user);
+CREATE INDEX entries_of_user ON entries ("user");
 CREATE INDEX entries_of_turn ON entries (turn);
 CREATE INDEX entries_of_memory ON entries (memory) WHERE memory IS NOT NULL;
 
 CREATE TABLE vectors (
-    seq INTEGER PRIMARY KEY AUTOINCREMENT,
-    entry INTEGER NOT NULL REFERENCES entries ON DELETE CASCADE,
-    user TEXT NOT NULL, model TEXT NOT NULL, vector BLOB NOT NULL,
+    seq $SERIAL_KEY,
+    entry $INTEGER NOT NULL REFERENCES entries ON DELETE CASCADE,
+    "user" $TEXT NOT NULL, model $TEXT NOT NULL, vector $BLOB NOT NULL,
     UNIQUE (entry, model)
 );
-CREATE INDEX vectors_of_user ON vectors (user, model);
+CREATE INDEX vectors_of_user ON vectors ("user", model);
 
 CREATE TABLE jobs (
-    seq INTEGER PRIMARY KEY AUTOINCREMENT,
-    turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
-    user TEXT NOT NULL, session TEXT NOT NULL, client TEXT NOT NULL,
-    flow TEXT NOT NULL, agent TEXT NOT NULL, kind TEXT NOT NULL, details TEXT NOT NULL,
-    holder TEXT, held_until REAL NOT NULL DEFAULT 0,
-    failures INTEGER NOT NULL DEFAULT 0, error TEXT
+    seq $SERIAL_KEY,
+    turn $INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
+    "user" $TEXT NOT NULL, session $TEXT NOT NULL, client $TEXT NOT NULL,
+    flow $TEXT NOT NULL, agent $TEXT NOT NULL, kind $TEXT NOT NULL, details $TEXT NOT NULL,
+    holder $TEXT, held_until $REAL NOT NULL DEFAULT 0,
+    failures $INTEGER NOT NULL DEFAULT 0, error $TEXT
 );
-CREATE INDEX jobs_of_user ON jobs (user, flow, agent, kind);
+CREATE INDEX jobs_of_user ON jobs ("user", flow, agent, kind);
 CREATE INDEX jobs_of_turn ON jobs (turn);
 """
 
 _VERSION_2 = """
 -- The results of the tools that runs called. `query` is the run's id.
 CREATE TABLE tool_uses (
-    seq INTEGER PRIMARY KEY AUTOINCREMENT,
-    user TEXT NOT NULL, session TEXT NOT NULL, id TEXT NOT NULL, query TEXT NOT NULL,
-    agent TEXT NOT NULL, client TEXT NOT NULL, public INTEGER NOT NULL,
-    step TEXT NOT NULL, tool TEXT NOT NULL, at TEXT NOT NULL, moment REAL NOT NULL, expires REAL,
-    arguments TEXT NOT NULL, result TEXT NOT NULL,
-    UNIQUE (user, session, id)
+    seq $SERIAL_KEY,
+    "user" $TEXT NOT NULL, session $TEXT NOT NULL, id $TEXT NOT NULL, query $TEXT NOT NULL,
+    agent $TEXT NOT NULL, client $TEXT NOT NULL, public $INTEGER NOT NULL,
+    step $TEXT NOT NULL, tool $TEXT NOT NULL, at $TEXT NOT NULL, moment $REAL NOT NULL,
+    expires $REAL,
+    arguments $TEXT NOT NULL, result $TEXT NOT NULL,
+    UNIQUE ("user", session, id)
 );
-CREATE INDEX tool_uses_in_order ON tool_uses (user, session, moment);
+CREATE INDEX tool_uses_in_order ON tool_uses ("user", session, moment);
 CREATE INDEX tool_uses_expiring ON tool_uses (expires) WHERE expires IS NOT NULL;
 """
 
@@ -141,13 +150,13 @@ CONTEXT = Format("context", 0x63747866, True, (_VERSION_1, _VERSION_2))  # "ctxf
 
 _RUNS_1 = """
 CREATE TABLE runs (
-    seq INTEGER PRIMARY KEY AUTOINCREMENT,
-    id TEXT NOT NULL UNIQUE, owner TEXT NOT NULL, session TEXT,
-    flow TEXT NOT NULL, file TEXT NOT NULL, replay_of TEXT,
-    started REAL NOT NULL, expires REAL NOT NULL,
-    holder TEXT NOT NULL, seen REAL NOT NULL, attempt INTEGER NOT NULL, status TEXT NOT NULL,
-    duration_ms REAL NOT NULL, crosses INTEGER NOT NULL,
-    input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL, cost_usd REAL
+    seq $SERIAL_KEY,
+    id $TEXT NOT NULL UNIQUE, owner $TEXT NOT NULL, session $TEXT,
+    flow $TEXT NOT NULL, file $TEXT NOT NULL, replay_of $TEXT,
+    started $REAL NOT NULL, expires $REAL NOT NULL,
+    holder $TEXT NOT NULL, seen $REAL NOT NULL, attempt $INTEGER NOT NULL, status $TEXT NOT NULL,
+    duration_ms $REAL NOT NULL, crosses $INTEGER NOT NULL,
+    input_tokens $INTEGER NOT NULL, output_tokens $INTEGER NOT NULL, cost_usd $REAL
 );
 CREATE INDEX runs_in_order ON runs (started);
 CREATE INDEX runs_of_owner ON runs (owner, started);
@@ -155,17 +164,17 @@ CREATE INDEX runs_expiring ON runs (expires);
 
 -- `entries` is a JSON list of events.
 CREATE TABLE journal (
-    seq INTEGER PRIMARY KEY AUTOINCREMENT,
-    run TEXT NOT NULL REFERENCES runs (id) ON DELETE CASCADE,
-    attempt INTEGER NOT NULL, entries TEXT NOT NULL
+    seq $SERIAL_KEY,
+    run $TEXT NOT NULL REFERENCES runs (id) ON DELETE CASCADE,
+    attempt $INTEGER NOT NULL, entries $TEXT NOT NULL
 );
 CREATE INDEX journal_of_run ON journal (run);
 
 -- Long values, each kept once for all the runs that have it.
-CREATE TABLE bulk (digest TEXT PRIMARY KEY, data TEXT NOT NULL);
+CREATE TABLE bulk (digest $TEXT PRIMARY KEY, data $TEXT NOT NULL);
 CREATE TABLE bulk_uses (
-    run TEXT NOT NULL REFERENCES runs (id) ON DELETE CASCADE,
-    digest TEXT NOT NULL REFERENCES bulk,
+    run $TEXT NOT NULL REFERENCES runs (id) ON DELETE CASCADE,
+    digest $TEXT NOT NULL REFERENCES bulk,
     PRIMARY KEY (run, digest)
 );
 CREATE INDEX uses_of_bulk ON bulk_uses (digest);
@@ -174,7 +183,7 @@ CREATE INDEX uses_of_bulk ON bulk_uses (digest);
 RUNS = Format("runs", 0x63747872, False, (_RUNS_1,))  # "ctxr"
 
 _CACHE_1 = """
-CREATE TABLE cache (key TEXT PRIMARY KEY, tag TEXT, expires REAL NOT NULL, data BLOB NOT NULL);
+CREATE TABLE cache (key $TEXT PRIMARY KEY, tag $TEXT, expires $REAL NOT NULL, data $BLOB NOT NULL);
 CREATE INDEX cache_by_tag ON cache (tag);
 CREATE INDEX cache_expiring ON cache (expires);
 """

@@ -15,6 +15,11 @@ Connection = sqlite3.Connection
 
 _LOCK_SECONDS = 30.0
 _IDLE_CONNECTIONS = 32
+_TYPES = {
+    **{name: name for name in ("INTEGER", "REAL", "BLOB", "TEXT")},
+    "SERIAL_KEY": "INTEGER PRIMARY KEY AUTOINCREMENT",
+    "ROW_ID": "",  # Every SQLite table has a `rowid` already.
+}
 
 
 class SqliteFile:
@@ -173,7 +178,7 @@ def _version(connection: Connection) -> int:
 
 def _migrate(connection: Connection, format: schema.Format) -> None:
     connection.execute("BEGIN IMMEDIATE")
-    for script in format.migrations[_version(connection) :]:
+    for script in format.pending(_version(connection), _TYPES):
         for statement in script.split(";\n"):  # `executescript` would commit halfway.
             connection.execute(statement)
         connection.execute(f"PRAGMA user_version = {_version(connection) + 1}")

@@ -7,11 +7,11 @@ stored under its recipe, then `@` and the number of its last turn.
 from typing import Any
 
 from ctxflow.store import turns
-from ctxflow.store.database import Connection
+from ctxflow.store.connection import Connection
 from ctxflow.store.types import Reader, Turn, storable
 
 _KEPT = 3
-_OF_READER = "(s.user, s.session, s.agent, s.client) = (:user, :session, :agent, :client)"
+_OF_READER = "(s.user, s.session, s.agent, s.client) = ($user, $session, $agent, $client)"
 
 
 def get(db: Connection, reader: Reader, recipe: str, last_turn: int) -> tuple[str, Turn] | None:
@@ -25,19 +25,19 @@ def get(db: Connection, reader: Reader, recipe: str, last_turn: int) -> tuple[st
 def put(db: Connection, reader: Reader, recipe: str, text: str, through: Turn) -> None:
     values = {"recipe": f"{recipe}@{through.seq}", "seq": through.seq, "text": storable(text)}
     db.execute(
-        "INSERT INTO summaries VALUES (:user, :session, :agent, :client, :recipe, :seq, :text)"
-        " ON CONFLICT (user, session, agent, client, recipe) DO UPDATE SET text = :text",
+        "INSERT INTO summaries VALUES ($user, $session, $agent, $client, $recipe, $seq, $text)"
+        ' ON CONFLICT ("user", session, agent, client, recipe) DO UPDATE SET text = $text',
         vars(reader) | values,
     )
     for old, _, _ in _fullest_first(db, reader, recipe)[_KEPT:]:
-        query = f"DELETE FROM summaries AS s WHERE {_OF_READER} AND recipe = :recipe"
+        query = f"DELETE FROM summaries AS s WHERE {_OF_READER} AND recipe = $recipe"
         db.execute(query, vars(reader) | {"recipe": old})
 
 
 def _fullest_first(db: Connection, reader: Reader, recipe: str) -> list[tuple[str, str, int]]:
     return db.execute(
         "SELECT s.recipe, s.text, s.through FROM summaries s JOIN turns t ON t.seq = s.through"
-        f" WHERE {_OF_READER} AND s.recipe BETWEEN :recipe AND :past"
+        f" WHERE {_OF_READER} AND s.recipe BETWEEN $recipe AND $past"
         " ORDER BY t.moment DESC, t.seq DESC",
         vars(reader) | {"recipe": recipe, "past": f"{recipe}@~"},
     ).fetchall()
@@ -48,7 +48,7 @@ def every(db: Connection, reader: Reader) -> list[dict[str, Any]]:
     rows = db.execute(
         "SELECT s.recipe, s.client, s.session, s.agent, t.id, s.text"
         " FROM summaries s JOIN turns t ON t.seq = s.through"
-        " WHERE s.user = :user AND (:session IS NULL OR s.session = :session)"
+        " WHERE s.user = $user AND ($session IS NULL OR s.session = $session)"
         " ORDER BY t.moment, t.seq",
         vars(reader),
     )
@@ -59,6 +59,8 @@ def every(db: Connection, reader: Reader) -> list[dict[str, Any]]:
 
 def drop(db: Connection, user: str, session: str | None) -> int:
     count = len(every(db, Reader(user, session)))
-    query = "DELETE FROM summaries WHERE user = :user AND (:session IS NULL OR session = :session)"
+    query = (
+        'DELETE FROM summaries WHERE "user" = $user AND ($session IS NULL OR session = $session)'
+    )
     db.execute(query, {"user": user, "session": session})
     return count

@@ -4,44 +4,39 @@ import json
 from datetime import datetime
 from typing import Any
 
-from ctxflow.store.database import Connection
+from ctxflow.store.connection import Connection, insert, listed
 from ctxflow.store.types import VISIBLE, Audience, Reader, ToolUse, storable
 
 
 def add(db: Connection, user: str, use: ToolUse) -> bool:
     """False if it is there already."""
-    audience, moment = use.audience, datetime.fromisoformat(use.at).timestamp()
-    row = [
-        *(user, use.session, use.id, use.query, audience.agent, audience.client, audience.public),
-        *(use.step, storable(use.tool), use.at, moment, use.expires),
-        *(json.dumps(use.arguments), storable(use.result)),
-    ]
-    query = (
-        f"INSERT INTO tool_uses VALUES (NULL, {', '.join('?' * len(row))}) ON CONFLICT DO NOTHING"
-    )
-    return db.execute(query, row).rowcount > 0
+    row = {**use.to_dict(), **vars(use.audience), "user": user, "expires": use.expires}
+    row["moment"] = datetime.fromisoformat(use.at).timestamp()
+    row.update(tool=storable(use.tool), result=storable(use.result))
+    row["arguments"] = json.dumps(use.arguments)
+    return insert(db, "tool_uses", row, "ON CONFLICT DO NOTHING").rowcount > 0
 
 
 def before(
     db: Connection, reader: Reader, moment: float, last: int, tools: list[str] | None
 ) -> list[ToolUse]:
     """The last of the reader's session, the oldest first."""
-    named = {f"tool{number}": storable(name) for number, name in enumerate(tools or ())}
-    of_tools = f"AND tool IN (:{', :'.join(named)})" if named else ""
-    where = f"""session = :session AND moment < :moment AND {VISIBLE.format("tool_uses")}
-        {of_tools} ORDER BY moment DESC, seq DESC LIMIT :last"""
+    placeholders, named = listed("tool", map(storable, tools or ()))
+    of_tools = f"AND tool IN ({placeholders})" if named else ""
+    where = f"""session = $session AND moment < $moment AND {VISIBLE.format("tool_uses")}
+        {of_tools} ORDER BY moment DESC, seq DESC LIMIT $last"""
     values = {"moment": moment, "last": last, **named}
     return _select(db, where, vars(reader) | values)[::-1]
 
 
 def every(db: Connection, reader: Reader) -> list[ToolUse]:
     return _select(
-        db, "(:session IS NULL OR session = :session) ORDER BY moment, seq", vars(reader)
+        db, "($session IS NULL OR session = $session) ORDER BY moment, seq", vars(reader)
     )
 
 
 def count(db: Connection, reader: Reader) -> int:
-    where = "user = :user AND (:session IS NULL OR session = :session)"
+    where = '"user" = $user AND ($session IS NULL OR session = $session)'
     return int(
         db.execute(f"SELECT count(*) FROM tool_uses WHERE {where}", vars(reader)).fetchone()[0]
     )
@@ -50,7 +45,7 @@ def count(db: Connection, reader: Reader) -> int:
 def _select(db: Connection, where: str, values: dict[str, Any]) -> list[ToolUse]:
     rows = db.execute(
         "SELECT id, session, query, step, tool, arguments, result, at, agent, client, public,"
-        f" expires FROM tool_uses WHERE user = :user AND {where}",
+        f' expires FROM tool_uses WHERE "user" = $user AND {where}',
         values,
     )
     return [_use(*row) for row in rows]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ctxflow.store.database import Connection
+from ctxflow.store.connection import Connection, insert
 from ctxflow.store.types import VISIBLE, Audience, Reader, Turn, storable
 
 _SELECT = """
@@ -13,33 +13,29 @@ _SELECT = """
            t.agent, t.client, t.public, t.name, t.tool_calls, r.call_id, t.expires, t.seq
     FROM turns t LEFT JOIN tool_results r ON r.turn = t.seq AND t.role = 'tool'
 """
-_READABLE = f"t.user = :user AND {VISIBLE.format('t')}"
+_COPIED = ("session", "id", "role", "name", "at", "moment", "expires")
+_READABLE = f"t.user = $user AND {VISIBLE.format('t')}"
 
 
 def add(db: Connection, user: str, turn: Turn) -> Turn:
     """The turn as stored, with its `seq`."""
-    content, audience = storable(turn.content), turn.audience
-    ((seq,),) = db.execute(
-        "INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING seq",
-        [
-            *(user, turn.session, turn.id, audience.agent, audience.client, audience.public),
-            *(turn.role, turn.name, turn.at, turn.moment, turn.expires),
-            json.dumps(turn.tool_calls) if turn.tool_calls else None,
-            "" if turn.role == "tool" else content,
-        ],
-    )
-    if turn.role == "tool":
-        row = [seq, turn.tool_call_id or "", content]
-        db.execute("INSERT INTO tool_results VALUES (NULL, ?, ?, ?)", row)
+    content, is_result = storable(turn.content), turn.role == "tool"
+    row = {name: getattr(turn, name) for name in _COPIED} | vars(turn.audience)
+    row.update(user=user, content="" if is_result else content)
+    row["tool_calls"] = json.dumps(turn.tool_calls) if turn.tool_calls else None
+    ((seq,),) = insert(db, "turns", row, "RETURNING seq")
+    if is_result:
+        result = {"turn": seq, "call_id": turn.tool_call_id or "", "content": content}
+        insert(db, "tool_results", result)
     return replace(turn, content=content, seq=seq)
 
 
 def numbered(db: Connection, seq: int) -> Turn | None:
-    return next(_select(db, "t.seq = :seq", {"seq": seq}), None)
+    return next(_select(db, "t.seq = $seq", {"seq": seq}), None)
 
 
 def named(db: Connection, user: str, session: str, id: str) -> Turn | None:
-    where = "t.user = :user AND t.session = :session AND t.id = :id"
+    where = "t.user = $user AND t.session = $session AND t.id = $id"
     return next(_select(db, where, {"user": user, "session": session, "id": id}), None)
 
 
@@ -47,24 +43,25 @@ def history(
     db: Connection, reader: Reader, last_turn: int, *, last: int = 10**9, after: Turn | None = None
 ) -> list[Turn]:
     """The reader's session in time order, as it was when `last_turn` was the latest of all."""
-    where = f"{_READABLE} AND t.session = :session AND t.seq <= :last_turn AND t.role != 'system'"
+    where = f"{_READABLE} AND t.session = $session AND t.seq <= $last_turn AND t.role != 'system'"
     if after:
-        where += " AND t.moment >= :moment AND (t.moment > :moment OR t.seq > :seq)"
+        where += " AND t.moment >= $moment AND (t.moment > $moment OR t.seq > $seq)"
     values = {**vars(reader), "last_turn": last_turn, "last": last}
     values |= {"moment": after.moment, "seq": after.seq} if after else {}
-    newest_first = _select(db, f"{where} ORDER BY t.moment DESC, t.seq DESC LIMIT :last", values)
+    newest_first = _select(db, f"{where} ORDER BY t.moment DESC, t.seq DESC LIMIT $last", values)
     return list(newest_first)[::-1]
 
 
 def every(db: Connection, reader: Reader) -> Iterator[Turn]:
     """In time order, from the reader's session or, if it has none, from all."""
-    session = "" if reader.session is None else "AND t.session = :session"
+    session = "" if reader.session is None else "AND t.session = $session"
     return _select(db, f"{_READABLE} {session} ORDER BY t.moment, t.seq", vars(reader))
 
 
 def latest_moment(db: Connection, user: str, session: str) -> float | None:
     found = db.execute(
-        "SELECT max(moment) FROM turns WHERE user = ? AND session = ?", [user, session]
+        'SELECT max(moment) FROM turns WHERE "user" = $user AND session = $session',
+        {"user": user, "session": session},
     )
     moment: float | None = found.fetchone()[0]
     return moment
@@ -72,10 +69,10 @@ def latest_moment(db: Connection, user: str, session: str) -> float | None:
 
 def sessions(db: Connection, reader: Reader) -> list[dict[str, Any]]:
     rows = db.execute(
-        """SELECT g.*, (SELECT at FROM turns t WHERE t.user = :user AND t.session = g.session
+        """SELECT g.*, (SELECT at FROM turns t WHERE t.user = $user AND t.session = g.session
                         ORDER BY moment DESC, seq DESC LIMIT 1)
            FROM (SELECT session, agent, count(*), max(moment) AS latest FROM turns
-                 WHERE user = :user AND (:session IS NULL OR session = :session)
+                 WHERE "user" = $user AND ($session IS NULL OR session = $session)
                  GROUP BY session, agent) g ORDER BY latest""",
         vars(reader),
     )

@@ -7,7 +7,7 @@ from datetime import date, datetime
 from typing import Any
 
 VISIBLE = (
-    "(:agent IS NULL OR (({0}.public = 1 OR {0}.agent = :agent) AND {0}.client IN ('', :client)))"
+    "($agent IS NULL OR (({0}.public = 1 OR {0}.agent = $agent) AND {0}.client IN ('', $client)))"
 )
 """SQL for `Reader.sees`. Format it with a table's name, and bind `vars(reader)`."""
 
@@ -36,7 +36,7 @@ class Reader:
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
+class Version:
     """The state of a user's data at one moment."""
 
     generation: int = 0

@@ -2,23 +2,25 @@
 
 import time
 
-from ctxflow.store.database import Connection
-from ctxflow.store.types import Snapshot, key_of
+from ctxflow.store.connection import Connection, insert
+from ctxflow.store.types import Version, key_of
 
 
-def snapshot(db: Connection, user: str) -> Snapshot:
-    counts = db.execute("SELECT generation, revision FROM users WHERE key = ?", [key_of(user)])
+def version(db: Connection, user: str) -> Version:
+    counts = db.execute(
+        "SELECT generation, revision FROM users WHERE key = $key", {"key": key_of(user)}
+    )
     (last_turn,) = db.execute("SELECT coalesce(max(seq), 0) FROM turns").fetchone()
     generation, revision = counts.fetchone() or (0, 0)
-    return Snapshot(generation, revision, last_turn)
+    return Version(generation, revision, last_turn)
 
 
 def advance(db: Connection, user: str, *, generation: bool = False) -> None:
     """The revision follows the clock, so that a restored or replaced store repeats none."""
     db.execute(
-        "INSERT INTO users VALUES (:key, :step, :now) ON CONFLICT (key)"
-        " DO UPDATE SET generation = users.generation + :step,"
-        " revision = CASE WHEN users.revision < :now THEN :now ELSE users.revision + 1 END",
+        "INSERT INTO users VALUES ($key, $step, $now) ON CONFLICT (key)"
+        " DO UPDATE SET generation = users.generation + $step,"
+        " revision = CASE WHEN users.revision < $now THEN $now ELSE users.revision + 1 END",
         {"key": key_of(user), "step": int(generation), "now": time.time_ns()},
     )
 
@@ -26,13 +28,13 @@ def advance(db: Connection, user: str, *, generation: bool = False) -> None:
 def mark_deleted(db: Connection, user: str, session: str | None) -> None:
     advance(db, user, generation=True)
     key = key_of(user) if session is None else key_of(user, session)
-    db.execute("DELETE FROM deletions WHERE key = ?", [key])
-    db.execute("INSERT INTO deletions VALUES (?, ?)", [key, snapshot(db, user).generation])
+    db.execute("DELETE FROM deletions WHERE key = $key", {"key": key})
+    insert(db, "deletions", {"key": key, "generation": version(db, user).generation})
 
 
-def was_deleted(db: Connection, user: str, session: str | None, since: Snapshot) -> bool:
+def was_deleted(db: Connection, user: str, session: str | None, since: Version) -> bool:
     found = db.execute(
-        "SELECT 1 FROM deletions WHERE key IN (?, ?) AND generation > ?",
-        [key_of(user), key_of(user, session or ""), since.generation],
+        "SELECT 1 FROM deletions WHERE key IN ($user, $session) AND generation > $since",
+        {"user": key_of(user), "session": key_of(user, session or ""), "since": since.generation},
     )
     return found.fetchone() is not None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from jinja2 import nodes
 
-from ctxflow.data.diagnostics import suggest
+from ctxflow.errors.diagnostics import suggest
 from ctxflow.templates.environment import ENVIRONMENT
 from ctxflow.templates.filters import FILTERS
 

@@ -9,10 +9,10 @@ from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ctxflow.data import limits
-from ctxflow.data.diagnostics import suggest
 from ctxflow.data.messages import Segment
 from ctxflow.data.values import Text, describe
 from ctxflow.errors import RenderError
+from ctxflow.errors.diagnostics import suggest
 from ctxflow.templates.filters import FILTERS, check_growth
 from ctxflow.templates.printing import check_size, printed
 

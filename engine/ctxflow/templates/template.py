@@ -9,10 +9,10 @@ from typing import Any, cast
 import jinja2
 from jinja2 import nodes
 
-from ctxflow.data.diagnostics import Findings, Position
 from ctxflow.data.messages import Segment
 from ctxflow.data.values import FrozenDict, FrozenList, Text, freeze
 from ctxflow.errors import CtxflowError, RenderError
+from ctxflow.errors.diagnostics import Findings, Position
 from ctxflow.templates import analysis
 from ctxflow.templates.environment import ENVIRONMENT, STATE, Include, Rendering
 from ctxflow.templates.printing import check_size, concrete, printed

@@ -8,17 +8,18 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ctxflow.api.flow import Flow, load
-from ctxflow.api.setup.options import Launch, Picked
+from ctxflow.api.execution import execute
+from ctxflow.api.setup.compiled import CompiledFlow
 from ctxflow.concurrency.portal import run_blocking
-from ctxflow.data.diagnostics import suggest
 from ctxflow.errors import InputError
+from ctxflow.errors.diagnostics import suggest
 from ctxflow.journal.shape import general
 from ctxflow.language.data_files import read_data
 from ctxflow.language.input_types import resolve_path
+from ctxflow.runtime.config import ModelChoice, Resumption, RunConfig
 from ctxflow.runtime.inputs import PastPath
 from ctxflow.testing.expectations import failures
-from ctxflow.testing.script import Script, names_of
+from ctxflow.testing.script import ScriptedPast, names_of
 
 SUFFIX = ".test.yaml"
 _USER = "test"
@@ -40,7 +41,7 @@ def run_cases(
     flow: str | os.PathLike[str],
     *,
     only: str = "",
-    model: Picked = None,
+    model: ModelChoice = None,
     allow: str | Iterable[str] = (),
     workspace: str | os.PathLike[str] | None = None,
 ) -> Iterator[CaseResult]:
@@ -49,33 +50,35 @@ def run_cases(
     file = cases_file(Path(flow))
     if Path(flow).is_file() and not file.is_file():
         raise InputError(f"{flow} has no cases; write them in {file}, or use `ctxflow runs save`")
-    loaded = load(flow, workspace=workspace)
+    compiled = CompiledFlow(flow, workspace)
     cases = read_data(file, "cases").get("cases", {})
     for name, case in cases.items():
-        _check_names(loaded, case, f"{file}: case `{name}`")
+        _check_names(compiled, case, f"{file}: case `{name}`")
     chosen = {name: case for name, case in cases.items() if only in name}
-    return (_run(loaded, name, case, model, allow) for name, case in chosen.items())
+    return (_run(compiled, name, case, model, allow) for name, case in chosen.items())
 
 
 def _run(
-    flow: Flow, name: str, case: Mapping[str, Any], model: Picked, allow: str | Iterable[str]
+    compiled: CompiledFlow,
+    name: str,
+    case: Mapping[str, Any],
+    model: ModelChoice,
+    allow: str | Iterable[str],
 ) -> CaseResult:
-    began, compiled = time.monotonic(), flow._compiled
-    script = Script(case, asks_models=bool(model or case.get("real")))
+    began = time.monotonic()
+    script = ScriptedPast(case, asks_models=bool(model or case.get("real")))
     try:
-        launch = Launch(
-            inputs=_inputs(flow, case.get("inputs", {})),
+        now = _moment(case["now"]) if "now" in case else None
+        config = RunConfig(
+            inputs=_inputs(compiled, case.get("inputs", {})),
             model=compiled.resolver(case.get("model")).picked | compiled.resolver(model).picked,
             user=case.get("user", _USER),
             session=case.get("session"),
-            now=_moment(case["now"]) if "now" in case else None,
-            origin=case.get("run_id"),
             allow=allow,
             record=False,
-            past=script,
-            needs_secrets=False,
+            resumption=Resumption(past=script, origin=case.get("run_id"), now=now),
         )
-        report = run_blocking(flow._execute(launch)).to_dict()
+        report = run_blocking(execute(compiled, config)).to_dict()
     except InputError as error:
         reason = str(error).split(" (on the command line")[0]
         report = {"status": "failed", "error": reason, "output": None, "steps": {}}
@@ -83,10 +86,11 @@ def _run(
     return CaseResult(name, tuple(found), time.monotonic() - began)
 
 
-def _inputs(flow: Flow, given: Mapping[str, Any]) -> dict[str, Any]:
+def _inputs(compiled: CompiledFlow, given: Mapping[str, Any]) -> dict[str, Any]:
+    flow = compiled.dag.flow
     files = {name for name, each in flow.inputs.items() if each.type == "file"}
     return {
-        name: PastPath(resolve_path(value, flow._dag.flow.folder))
+        name: PastPath(resolve_path(value, flow.folder))
         if name in files and isinstance(value, str)
         else value
         for name, value in given.items()
@@ -101,9 +105,9 @@ def _moment(written: str) -> datetime:
         raise InputError(f"`now` cannot be {written}; write it as 2026-03-01T09:00+08:00") from None
 
 
-def _check_names(flow: Flow, case: Mapping[str, Any], where: str) -> None:
+def _check_names(compiled: CompiledFlow, case: Mapping[str, Any], where: str) -> None:
     """A misspelt name would leave the real producer or timing in place, unnoticed."""
-    shape = flow._compiled.shape
+    shape = compiled.shape
 
     def check(names: Iterable[str], what: str, paths: Iterable[str]) -> None:
         known = {name for path in paths for name in names_of(path)}

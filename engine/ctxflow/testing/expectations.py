@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ctxflow import patterns
-from ctxflow.data.diagnostics import suggest
+from ctxflow.errors.diagnostics import suggest
+from ctxflow.language.spec import REGEX_ERRORS
 from ctxflow.templates.printing import printed, to_json
 
 _SHOWN_CHARACTERS = 1500
@@ -71,7 +71,7 @@ def _all(tests: Mapping[str, Any], key: str) -> list[str]:
 def _unmatched(pattern: str, text: str) -> str | None:
     try:
         return None if re.search(pattern, text) else f"does not match {to_json(pattern)}"
-    except patterns.FAULTS as error:
+    except REGEX_ERRORS as error:
         return f"cannot be matched with {to_json(pattern)} ({error})"
 
 

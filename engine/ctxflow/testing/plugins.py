@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from ctxflow.concurrency.portal import run_blocking
-from ctxflow.data.diagnostics import suggest
 from ctxflow.data.values import freeze
 from ctxflow.errors import ProducerError
+from ctxflow.errors.diagnostics import suggest
 from ctxflow.language.spec import ECHO
-from ctxflow.memory.snapshot import open_instance
+from ctxflow.memory.snapshot import open_snapshot
 from ctxflow.memory.view import StoredMemory
 from ctxflow.models.resolver import Model
-from ctxflow.models.tokens import count_tokens
+from ctxflow.models.windows import count_tokens
 from ctxflow.plugins import calling
 from ctxflow.plugins.call import Call
-from ctxflow.plugins.context import Question, RunContext
+from ctxflow.plugins.context import CompletionRequest, RunContext
 from ctxflow.plugins.producer import Producer
 from ctxflow.plugins.tool import Tool
 from ctxflow.store.types import Reader
@@ -75,7 +75,7 @@ def call_tool(
 
 
 def _equipped(context: RunContext, reply: Callable[[str], str] | None) -> RunContext:
-    async def complete(question: Question) -> str:
+    async def complete(question: CompletionRequest) -> str:
         if reply is None:
             raise ProducerError("the producer asks a model; script one with `reply=`")
         return reply(question.prompt)
@@ -83,7 +83,7 @@ def _equipped(context: RunContext, reply: Callable[[str], str] | None) -> RunCon
     def memory() -> StoredMemory:
         reader = Reader(context.user, context.session, context.agent, context.client or "")
         now = datetime.now().astimezone()
-        return open_instance(reader, now.timestamp()).memory(now, writes=True)
+        return open_snapshot(reader, now.timestamp()).memory(now, writes=True)
 
     count = partial(count_tokens, Model(ECHO))
     return replace(context, _complete=complete, _count_tokens=count, _memory=memory)

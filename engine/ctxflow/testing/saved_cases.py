@@ -11,20 +11,20 @@ from typing import Any
 import yaml
 
 from ctxflow import events
-from ctxflow.api.flow import Flow, load
+from ctxflow.api.flow import Flow, compiled_of, load
 from ctxflow.data.messages import Reply
 from ctxflow.data.values import Text, layout_of, thaw
 from ctxflow.errors import InputError
-from ctxflow.files.text import read_text
 from ctxflow.journal.entries import WindowReported
 from ctxflow.journal.reader import Attempt, Recording
 from ctxflow.journal.reader import load as load_recording
 from ctxflow.language.data_files import read_data
+from ctxflow.plugins.text_files import read_text
 from ctxflow.store.database import run_records
 from ctxflow.store.types import storable
 from ctxflow.testing.cases import cases_file
 from ctxflow.testing.script import names_of
-from ctxflow.tools.tool_calls import requested_calls
+from ctxflow.tools.tool_calls import parse_calls
 
 
 def save_case(run_id: str, name: str | None = None) -> Path:
@@ -69,7 +69,9 @@ def _case(found: Recording) -> dict[str, Any]:
     ending = {"output": {"equals": report["output"]}} if is_done else {"status": "failed"}
     flow = load(heading.file, workspace=heading.workspace)
     usual = (
-        {} if flow._compiled.resolver(None).named("default") else {"default": heading.usual_model}
+        {}
+        if compiled_of(flow).resolver(None).named("default")
+        else {"default": heading.usual_model}
     )
     late = _late(attempt)
     slots = _slots(attempt)
@@ -143,7 +145,7 @@ def _replies(attempt: Attempt) -> dict[str, list[Any]]:
 def _reply(reply: Reply) -> Any:
     calls = [
         {"id": call.id, "name": call.name, "arguments": thaw(call.arguments)}
-        for call in requested_calls(reply, set())
+        for call in parse_calls(reply, set())
     ]
     finish = None if calls or reply.finish_reason == "stop" else reply.finish_reason
     fields = {"reasoning": reply.reasoning_text, "tool_calls": calls, "finish_reason": finish}

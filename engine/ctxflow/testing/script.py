@@ -7,14 +7,14 @@ from itertools import count
 from typing import Any
 
 from ctxflow import events
-from ctxflow.data.messages import Reply
+from ctxflow.data.messages import Reply, ToolCall
 from ctxflow.data.reasoning import separate_reasoning
 from ctxflow.data.values import Part, Text, freeze
 from ctxflow.errors import CtxflowError
 from ctxflow.journal.entries import WindowReported
 from ctxflow.journal.past import Past, ToolRequest
 from ctxflow.journal.shape import general
-from ctxflow.language.spec import Terms
+from ctxflow.language.spec import ReadOptions
 
 SCRIPTED = "scripted"
 
@@ -25,7 +25,7 @@ def names_of(node: str) -> list[str]:
     return [name, general(name), general(name).replace("[]", "")]
 
 
-class Script(Past):
+class ScriptedPast(Past):
     def __init__(self, case: Mapping[str, Any], *, asks_models: bool) -> None:
         self._slots = {name: _long(each, "value") for name, each in case.get("slots", {}).items()}
         self._replies = {
@@ -43,7 +43,9 @@ class Script(Past):
                 if left:
                     yield f"{len(left)} of the `{kind}` for `{name}` were never asked for"
 
-    def found(self, reader: str, phase: str, source: str, path: str, terms: Terms) -> str | None:
+    def found(
+        self, reader: str, phase: str, source: str, path: str, terms: ReadOptions
+    ) -> str | None:
         """Whatever is not said to be late is waited for, so that no case depends on timing."""
         if path.startswith("slots."):
             readers = (_find(self._slots, path) or {}).get("late_for", ())
@@ -86,11 +88,10 @@ class Script(Past):
         reply = Reply(SCRIPTED, text or "", finish, cost_usd=0.0, tool_calls=calls)
         return separate_reasoning(replace(reply, reasoning_text=given.get("reasoning", "")))
 
-    def _call(self, given: Mapping[str, Any]) -> Any:
+    def _call(self, given: Mapping[str, Any]) -> ToolCall:
         arguments = json.dumps(given.get("arguments", {}), ensure_ascii=False)
-        function = {"name": given["name"], "arguments": arguments}
         call_id = given.get("id") or f"call{next(self._call_numbers):05}"
-        return freeze({"id": call_id, "type": "function", "function": function})
+        return ToolCall.of(call_id, given["name"], arguments)
 
     def tool(self, node: str, request: ToolRequest) -> events.ToolFinished | None:
         if request.name not in self._tools:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from ctxflow.concurrency.threads import engine_threads
-from ctxflow.data.diagnostics import suggest
 from ctxflow.errors import InputError, ToolError
+from ctxflow.errors.diagnostics import suggest
 from ctxflow.plugins.tool import GRANTS
 
 

@@ -17,8 +17,8 @@ from ctxflow.data.durations import format_duration
 from ctxflow.data.masking import Masker
 from ctxflow.data.values import Text, thaw
 from ctxflow.errors import CtxflowError, ToolError
-from ctxflow.files.text import decode_text
 from ctxflow.language.spec import McpServerSpec
+from ctxflow.plugins.text_files import decode_text
 from ctxflow.templates.printing import to_json
 
 T = TypeVar("T")

@@ -5,47 +5,46 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ctxflow.data.messages import Reply
+from ctxflow.data.messages import Reply, ToolCall
 from ctxflow.data.values import FrozenDict, NotDataError, freeze
 
 _CUT_OFF = "your reply was cut off at its limit, so this was not run; make smaller calls"
 
 
 @dataclass(frozen=True, slots=True)
-class Requested:
+class ParsedCall:
     id: str
     name: str
     arguments: Mapping[str, Any]
     problem: str | None
     """Why it must not be run."""
-    written: Mapping[str, Any]
+    written: ToolCall
 
-    def to_send(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Providers refuse their own call back if its arguments are not a JSON object."""
-        function = {"name": self.name, "arguments": json.dumps(arguments, ensure_ascii=False)}
-        return FrozenDict({**self.written, "id": self.id, "function": FrozenDict(function)})
+    def to_send(self, arguments: Mapping[str, Any]) -> ToolCall:
+        """Return the call to put in the transcript, where providers require valid JSON."""
+        return self.written.rewritten(self.id, self.name, json.dumps(arguments, ensure_ascii=False))
 
 
-def requested_calls(reply: Reply, taken_ids: set[str]) -> list[Requested]:
+def parse_calls(reply: Reply, taken_ids: set[str]) -> list[ParsedCall]:
     """Some servers give no ids, or the same ones in each round."""
     found = []
     for call in reply.tool_calls:
-        call_id, number = call["id"], len(taken_ids)
+        call_id, number = call.id, len(taken_ids)
         while not call_id or call_id in taken_ids:
             number += 1
             call_id = f"call{number:05}"  # Mistral takes nine letters and digits.
         taken_ids.add(call_id)
-        arguments, problem = _read(call["function"]["arguments"])
+        arguments, problem = _read(call.arguments)
         if reply.finish_reason == "length" and call is reply.tool_calls[-1]:
             problem = _CUT_OFF
-        name = call["function"]["name"] or "unnamed"
-        found.append(Requested(call_id, name, arguments, problem, call))
+        name = call.name or "unnamed"
+        found.append(ParsedCall(call_id, name, arguments, problem, call))
     return found
 
 
-def _read(text: str | None) -> tuple[Mapping[str, Any], str | None]:
+def _read(text: str) -> tuple[Mapping[str, Any], str | None]:
     try:
-        data = json.loads((text or "").strip() or "null", strict=False)
+        data = json.loads(text.strip() or "null", strict=False)
         data = json.loads(data, strict=False) if isinstance(data, str) and data else data or {}
         if isinstance(data, dict):
             return freeze(data), None

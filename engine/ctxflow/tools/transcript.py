@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ctxflow.data.messages import INLINE_REASONING, Message, Origin, Reply, Segment, prefix_digest
+from ctxflow.data.messages import Message, Origin, Reply, Segment, prefix_digest
 from ctxflow.data.values import map_leaves
-from ctxflow.models.tokens import most_tokens
+from ctxflow.models.windows import token_upper_bound
 from ctxflow.prompts.budget import Count
-from ctxflow.tools.tool_calls import Requested
+from ctxflow.tools.tool_calls import ParsedCall
 
-_UNSIGNED = ("reasoning_content", INLINE_REASONING)
 _LEAST_TOKENS = 48
 _MOST_CHARACTERS_A_TOKEN = 16
 
@@ -18,7 +17,7 @@ _MOST_CHARACTERS_A_TOKEN = 16
 def shortened(text: str, tokens: int, count: Count) -> str:
     """Its beginning and its end, which is where a command says how it went."""
     longest = tokens * _MOST_CHARACTERS_A_TOKEN
-    if most_tokens(text) <= tokens or (len(text) <= longest and count(text) <= tokens):
+    if token_upper_bound(text) <= tokens or (len(text) <= longest and count(text) <= tokens):
         return text
 
     def keeping(length: int) -> str:
@@ -35,7 +34,7 @@ def shortened(text: str, tokens: int, count: Count) -> str:
 @dataclass
 class _Round:
     reply: Reply
-    answered: Sequence[tuple[Requested, str]]
+    answered: Sequence[tuple[ParsedCall, str]]
     origin: Origin
     cap: int
     is_tightened: bool = False
@@ -49,16 +48,14 @@ class _Round:
         if self.made is None:
             calls = tuple(c.to_send(map_leaves(c.arguments, own)) for c, _ in self.answered)
             said = (Segment(own(self.reply.text)),)
-            # The other fields are signed, and providers refuse them if they are changed.
-            fields = (self.reply.reasoning or {}).items()
-            reasoning = {k: own(v) if k in _UNSIGNED else v for k, v in fields}
+            reasoning = self.reply.reasoning.shortened(own) if self.reply.reasoning else None
             self.made = (
-                Message("assistant", said, calls, reasoning=reasoning or None, origin=self.origin),
+                Message("assistant", said, calls, reasoning=reasoning, origin=self.origin),
                 *(self._result(call, text, count) for call, text in self.answered),
             )
         return self.made
 
-    def _result(self, call: Requested, text: str, count: Count) -> Message:
+    def _result(self, call: ParsedCall, text: str, count: Count) -> Message:
         segment = Segment(shortened(text, self.cap, count), (f"tools.{call.name}",))
         return Message("tool", (segment,), tool_call_id=call.id)
 
@@ -77,7 +74,7 @@ class Transcript:
         return not self._entries
 
     def add_round(
-        self, reply: Reply, answered: Sequence[tuple[Requested, str]], prompt: Sequence[Message]
+        self, reply: Reply, answered: Sequence[tuple[ParsedCall, str]], prompt: Sequence[Message]
     ) -> None:
         """Add a reply to `prompt`, with each of its calls and that call's result."""
         origin = Origin(reply.model, prefix_digest(prompt) if reply.reasoning else "")

@@ -13,7 +13,7 @@ from ctxflow.templates.printing import printed, to_json
 Arguments = Mapping[str, Any]
 
 
-class Usable(Protocol):
+class ToolBackend(Protocol):
     name: str
     needs: str | None
 

@@ -1,8 +1,8 @@
 """Loops keep their names apart, and a sub-flow is given the inputs that it takes."""
 
-from ctxflow.data.diagnostics import Findings, meant_names, suggest
+from ctxflow.errors.diagnostics import Findings, meant_names, suggest
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import OUTPUT, CallSpec, RepeatSpec
+from ctxflow.language.spec import OUTPUT, RepeatSpec, SubFlowSpec
 from ctxflow.templates.template import Template, shape_of
 
 
@@ -13,11 +13,11 @@ def check(dag: Dag, findings: Findings) -> None:
                 message = f"there is also a {node.label} outside this loop"
                 findings.error(node.at, message, "rename one of them")
     for step in dag.flow.steps.values():
-        if isinstance(step, CallSpec) and step.is_readable:
+        if isinstance(step, SubFlowSpec) and step.is_readable:
             _check_call(step, dag, findings)
 
 
-def _check_call(call: CallSpec, dag: Dag, findings: Findings) -> None:
+def _check_call(call: SubFlowSpec, dag: Dag, findings: Findings) -> None:
     inputs = call.body.inputs
     for name, value in call.arguments.items():
         if name not in inputs:

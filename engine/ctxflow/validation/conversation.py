@@ -1,14 +1,14 @@
 """`conversation` names an input and a reply that exist, and no two nodes publish one note."""
 
-from ctxflow.data.diagnostics import Findings, suggest
+from ctxflow.errors.diagnostics import Findings, suggest
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import CallSpec, ConversationSpec, FlowSpec, SlotSpec
+from ctxflow.language.spec import ConversationSpec, FlowSpec, SlotSpec, SubFlowSpec
 from ctxflow.validation.step_fields import field_problem
 
 
 def check(dag: Dag, findings: Findings) -> None:
     flow = dag.flow
-    is_whole = dag.block is None or (isinstance(dag.block, CallSpec) and dag.block.is_readable)
+    is_whole = dag.block is None or (isinstance(dag.block, SubFlowSpec) and dag.block.is_readable)
     if flow.conversation and is_whole:
         _check_input(flow, flow.conversation, findings)
         _check_output(flow, flow.conversation, findings)

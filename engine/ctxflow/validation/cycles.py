@@ -2,7 +2,7 @@
 
 import networkx as nx
 
-from ctxflow.data.diagnostics import Findings, Position
+from ctxflow.errors.diagnostics import Findings, Position
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import NodeSpec
 

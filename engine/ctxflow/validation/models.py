@@ -2,7 +2,7 @@
 
 import re
 
-from ctxflow.data.diagnostics import Findings, closest, suggest
+from ctxflow.errors.diagnostics import Findings, closest, suggest
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import ECHO, JudgeCheck, ModelSpec, Name, StepSpec
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ctxflow.data.diagnostics import Findings, suggest
+from ctxflow.errors.diagnostics import Findings, suggest
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import (
     ForEachSpec,

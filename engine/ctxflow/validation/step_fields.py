@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ctxflow.data.diagnostics import closest, suggest
+from ctxflow.errors.diagnostics import closest, suggest
 from ctxflow.language import spec
 
 Problem = tuple[str, str]
@@ -24,7 +24,7 @@ def field_problem(step: spec.Step, path: Sequence[str]) -> Problem | None:
         return f"{step.label} has no field `{field}`", fix
     if isinstance(step, spec.StepSpec) and step.schema and field == "data":
         return _data_problem(step.schema.schema, rest)
-    if isinstance(step, spec.CallSpec) and field == "output" and rest and step.is_readable:
+    if isinstance(step, spec.SubFlowSpec) and field == "output" and rest and step.is_readable:
         keys = step.body.output.value
         if isinstance(keys, dict) and rest[0] not in keys:
             return f"the output of {step.path.text} has no `{rest[0]}`", suggest(rest[0], keys)
@@ -37,7 +37,7 @@ def fields_of(step: spec.Step) -> tuple[str, ...]:
         return ("results", "errors", *data, *_OF_ANY)
     if isinstance(step, spec.RepeatSpec):
         return (*step.body.steps, "rounds", *_OF_ANY)
-    if isinstance(step, spec.CallSpec):
+    if isinstance(step, spec.SubFlowSpec):
         return ("output", *_OF_ANY)
     if isinstance(step, spec.ToolStepSpec):
         return ("result", *_OF_ANY)

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from ctxflow.data.diagnostics import Findings
+from ctxflow.errors.diagnostics import Findings
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import StepSpec, TemplateUse
-from ctxflow.library.catalog import Shelf
+from ctxflow.library.catalog import TemplateCatalog
 
 Projects = tuple[Path, ...]
 
@@ -21,12 +21,12 @@ def template_uses(root: Dag) -> dict[Projects, list[TemplateUse]]:
     return found
 
 
-def checked_shelves(root: Dag, findings: Findings) -> dict[Projects, Shelf]:
+def checked_catalogs(root: Dag, findings: Findings) -> dict[Projects, TemplateCatalog]:
     """The library as it is now. A caller's templates win over a sub-flow's, and the workspace's
     over both."""
-    shelves = {}
+    catalogs = {}
     for projects, uses in template_uses(root).items():
-        shelves[projects] = Shelf([*reversed(projects), root.flow.workspace], findings)
+        catalogs[projects] = TemplateCatalog([*reversed(projects), root.flow.workspace], findings)
         for use in uses:
-            shelves[projects].check_use(use, findings)
-    return shelves
+            catalogs[projects].check_use(use, findings)
+    return catalogs

@@ -2,7 +2,7 @@
 
 import networkx as nx
 
-from ctxflow.data.diagnostics import Findings
+from ctxflow.errors.diagnostics import Findings
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import OUTPUT, NodeSpec, RepeatSpec, SlotSpec, Step
 
@@ -22,7 +22,12 @@ def check(dag: Dag, findings: Findings) -> None:
                 "give it a `wait`, such as `wait: 200ms`, or make it required",
             )
         is_step = isinstance(node, Step) and not node.publish
-        if is_step and node.terms.required and not dag.outer and all(map(dag.is_patient, readers)):
+        if (
+            is_step
+            and node.terms.required
+            and not dag.outer
+            and all(map(dag.is_off_critical_path, readers))
+        ):
             findings.warning(
                 node.at,
                 f"only optional nodes read {node.label}, yet the run waits for it",
@@ -45,7 +50,7 @@ def _takes_time(node: NodeSpec) -> bool:
 def _gives_no_time(dag: Dag, reader: str, node: NodeSpec) -> bool:
     reads = dag.reads[reader]
     terms = reads.all.get(node.id)
-    if terms is None or terms.required or terms.wait or dag.is_patient(reader):
+    if terms is None or terms.required or terms.wait or dag.is_off_critical_path(reader):
         return False
     if node.id in reads.inside and isinstance(dag.inner[reader].block, RepeatSpec):
         return False  # A later round will have it.

@@ -2,7 +2,7 @@
 
 import re
 
-from ctxflow.data.diagnostics import Findings, closest
+from ctxflow.errors.diagnostics import Findings, closest
 from ctxflow.graph.dag import Dag
 
 

@@ -47,7 +47,7 @@ def _read(
         return read_workbook(data, "xls", sheet)
     if data.startswith(_ZIP):
         return read_workbook(data, _zip_format(data), sheet)
-    text = ctxflow.decode_text(data, name="the file", encoding=encoding)
+    text = ctxflow.decode_text(data, name=path.name, encoding=encoding)
     if _MARKUP.match(text):
         raise ctxflow.ProducerError(
             f"this is a web page, XML or a PDF, whatever its name; {_SAVE_AS}"

@@ -5,41 +5,44 @@ import os
 import time
 from functools import partial
 
-from ctxflow.api.setup.options import Compiled, Launch
+from ctxflow.api.setup.compiled import CompiledFlow
 from ctxflow.concurrency.threads import engine_threads
 from ctxflow.data.durations import parse_duration
 from ctxflow.data.values import FrozenDict
 from ctxflow.errors import InputError, StoreError
-from ctxflow.journal.entries import Heading
+from ctxflow.journal.entries import AttemptStarted
 from ctxflow.journal.writer import Journal
+from ctxflow.runtime.frame import Frame
 from ctxflow.runtime.inputs import given_inputs
 from ctxflow.runtime.run_state import RunState
 from ctxflow.store import runs, users
-from ctxflow.store.database import Database, run_records
+from ctxflow.store.connection import Database
+from ctxflow.store.database import run_records
 from ctxflow.store.leases import new_holder
 
 
-async def observe(run: RunState, compiled: Compiled, launch: Launch) -> None:
-    """Raises InputError if somebody else has just resumed the run."""
-    if launch.is_live and os.environ.get("CTXFLOW_OTEL", "").lower() in ("1", "true"):
+async def attach_observers(frame: Frame, compiled: CompiledFlow) -> None:
+    """Start tracing and recording a run. Raises InputError if another process just resumed it."""
+    run, config = frame.run, frame.run.config
+    if config.is_live and os.environ.get("CTXFLOW_OTEL", "").lower() in ("1", "true"):
         from ctxflow.journal.tracing import tracer_for
 
-        run.stream.tracer = tracer_for(run.flow.name, run.redactor)
-    if launch.record and not launch.dry_run:
-        await _open_journal(run, compiled, launch)
+        run.stream.tracer = tracer_for(frame.flow.name, run.redactor)
+    if config.record and not config.dry_run:
+        await _open_journal(frame, compiled)
 
 
-async def _open_journal(run: RunState, compiled: Compiled, launch: Launch) -> None:
-    earlier, now, store = launch.earlier, time.time(), run_records()
+async def _open_journal(frame: Frame, compiled: CompiledFlow) -> None:
+    run, flow, now, store = frame.run, frame.flow, time.time(), run_records()
+    earlier = run.config.resumption.recording if run.config.resumption else None
     if earlier and earlier.row.id == run.id:
         again = {"holder": new_holder(), "seen": now, "attempt": earlier.row.attempt + 1}
         row = earlier.row._replace(status="running", **again)  # type: ignore[arg-type]
         await engine_threads.run(partial(_claim, store, row, earlier.row.holder))
-    elif kept := _seconds_kept(run):
-        flow, request = run.flow, run.request
+    elif kept := _seconds_kept(frame):
         expires = min(now + kept, flow.expiry(now) or math.inf)
         row = runs.Row(
-            *(run.id, request.user, request.session, flow.name, os.path.realpath(flow.file)),
+            *(run.id, run.user, run.config.session, flow.name, os.path.realpath(flow.file)),
             replay_of=earlier.row.id if earlier else None,
             started=now,
             expires=min(expires, earlier.row.expires) if earlier else expires,
@@ -50,17 +53,17 @@ async def _open_journal(run: RunState, compiled: Compiled, launch: Launch) -> No
     else:
         return
     run.stream.journal = Journal(store, row, run.redactor, partial(_is_wanted, run))
-    run.stream.note(_heading(run, compiled, launch, now))
+    run.stream.record(_attempt_started(frame, compiled, now))
 
 
-def _seconds_kept(run: RunState) -> float:
+def _seconds_kept(frame: Frame) -> float:
     written = os.environ.get("CTXFLOW_KEEP_RUNS", "").strip()
     try:
         if written:
             return 0.0 if written == "0" else parse_duration(written)
     except ValueError:
         raise InputError("CTXFLOW_KEEP_RUNS must be a duration, such as 30d, or 0") from None
-    return run.request.resolver.settings.keep_runs
+    return frame.resolver.settings.keep_runs
 
 
 def _claim(store: Database, row: runs.Row, holder: str) -> None:
@@ -69,35 +72,36 @@ def _claim(store: Database, row: runs.Row, holder: str) -> None:
             raise InputError(f"run {row.id} has just been resumed or deleted by another process")
 
 
-def _heading(run: RunState, compiled: Compiled, launch: Launch, now: float) -> Heading:
-    request, flow = run.request, run.flow
-    snapshot = request.instance and request.instance.snapshot
-    return Heading(
+def _attempt_started(frame: Frame, compiled: CompiledFlow, now: float) -> AttemptStarted:
+    run, flow = frame.run, frame.flow
+    version = run.opened_snapshot and run.opened_snapshot.version
+    return AttemptStarted(
         at_ms=0.0,
         file=str(flow.file),
         workspace=str(flow.workspace),
         hash=compiled.hash,
         shape=compiled.shape,
-        client=request.client,
+        client=run.config.client,
         began=now,
         now=run.now.isoformat(),
-        origin=request.origin or run.id,
-        given=FrozenDict({n: request.inputs[n] for n in given_inputs(launch.inputs, flow)}),
-        picked=request.resolver.picked,
-        usual_model=request.resolver.usual,
-        snapshot=(snapshot.revision, snapshot.last_turn) if snapshot else (),
+        origin=run.origin,
+        given=FrozenDict({n: frame.inputs[n] for n in given_inputs(run.config.inputs, flow)}),
+        picked=frame.resolver.picked,
+        usual_model=frame.resolver.usual,
+        snapshot=(version.revision, version.last_turn) if version else (),
         confined=flow.is_confined,
     )
 
 
 def _is_wanted(run: RunState, crosses: bool) -> bool:
-    instance, request = run.request.instance, run.request
-    if instance is None or instance.fault:
+    """Return whether the context that the run has read still exists, so it may be recorded."""
+    snapshot = run.opened_snapshot
+    if snapshot is None or snapshot.error:
         return True
     try:
-        with instance.store.reading() as db:
+        with snapshot.store.reading() as db:
             if crosses:
-                return users.snapshot(db, request.user).generation == instance.snapshot.generation
-            return not users.was_deleted(db, request.user, request.session, instance.snapshot)
+                return users.version(db, run.user).generation == snapshot.version.generation
+            return not users.was_deleted(db, run.user, run.config.session, snapshot.version)
     except StoreError:
         return False

@@ -1,17 +1,21 @@
 """The backend for `local/...` models. What needs the `local` extra is imported on first use."""
 
 import asyncio
+import json
 import threading
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ctxflow.concurrency.threads import engine_threads
 from ctxflow.data.messages import Message, Reply
 from ctxflow.errors import ModelError
-from ctxflow.models.backend import ReplyListener, Reporter, load_once, no_tools_error
+from ctxflow.models.backend import Backend, ReplyListener, Reporter, load_once, no_tools_error
+from ctxflow.models.local.folders import CHAT_FILE, ready_folder
 from ctxflow.models.resolver import EMBEDDED, LOCAL_PREFIX, Model
+from ctxflow.models.tokenizers import count_with
 
 if TYPE_CHECKING:
     from ctxflow.models.local.generation import Generator
@@ -41,7 +45,7 @@ def _load(name: str, reporter: Reporter) -> "Generator":
         raise ModelError(f"cannot load {name} ({error}); delete {folder} to make it anew") from None
 
 
-class Local:
+class LocalBackend(Backend):
     def __init__(self) -> None:
         self._generators: dict[str, Generator] = {}
         self._has_warned = False
@@ -78,3 +82,23 @@ class Local:
             return await engine_threads.run(partial(write, messages, model.parameters, relay))
         finally:
             cancelled.set()
+
+    def window(self, model: Model) -> int | None:
+        folder = ready_folder(model.name)
+        return _window_in(folder) if folder else None
+
+    def count_tokens(self, model: Model, text: str) -> int:
+        if folder := ready_folder(model.name):
+            return count_with(str(folder / "tokenizer.json"), text)
+        return super().count_tokens(model, text)
+
+    def default_concurrency(self, model: Model) -> int:
+        return 1
+
+    def needs_download(self, model: Model) -> bool:
+        return ready_folder(model.name) is None
+
+
+@cache
+def _window_in(folder: Path) -> int:
+    return int(json.loads((folder / CHAT_FILE).read_bytes())["window"])

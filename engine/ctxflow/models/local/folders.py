@@ -4,7 +4,7 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
-from ctxflow.files.home import home
+from ctxflow.data.home import home
 from ctxflow.models.resolver import LOCAL_PREFIX
 
 CHAT_FILE = "chat.json"

@@ -14,8 +14,8 @@ from huggingface_hub.errors import RemoteEntryNotFoundError
 from safetensors import SafetensorError
 from tqdm import tqdm
 
+from ctxflow.data.home import private_folder
 from ctxflow.errors import ModelError
-from ctxflow.files.home import private_folder
 from ctxflow.models.backend import Reporter
 from ctxflow.models.local.folders import converted_folder, own_folder
 

@@ -7,8 +7,15 @@ from functools import partial
 from ctxflow.concurrency.threads import engine_threads
 from ctxflow.data.messages import Message, Reply
 from ctxflow.errors import ModelError
-from ctxflow.models.backend import ReplyListener, Reporter, load_once, loading, no_tools_error
-from ctxflow.models.catalog import read_table
+from ctxflow.models.backend import (
+    Backend,
+    ReplyListener,
+    Reporter,
+    load_once,
+    loading,
+    no_tools_error,
+)
+from ctxflow.models.catalog import entry_for, read_table
 from ctxflow.models.providers import rules_for
 from ctxflow.models.remote.direct.transport import import_pool
 from ctxflow.models.remote.errors import ProviderError, translate
@@ -18,10 +25,9 @@ from ctxflow.models.remote.routes import Route
 from ctxflow.models.remote.transport import Transport, transport_for
 from ctxflow.models.remote.usage import Usage
 from ctxflow.models.resolver import Model, provider_of
-from ctxflow.models.tokens import estimate_prompt, estimate_reply
 
 
-class RemoteBackend:
+class RemoteBackend(Backend):
     def __init__(self) -> None:
         self._refused: dict[str, frozenset[str]] = {}
         """By `refusals_key`, what had to be left out before a server accepted it."""
@@ -43,9 +49,20 @@ class RemoteBackend:
             listener.on_dropped(dropped)
         usage, cost = reader.usage, reader.reported_cost
         if not usage.input_tokens:
-            usage = await engine_threads.run(partial(_estimate, request, reply))
+            usage = await engine_threads.run(partial(self._estimate_usage, request, reply))
         cost = transport.price(request, usage) if cost is None else cost
         return replace(reply, **asdict(usage), cost_usd=cost)
+
+    def window(self, model: Model) -> int | None:
+        tokens = entry_for(model.name).get("max_input_tokens")
+        return int(tokens) if isinstance(tokens, int | float) else None
+
+    def _estimate_usage(self, request: ChatRequest, reply: Reply) -> Usage:
+        """Count the tokens here, for a server that reports no usage."""
+        calls = (call.name + call.arguments for call in reply.tool_calls)
+        written = "".join((reply.reasoning_text or "", reply.text, *calls))
+        model = request.model
+        return Usage(self.count_prompt(model, request.messages), self.count_tokens(model, written))
 
     async def _send(
         self, transport: Transport, request: ChatRequest, listener: ReplyListener
@@ -81,8 +98,3 @@ def _check_takes_tools(model: Model, route: Route) -> None:
         raise ModelError(f"{model.name} cannot call tools; {fix}")
     if route.entry.get("supports_function_calling") is False:
         raise no_tools_error(model.name)
-
-
-def _estimate(request: ChatRequest, reply: Reply) -> Usage:
-    model = request.model
-    return Usage(estimate_prompt(model, request.messages), estimate_reply(model, reply))

@@ -1,15 +1,14 @@
 """A prompt's messages as one provider must be sent them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from ctxflow.data.messages import INLINE_REASONING, Message, prefix_digest
+from ctxflow.data.messages import Message, ThinkingPart, prefix_digest
 from ctxflow.models.providers import Provider
 from ctxflow.models.resolver import Model
 from ctxflow.store.types import storable
 
-_STANDARD_FIELDS = frozenset({"role", "content", "tool_call_id"})
-_SIGNED_FIELDS = ("thinking_blocks", "reasoning_details")
 # Providers that demand a message's reasoning accept this where none was kept.
 _NO_REASONING = " "
 
@@ -22,13 +21,17 @@ def wire_messages(
     drops_tools = rules.ignores_tool_choice and model.parameters.get("tool_choice") == "none"
     sent = []
     for index, message in enumerate(messages):
-        data = message.to_dict()
+        calls, thinking = message.tool_calls, message.reasoning or ThinkingPart()
         if rules.refuses_reasoning or (message.origin and message.origin.model != model.name):
-            data = _without_provider_fields(data)
+            # One model's reasoning and signatures mean nothing to another, which may refuse them.
+            calls = tuple(call.without_provider_fields() for call in calls)
+            thinking = ThinkingPart()
         elif rules.binds_thinking and (drops_tools or _has_new_prefix(message, messages[:index])):
-            data = {key: value for key, value in data.items() if key not in _SIGNED_FIELDS}
-        if inline := data.pop(INLINE_REASONING, None):
-            data["content"] = f"<think>\n{inline}\n</think>\n\n{data['content']}"
+            thinking = thinking.without_signatures()
+        data = replace(message, tool_calls=calls, reasoning=None).to_dict()
+        data |= thinking.provider_fields()
+        if thinking.inline:
+            data["content"] = f"<think>\n{thinking.inline}\n</think>\n\n{data['content']}"
         if "tools" in model.parameters and _needs_reasoning(rules, message):
             data.setdefault("reasoning_content", _NO_REASONING)
         sent.append(data | {"content": storable(data["content"])})
@@ -47,12 +50,3 @@ def _needs_reasoning(rules: Provider, message: Message) -> bool:
     return rules.needs_reasoning == "every message" or (
         rules.needs_reasoning == "tool calls" and bool(message.tool_calls)
     )
-
-
-def _without_provider_fields(data: dict[str, Any]) -> dict[str, Any]:
-    """One model's reasoning and signatures mean nothing to another, which may refuse them."""
-    plain = {key: value for key, value in data.items() if key in _STANDARD_FIELDS}
-    if calls := data.get("tool_calls"):
-        kept = ("id", "type", "function")
-        plain["tool_calls"] = [{key: call[key] for key in kept if key in call} for call in calls]
-    return plain

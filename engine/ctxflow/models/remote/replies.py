@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ctxflow.data.messages import Reply
-from ctxflow.data.values import freeze
+from ctxflow.data.messages import Reply, ThinkingPart
 from ctxflow.errors import ModelError
 from ctxflow.models.backend import ReplyListener
 from ctxflow.models.remote.errors import ProviderError, excerpt
@@ -131,7 +130,7 @@ class ReplyReader:
             _joined(self._text),
             "length" if finishes & _AT_LIMIT else "tool_calls" if calls else "stop",
             tool_calls=calls,
-            reasoning=freeze(self._reasoning.fields()) if calls else None,
+            reasoning=ThinkingPart.of(self._reasoning.fields()) if calls else None,
             reasoning_text=self._reasoning.text,
         )
 

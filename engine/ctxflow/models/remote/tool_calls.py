@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ctxflow.data.values import freeze
+from ctxflow.data.messages import ToolCall
 
 # litellm repeats Gemini's signature after this mark in a call's id, which makes the id too long
 # for any other provider.
@@ -21,10 +21,9 @@ class _Call:
     may_be_repeat: bool = False
     """Its first fragment looked just like the previous call's."""
 
-    def to_dict(self) -> dict[str, Any]:
+    def finished(self) -> ToolCall:
         call_id = self.id.partition(_SIGNATURE_MARK)[0] if self.signatures else self.id
-        function = {"name": self.name, "arguments": self.arguments}
-        return {"id": call_id, "type": "function", "function": function, **self.signatures}
+        return ToolCall.of(call_id, self.name, self.arguments, **self.signatures)
 
 
 class ToolCallReader:
@@ -54,9 +53,9 @@ class ToolCallReader:
             if value := fragment.get(key):
                 call.signatures[key] = value
 
-    def calls(self) -> tuple[Mapping[str, Any], ...]:
+    def calls(self) -> tuple[ToolCall, ...]:
         real = (each for each in self._calls if each.arguments or not each.may_be_repeat)
-        return tuple(freeze(each.to_dict()) for each in real)
+        return tuple(each.finished() for each in real)
 
 
 def _begins_another(call: _Call, index: int | None, call_id: str, name: str) -> bool:

@@ -1,39 +1,42 @@
-"""`for_each` and `repeat`."""
+"""Runs `for_each` and `repeat` steps, with a child frame for each item or round."""
 
 import asyncio
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from ctxflow.data import limits
 from ctxflow.data.values import Text, describe
 from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import ForEachSpec, RepeatSpec, StepSpec
 from ctxflow.replies.step_value import step_value
-from ctxflow.runtime.run_state import RunState
+from ctxflow.runtime.frame import Frame
+from ctxflow.runtime.reporting import (
+    read_sources,
+)
 from ctxflow.runtime.views import done
-from ctxflow.scheduler.plan import Outcome, State
+from ctxflow.scheduler.plan import Outcome
 from ctxflow.templates.analysis import LOOP
 from ctxflow.templates.environment import Placeholder
 from ctxflow.templates.template import evaluate_all
 
-if TYPE_CHECKING:
-    from ctxflow.runtime.dispatcher import Frame
+RunChild = Callable[[Frame], Awaitable[Any]]
+"""Runs a child frame and returns its output. It raises CtxflowError if the frame fails."""
 
 
-async def for_each(run: RunState, step: ForEachSpec, make_frame: type["Frame"]) -> Outcome:
-    items = _items(run, step)
+async def for_each(frame: Frame, step: ForEachSpec, run_child: RunChild) -> Outcome:
+    items = _items(frame, step)
     errors: dict[int, str] = {}
-    frames: dict[int, Frame] = {}
+    children: dict[int, Frame] = {}
     pending = iter(enumerate(items))
 
     async def work() -> None:
         for index, item in pending:
-            if run.scheduler.fatal or (errors and step.on_error == "fail"):
+            if frame.scheduler.fatal or (errors and step.on_error == "fail"):
                 return
-            frame = make_frame(run.inside(step, f"[{index}]", {"item": item}))
-            frame.begin()
+            child = frame.for_iteration(step, index, {"item": item})
             try:
-                await frame.output()
-                frames[index] = frame
+                await run_child(child)
+                children[index] = child
             except CtxflowError as error:
                 errors[index] = str(error)
 
@@ -42,19 +45,18 @@ async def for_each(run: RunState, step: ForEachSpec, make_frame: type["Frame"]) 
             workers.create_task(work())
     if errors and step.on_error == "fail":
         raise CtxflowError(f"item [{min(errors)}] of {len(items):,}: {errors[min(errors)]}")
-    if len(frames) + len(errors) < len(items):
+    if len(children) + len(errors) < len(items):
         raise asyncio.CancelledError
-    for index in sorted(frames):
-        frames[index].hand_up()
-    if run.request.dry_run and not errors:
+    for index in sorted(children):
+        children[index].mark_for_saving()
+    if frame.run.config.dry_run and not errors:
         return done(Placeholder(f"<the replies of {step.label}>"))
-    results = {index: _value(frame, step.id) for index, frame in frames.items()}
-    return done(_gathered(run, step, items, results, errors))
+    results = {index: child.value(step.id) for index, child in children.items()}
+    return done(_combined(frame, step, items, results, errors))
 
 
-def _items(run: RunState, step: ForEachSpec) -> list[Any]:
-    view = run.view(step)
-    run.commit(step, view)
+def _items(frame: Frame, step: ForEachSpec) -> list[Any]:
+    view = read_sources(frame, step)
     if view.lacks(step.items):
         return [Placeholder(f"<an item of {step.label}>")]
     items = evaluate_all(step.items, view.scope)
@@ -69,11 +71,11 @@ def _items(run: RunState, step: ForEachSpec) -> list[Any]:
     return items or []
 
 
-def _gathered(
-    run: RunState, step: ForEachSpec, items: list[Any], done: dict[int, Any], errors: dict[int, str]
+def _combined(
+    frame: Frame, step: ForEachSpec, items: list[Any], done: dict[int, Any], errors: dict[int, str]
 ) -> Text:
     if errors:
-        run.stream.notice(
+        frame.stream.notice(
             f"{step.label} went without {len(errors):,} of {len(items):,} items; "
             f"item [{min(errors)}] failed: {errors[min(errors)]}"
         )
@@ -88,20 +90,19 @@ def _gathered(
     )
 
 
-async def repeat(run: RunState, step: RepeatSpec, make_frame: type["Frame"]) -> Outcome:
+async def repeat(frame: Frame, step: RepeatSpec, run_child: RunChild) -> Outcome:
     previous, rounds = dict.fromkeys(step.body.steps), []
     for number in range(1, step.most + 1):
         loop = {"previous": previous, "round": number}
-        frame = make_frame(run.inside(step, f"[{number}]", {LOOP: loop}))
-        rounds.append(frame)
-        frame.begin()
+        child = frame.for_iteration(step, number, {LOOP: loop})
+        rounds.append(child)
         try:
-            output = await frame.output()
+            output = await run_child(child)
         except CtxflowError as error:
             raise CtxflowError(f"in round {number}, {error}") from None
-        if run.request.dry_run:
+        if frame.run.config.dry_run:
             return done(Placeholder(f"<the last round of {step.label}>"))
-        previous = {name: _value(frame, each.id) for name, each in step.body.steps.items()}
+        previous = {name: child.value(each.id) for name, each in step.body.steps.items()}
         if output.get("until"):
             break
     else:
@@ -109,13 +110,8 @@ async def repeat(run: RunState, step: RepeatSpec, make_frame: type["Frame"]) -> 
         if not step.keeps_at_most:
             raise CtxflowError(f"{problem}; raise `max`, or set `on_max: keep`")
         if "until" in output:
-            run.stream.notice(f"{step.label} keeps its last round: {problem}")
-    for frame in rounds:
-        frame.hand_up()
+            frame.stream.notice(f"{step.label} keeps its last round: {problem}")
+    for child in rounds:
+        child.mark_for_saving()
     last = next((each for each in reversed(previous.values()) if each is not None), "")
     return done(step_value(str(last), **{"rounds": number, **previous}))
-
-
-def _value(frame: "Frame", step_id: str) -> Any:
-    outcome = frame.scheduler.outcomes[step_id]
-    return outcome.value.value if outcome.state is State.DONE else None

@@ -1,12 +1,15 @@
-"""Running a model step."""
+"""Runs a model step: builds its prompt, gets a reply, and turns that into the step's value."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ctxflow import events
 from ctxflow.cache import singleflight
+from ctxflow.concurrency import clock
 from ctxflow.concurrency.threads import engine_threads
 from ctxflow.data.messages import Message, Reply, Segment
 from ctxflow.data.reasoning import split_reasoning
@@ -15,233 +18,244 @@ from ctxflow.language.spec import CachePolicy, StepSpec
 from ctxflow.models.resolver import Model
 from ctxflow.prompts.budget import Overflow
 from ctxflow.replies.step_value import step_data, step_value
-from ctxflow.runtime.model_request import NodeCall, request_identity
+from ctxflow.runtime.frame import Frame
+from ctxflow.runtime.model_request import ModelRequest, request_identity
+from ctxflow.runtime.node_cache import NodeCache
 from ctxflow.runtime.nodes.overflow_recovery import OverflowRecovery
-from ctxflow.runtime.nodes.prompt import Draft, Prompt
+from ctxflow.runtime.nodes.prompt import Prompt, PromptDraft
 from ctxflow.runtime.replay import as_outcome
-from ctxflow.runtime.run_state import RunState
+from ctxflow.runtime.reporting import mask_secrets, report_cut, report_missing, report_view
 from ctxflow.runtime.views import View, done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.scheduler.scheduler import Job
 from ctxflow.templates.environment import Placeholder
 
 if TYPE_CHECKING:
-    from ctxflow.cache.cached import Cached
+    from ctxflow.cache.cached import CachedValue
     from ctxflow.cache.disk import Entry
-    from ctxflow.runtime.nodes.repair import Repairs
+    from ctxflow.runtime.nodes.repair import ReplyChecker
 
-_CUT_SHORT = {
+Messages = tuple[Message, ...]
+
+_TRUNCATED = {
     "length": "the reply was cut off at the limit on its length; raise `max_output_tokens`",
     "content_filter": "the reply was cut off by the provider's content filter",
 }
 
 
-class StepRun:
-    def __init__(self, run: RunState, step: StepSpec) -> None:
-        self._run = run
-        if run.request.caches_replies and not (step.cache or step.tools):
+class ModelStep:
+    """One execution of a step that calls a model. `ToolLoop` and `ExternalStep` extend it."""
+
+    def __init__(self, frame: Frame, step: StepSpec) -> None:
+        if frame.run.config.cache and not (step.cache or step.tools):
             step = replace(step, cache=CachePolicy())
+        self._frame = frame
+        self._run = frame.run
+        self._stream = frame.stream
         self._step = step
-        self._is_expected = bool(run.past and run.past.expects(run.stream.place(step.id)))
-        self._frozen: View | None = None
-        self._found: Mapping[str, str] = {}
-        self._called = False
+        self._path = frame.stream.path_of(step.id)
+        self._expects_past = bool(frame.run.past and frame.run.past.expects(self._path))
         schema = {"schema": step.schema.schema} if step.schema else {}
-        chain = run.request.resolver.chain(step.model.text, {**step.parameters, **schema})
+        chain = frame.resolver.chain(step.model.text, {**step.parameters, **schema})
         self._chain = tuple(replace(m, window=step.window) for m in chain) if step.window else chain
+        self._recovery = OverflowRecovery(frame, step, self._fit, self._report_refitted)
+        self._view: View | None = None
+        """The slots as they were when the prompt was built. Later requests use the same ones."""
+        self._found: Mapping[str, str] = {}
+        """The status of each source in that prompt, after any were dropped to fit the window."""
         self._following: Sequence[Message] = ()
         """The messages that follow the step's own in its latest request."""
-        self._recovery = OverflowRecovery(run, step, self._fit, self._announce_again)
+        self._has_called = False
 
     def start(self) -> Outcome | Job:
-        if self._run.request.dry_run:
-            return self._rehearse
-        return (self._step.cache and not self._is_expected and self._from_cache()) or self._perform
+        if self._run.config.dry_run:
+            return self._dry_run
+        if self._step.cache and not self._expects_past and (outcome := self._from_cache()):
+            return outcome
+        return self._execute
 
-    async def build_prompt(self, model: Model | None = None) -> tuple[Message, ...]:
-        """Read the slots as they are now, cut them to fit, and put that on record."""
-        view = self._frozen = self._view()
+    async def _execute(self) -> Outcome:
+        request = self._new_request()
+        # The prompt is built only once the model can take it, so that it has every slot that has
+        # arrived by then. A model whose reply is expected from the past is not loaded.
+        async with nullcontext() if self._expects_past else request.call.admitted():
+            messages = await self._build_prompt(request.model)
+            cached = self._cache_entry(messages)
+            if (cached or self._expects_past) and (outcome := self._from_past(request, messages)):
+                return outcome
+            if cached is None:
+                return self._finish(await self._reply(request, messages))
+            is_first = not cached.in_flight
+            computation = cached.begin(partial(self._make_entry, request, messages))
+            if is_first:
+                request.call.hand_over(computation)
+        return await self._await_entry(computation)
+
+    async def _dry_run(self) -> Outcome:
+        step = self._step
         try:
-            prompt = await self._fit(model or self._chain[0])
+            await self._build_prompt(self._chain[0])
+        except RenderError as error:
+            if not self._frame.view(step).lacks([each.template for each in step.body_references()]):
+                raise
+            self._stream.notice(f"{step.label} needs real values to be shown: {error}")
+        return done(Placeholder(f"<the reply of {step.label}>"))
+
+    def _new_request(self) -> ModelRequest:
+        return ModelRequest(self._frame, self._step, self._step.model.text, self._chain)
+
+    # The prompt
+
+    async def _build_prompt(self, model: Model) -> Messages:
+        """Read the slots as they are now, cut them to fit the window, and report the prompt."""
+        view = self._view = self._frame.view(self._step)
+        try:
+            prompt = await self._fit(model)
         except CtxflowError:
-            self._run.commit(self._step, view)
+            report_view(self._frame, self._step, view)
             raise
-        return self._announce(prompt)
+        self._report_prompt(prompt)
+        return prompt.messages
 
     async def _fit(self, model: Model) -> Prompt:
-        assert self._frozen is not None
+        assert self._view is not None
         window = self._recovery.window
-        draft = Draft(self._run, self._step, self._frozen, model, self._following, window)
+        draft = PromptDraft(self._frame, self._step, self._view, model, self._following, window)
         return await engine_threads.run(draft.fitted) if draft.needs_counting else draft.fitted()
 
-    async def _perform(self) -> Outcome:
-        call = self._call()
-        if not self._is_expected:
-            await call.admit()
-        try:
-            # Only now, so that it gets all that has arrived.
-            messages = await self.build_prompt(call.model)
-            cached = self._cached(messages)
-        except BaseException:
-            call.release()
-            raise
-        if (cached or self._is_expected) and (kept := self._from_past(call, messages)):
-            call.release()
-            return kept
-        if cached:
-            return await self._share(cached, call, messages)
-        return self._finish(await self._reply(call, messages))
+    async def _extend_prompt(self, request: ModelRequest, more: Sequence[Message]) -> Messages:
+        """Append a rejected reply and its repair request to the prompt.
 
-    def _from_past(self, call: NodeCall, messages: tuple[Message, ...]) -> Outcome | None:
-        run, path = self._run, self._run.stream.place(self._step.id)
-        key = run.keys[self._step.id] = call.key(messages, {})
-        kept = run.past.step(path, key) if run.past else None
-        return as_outcome(kept) if kept else None
-
-    async def _share(
-        self, cached: "Cached", call: NodeCall, messages: tuple[Message, ...]
-    ) -> Outcome:
-        if cached.in_flight:
-            call.release()
-        flight = cached.begin(partial(self._make_entry, call, messages))
-        # The place at the model passes to the computation, which may outlive this run.
-        flight.add_done_callback(lambda _task: call.release())
-        try:
-            entry = await singleflight.wait_for(flight)
-        finally:
-            if self._run.scheduler.fatal:
-                singleflight.end_if_unwanted(flight)
-        if not self._called and not entry.keep:
-            source = "a fallback model, or from a shortened prompt"
-            self._run.stream.notice(f"{self._step.label}: the reply came from {source}")
-        return self._finish(entry.value, cached=not self._called)
-
-    def _call(self) -> NodeCall:
-        return NodeCall(self._run, self._step, self._step.model.text, self._chain)
-
-    def _view(self) -> View:
-        return self._run.view(self._step)
-
-    def _announce(self, prompt: Prompt) -> tuple[Message, ...]:
-        run, messages, self._found = self._run, prompt.messages, prompt.view.found
-        run.commit(self._step, prompt.view)
-        for cut in prompt.cuts:
-            run.report_cut(self._step, cut)
-        first, now = self._chain[0], run.stream.now()
-        tools = first.parameters.get("tools", ())
-        run.stream.emit(events.PromptBuilt(now, self._step.id, first.name, messages, tools=tools))
-        return messages
-
-    def _announce_again(self, prompt: Prompt, model: Model) -> None:
-        """Put a prompt on record in place of the latest, which was too long for the server."""
-        if purpose := self._later_purpose():
-            self._report_cuts(prompt)
-            stream = self._run.stream
-            stream.emit(
-                events.PromptBuilt(
-                    stream.now(), self._step.id, model.name, prompt.messages, purpose
-                )
-            )
-        else:
-            self._announce(prompt)
-
-    def _later_purpose(self) -> str | None:
-        return "repair" if self._following else None
-
-    async def _rehearse(self) -> Outcome:
-        try:
-            await self.build_prompt()
-        except RenderError as error:
-            if not self._view().lacks([each.template for each in self._step.body_references()]):
-                raise
-            self._run.stream.notice(f"{self._step.label} needs real values to be shown: {error}")
-        return done(Placeholder(f"<the reply of {self._step.label}>"))
-
-    def _from_cache(self) -> Outcome | None:
-        """Looked up before the model is made ready, which can take seconds."""
-        view = self._frozen = self._view()
-        try:
-            prompt = Draft(self._run, self._step, view, self._chain[0]).fitted()
-            cached = self._cached(messages := prompt.messages)
-        except CtxflowError:
-            return None  # It may render once more slots have arrived.
-        hit = cached.look_up() if cached else None
-        if cached is None or hit is None:
-            return None
-        self._announce(prompt)
-        self._run.keys[self._step.id] = self._call().key(messages, {})
-        if hit.stale:
-            compute = partial(self._make_entry, self._call(), messages)
-            cached.refresh(compute, partial(self._run.refresh_failed, self._step))
-        return self._finish(hit.entry.value, cached=True)
-
-    def _cached(self, messages: tuple[Message, ...]) -> "Cached | None":
-        if self._step.cache is None:
-            return None
-        identity = {
-            **request_identity(self._chain[0], messages),
-            "checks": self._repairs().identity() if self._step.checks else [],
-        }
-        return self._run.cached(self._step, identity, manner=repr(self._chain))
-
-    async def _make_entry(self, call: NodeCall, messages: tuple[Message, ...]) -> "Entry":
-        from ctxflow.cache.disk import Entry
-
-        self._called = True
-        data = await self._reply(call, messages)
-        # A reply from a fallback, or to a shorter prompt, must not answer this request later.
-        keep = call.model is self._chain[0] and not self._recovery.has_cut
-        return Entry(data, self._run.effects.now(), keep=keep)
-
-    def _repairs(self) -> "Repairs":
-        from ctxflow.runtime.nodes.repair import Repairs
-
-        assert self._frozen is not None
-        return Repairs(self._run, self._step, self._frozen)
-
-    async def _extended(self, call: NodeCall, more: Sequence[Message]) -> tuple[Message, ...]:
-        """Optional slots give way to a repair. If that is not enough, the faulty reply does."""
+        Optional slots are cut to make room. If that is not enough, the rejected reply is left out.
+        """
         self._following = more
         try:
-            prompt = await self._fit(call.model)
+            prompt = await self._fit(request.model)
         except Overflow:
             stub = replace(more[0], segments=(Segment("(too long to repeat)"),))
             self._following = [stub, *more[1:]]
-            prompt = await self._fit(call.model)
+            prompt = await self._fit(request.model)
         self._report_cuts(prompt)
         return prompt.messages
 
+    def _report_prompt(self, prompt: Prompt) -> None:
+        step, first, self._found = self._step, self._chain[0], prompt.view.found
+        report_view(self._frame, step, prompt.view)
+        for cut in prompt.cuts:
+            report_cut(self._frame, step, cut)
+        now, tools = self._stream.now(), first.parameters.get("tools", ())
+        self._stream.emit(
+            events.PromptBuilt(now, step.id, first.name, prompt.messages, tools=tools)
+        )
+
+    def _report_refitted(self, prompt: Prompt, model: Model) -> None:
+        """Report the prompt that replaces one which was too long for the server."""
+        if purpose := self._follow_up_purpose():
+            self._report_cuts(prompt)
+            now, step_id = self._stream.now(), self._step.id
+            self._stream.emit(
+                events.PromptBuilt(now, step_id, model.name, prompt.messages, purpose)
+            )
+        else:
+            self._report_prompt(prompt)
+
+    def _follow_up_purpose(self) -> str | None:
+        """Return the `purpose` of the latest request, or None if it is the step's first."""
+        return "repair" if self._following else None
+
     def _report_cuts(self, prompt: Prompt) -> None:
         for cut in prompt.cuts:
-            self._run.report_cut(self._step, cut)
+            report_cut(self._frame, self._step, cut)
             if cut.kept is None:
-                self._run.went_without(self._step, cut.slot, "dropped")
+                report_missing(self._frame, self._step, cut.slot, "dropped")
 
-    async def _ask(self, call: NodeCall, messages: tuple[Message, ...]) -> Reply:
-        return await self._recovery.complete(call, messages)
+    # The reply
 
-    async def _reply(self, call: NodeCall, messages: tuple[Message, ...]) -> dict[str, Any]:
+    async def _ask(self, request: ModelRequest, messages: Messages) -> Reply:
+        return await self._recovery.complete(request, messages)
+
+    async def _reply(self, request: ModelRequest, messages: Messages) -> dict[str, Any]:
+        """Get a reply that passes the step's checks, as the data that the cache would hold."""
         if self._step.is_checked:
-            try:
-                ask, extend = partial(self._ask, call), partial(self._extended, call)
-                return await self._repairs().passing_reply(call, messages, ask, extend)
-            finally:
-                call.release()
-        reply = await self._ask(call, messages)
-        text = self._run.masked(self._step, reply.text)
+            ask, extend = partial(self._ask, request), partial(self._extend_prompt, request)
+            return await self._checker().passing_reply(request, messages, ask, extend)
+        reply = await self._ask(request, messages)
+        text = mask_secrets(self._frame, self._step, reply.text)
         return step_data(replace(reply, text=text), self._run.masker)
+
+    def _checker(self) -> "ReplyChecker":
+        from ctxflow.runtime.nodes.repair import ReplyChecker
+
+        assert self._view is not None
+        return ReplyChecker(self._frame, self._step, self._view)
 
     def _finish(self, data: dict[str, Any], *, cached: bool = False) -> Outcome:
         if "reasoning" not in data:  # An earlier release cached it, with reasoning in the text.
             reasoning, text = split_reasoning(data["text"])
             data = {**data, "text": text, "reasoning": reasoning}
-        if problem := _CUT_SHORT.get(data["finish_reason"]):
-            self._run.stream.notice(f"{self._step.label}: {problem}")
+        if problem := _TRUNCATED.get(data["finish_reason"]):
+            self._stream.notice(f"{self._step.label}: {problem}")
         elif not data["text"]:
-            self._run.stream.notice(f"{self._step.label}: the reply is empty")
+            self._stream.notice(f"{self._step.label}: the reply is empty")
         return done(step_value(data["text"], **self._fields(data)), cached=cached)
 
     def _fields(self, data: dict[str, Any]) -> dict[str, Any]:
         fields = {"data": data["data"]} if self._step.schema else {}
         # A step that an earlier release recorded gains no field: later digests cover its value.
         return fields if data["reasoning"] is None else fields | {"reasoning": data["reasoning"]}
+
+    # The cache and the past
+
+    def _from_past(self, request: ModelRequest, messages: Messages) -> Outcome | None:
+        digest = self._frame.digests[self._step.id] = request.digest(messages, {})
+        recorded = self._run.past.step(self._path, digest) if self._run.past else None
+        return as_outcome(recorded) if recorded else None
+
+    def _from_cache(self) -> Outcome | None:
+        """Look in the cache before the model is loaded, which can take seconds."""
+        frame, step = self._frame, self._step
+        view = self._view = frame.view(step)
+        try:
+            prompt = PromptDraft(frame, step, view, self._chain[0]).fitted()
+            cached = self._cache_entry(prompt.messages)
+        except CtxflowError:
+            return None  # The prompt may render once more slots have arrived.
+        hit = cached.look_up() if cached else None
+        if cached is None or hit is None:
+            return None
+        self._report_prompt(prompt)
+        request = self._new_request()
+        frame.digests[step.id] = request.digest(prompt.messages, {})
+        if hit.stale:
+            compute = partial(self._make_entry, request, prompt.messages)
+            cached.refresh(compute, partial(NodeCache(frame).report_failed_refresh, step))
+        return self._finish(hit.entry.value, cached=True)
+
+    def _cache_entry(self, messages: Messages) -> "CachedValue | None":
+        if self._step.cache is None:
+            return None
+        identity = {
+            **request_identity(self._chain[0], messages),
+            "checks": self._checker().identity() if self._step.checks else [],
+        }
+        return NodeCache(self._frame).entry(self._step, identity, repr(self._chain))
+
+    async def _make_entry(self, request: ModelRequest, messages: Messages) -> "Entry":
+        from ctxflow.cache.disk import Entry
+
+        self._has_called = True
+        data = await self._reply(request, messages)
+        # A reply from a fallback, or to a shorter prompt, must not answer this request later.
+        keep = request.model is self._chain[0] and not self._recovery.has_cut
+        return Entry(data, clock.now(), keep=keep)
+
+    async def _await_entry(self, computation: "asyncio.Task[Entry]") -> Outcome:
+        try:
+            entry = await singleflight.wait_for(computation)
+        finally:
+            if self._frame.scheduler.fatal:
+                singleflight.cancel_if_unwanted(computation)
+        if not self._has_called and not entry.keep:
+            source = "a fallback model, or from a shortened prompt"
+            self._stream.notice(f"{self._step.label}: the reply came from {source}")
+        return self._finish(entry.value, cached=not self._has_called)

@@ -15,80 +15,87 @@ from ctxflow.models.overflow import (
     remembered_window,
     reported_window,
 )
+from ctxflow.models.registry import backend_for
 from ctxflow.models.resolver import Model
 from ctxflow.prompts.budget import Overflow
-from ctxflow.runtime.model_request import NodeCall
+from ctxflow.runtime.frame import Frame
+from ctxflow.runtime.model_request import ModelRequest
 from ctxflow.runtime.nodes.prompt import Prompt
-from ctxflow.runtime.run_state import RunState
 
 Messages = tuple[Message, ...]
 
 
 class OverflowRecovery:
-    """The window is recorded with the request that overflowed, so that a replay cuts alike."""
+    """Sends a step's requests, and recovers from a prompt that the server finds too long.
+
+    The window is recorded with the request that overflowed, so that a replay makes the same cuts.
+    """
 
     def __init__(
         self,
-        run: RunState,
+        frame: Frame,
         step: StepSpec,
         fit: Callable[[Model], Awaitable[Prompt]],
-        announce: Callable[[Prompt, Model], None],
+        report: Callable[[Prompt, Model], None],
     ) -> None:
-        """`fit` builds the latest prompt again, within `window`. `announce` puts it on record."""
+        """`fit` builds the latest prompt again, within `window`. `report` emits its events."""
         self.window: int | None = None
         self.has_cut = False
         self.sent: Messages = ()
         """The messages of the latest request."""
-        self._run = run
+        self._frame = frame
         self._step = step
         self._fit = fit
-        self._announce = announce
+        self._report = report
 
-    async def complete(self, call: NodeCall, messages: Messages, **parameters: Any) -> Reply:
+    async def complete(self, request: ModelRequest, messages: Messages, **parameters: Any) -> Reply:
         self.sent = messages
-        while known := self._known_window(call, parameters):
-            if not await self._refit(call, known, parameters):
+        while known := self._known_window(request, parameters):
+            if not await self._refit(request, known, parameters):
                 break
         try:
-            return await call.complete(self.sent, raises_overflow=True, **parameters)
+            return await request.complete(self.sent, raises_overflow=True, **parameters)
         except ContextOverflowError as error:
-            window = await engine_threads.run(
-                partial(reported_window, error, call.model, self.sent)
-            )
-            if window and await self._refit(call, window, parameters):
-                remember_window(call.model, window)
+            count = partial(backend_for(request.model.name).count_prompt, request.model, self.sent)
+            window = reported_window(error, await engine_threads.run(count))
+            if window and await self._refit(request, window, parameters):
+                remember_window(request.model, window)
             else:
-                call.fall_back(error)
-        return await call.complete(self.sent, **parameters)
+                request.call.fall_back(error)
+        return await request.complete(self.sent, **parameters)
 
-    def _known_window(self, call: NodeCall, parameters: dict[str, Any]) -> ReportedWindow | None:
-        run = self._run
-        if run.past is None:
-            return None if self.window else remembered_window(call.model)
-        noted = run.past.window(run.stream.place(self._step.id), call.key(self.sent, parameters))
+    def _known_window(
+        self, request: ModelRequest, parameters: dict[str, Any]
+    ) -> ReportedWindow | None:
+        frame = self._frame
+        if frame.run.past is None:
+            return None if self.window else remembered_window(request.model)
+        noted = frame.run.past.window(
+            frame.stream.path_of(self._step.id), request.digest(self.sent, parameters)
+        )
         return ReportedWindow(noted.tokens, noted.usable) if noted else None
 
     async def _refit(
-        self, call: NodeCall, window: ReportedWindow, parameters: dict[str, Any]
+        self, request: ModelRequest, window: ReportedWindow, parameters: dict[str, Any]
     ) -> bool:
         """Use the window from now on. Return whether that made the prompt shorter."""
         before, self.window = self.window, window.usable
         try:
-            prompt = await self._fit(call.model)
+            prompt = await self._fit(request.model)
         except Overflow:
             prompt, self.window = None, before
-        # Even a try that failed is recorded, since it may have shortened a tool loop's transcript.
-        stream, is_shorter = self._run.stream, bool(prompt and prompt.messages != self.sent)
+        # A refit that failed is recorded too, since it may have shortened a tool loop's transcript.
+        stream, is_shorter = self._frame.stream, bool(prompt and prompt.messages != self.sent)
         noted = WindowReported(
-            stream.now(), stream.place(self._step.id), window.tokens, window.usable, is_shorter
+            stream.now(), stream.path_of(self._step.id), window.tokens, window.usable, is_shorter
         )
-        stream.note(noted, call.key(self.sent, parameters))
+        stream.record(noted, request.digest(self.sent, parameters))
         if prompt and is_shorter:
             stream.notice(
-                f"the server of {call.model.name} takes only {window.tokens:,} tokens, so the "
+                f"the server of {request.model.name} takes only {window.tokens:,} tokens, so the "
                 "prompt was cut to fit; set its `window` in the flow or in config.yaml",
                 once=True,
             )
             self.sent, self.has_cut = prompt.messages, True
-            self._announce(prompt, call.model)
+            self._report(prompt, request.model)
         return is_shorter

@@ -1,4 +1,4 @@
-"""Checks a step's reply, and sends it back with its faults until it passes."""
+"""Checks a step's reply, and asks the model to repair it until it passes."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,17 +12,20 @@ from ctxflow.data.values import pack
 from ctxflow.errors import CtxflowError, ProducerError
 from ctxflow.journal.entries import CheckRan
 from ctxflow.language import spec
-from ctxflow.models.calls import ModelCall
 from ctxflow.plugins.call import Call
+from ctxflow.plugins.calling import call_producer
 from ctxflow.replies import feedback
 from ctxflow.replies.json_data import read_json
 from ctxflow.replies.step_value import step_data, step_value
 from ctxflow.replies.text_checks import regex_findings, syntax_findings
-from ctxflow.runtime.model_request import NodeCall
+from ctxflow.runtime.frame import Frame
+from ctxflow.runtime.model_request import ModelRequest
 from ctxflow.runtime.plugin_calls.cache_key import call_identity
-from ctxflow.runtime.plugin_calls.confinement import confinement_of
+from ctxflow.runtime.plugin_calls.confinement import producer_confinement
 from ctxflow.runtime.plugin_calls.run_context import run_context
-from ctxflow.runtime.run_state import RunState
+from ctxflow.runtime.reporting import (
+    mask_secrets,
+)
 from ctxflow.runtime.views import View
 from ctxflow.templates.printing import printed
 from ctxflow.templates.template import evaluate_all
@@ -33,55 +36,60 @@ Extend = Callable[[Sequence[Message]], Awaitable[tuple[Message, ...]]]
 _SHOWN_CHARACTERS = 2000
 
 
-class Repairs:
-    def __init__(self, run: RunState, step: spec.StepSpec, view: View) -> None:
-        """The checks are filled in from the same view as the step's messages."""
-        self._run = run
+class ReplyChecker:
+    def __init__(self, frame: Frame, step: spec.StepSpec, view: View) -> None:
+        """The checks' templates are rendered from the same view as the step's messages."""
+        self._frame = frame
         self._step = step
         self._checks = [(check, _settings(check, view)) for check in step.checks]
 
     def identity(self) -> list[object]:
-        """For the cache, which keeps only replies that passed."""
+        """Return the checks as part of a cache key, since only replies that passed are cached."""
         return [self._identity(check, settings) for check, settings in self._checks]
 
     def _identity(self, check: spec.Check, settings: Any) -> object:
         if isinstance(check, spec.PluginCheck):
-            return call_identity(self._run, check.producer, settings)
+            return call_identity(self._frame, check.producer, settings)
         if isinstance(check, spec.JudgeCheck):
-            judge = self._run.request.resolver.chain(check.model.text, {})[0]
+            judge = self._frame.resolver.chain(check.model.text, {})[0]
             return [pack(settings), judge.name, judge.api_base, sorted(judge.parameters.items())]
         if isinstance(check, spec.RegexCheck):
             return [check.pattern.pattern, check.must_match]
         return check.language
 
     async def passing_reply(
-        self, call: ModelCall, messages: tuple[Message, ...], ask: Ask, extend: Extend
+        self, request: ModelRequest, messages: tuple[Message, ...], ask: Ask, extend: Extend
     ) -> dict[str, Any]:
-        """`extend` gives the step's messages, then some more, cut to fit together."""
-        run, step, task = self._run, self._step, messages[-1].content
+        """Ask until a reply passes. `extend` appends messages to the step's, and refits them."""
+        frame, step, task = self._frame, self._step, messages[-1].content
         for repairs in range(step.repairs + 1):
             reply = await self._complete(ask, messages)
-            text = run.masked(step, reply.text)
+            text = mask_secrets(frame, step, reply.text)
             reply = replace(reply, text=text)
             fields, findings = await self.examine(reply, task)
-            findings = [run.masker.text(finding) for finding in findings]
-            run.stream.emit(events.ReplyChecked(run.stream.now(), step.id, text, tuple(findings)))
+            findings = [frame.run.masker.text(finding) for finding in findings]
+            frame.stream.emit(
+                events.ReplyChecked(frame.stream.now(), step.id, text, tuple(findings))
+            )
             if not findings:
-                return step_data(reply, run.masker) | fields
+                return step_data(reply, frame.run.masker) | fields
             if repairs < step.repairs:
                 brief = findings[0][:200]
-                run.stream.notice(f"{step.label}: asking for repair {repairs + 1}: {brief}")
+                frame.stream.notice(f"{step.label}: asking for repair {repairs + 1}: {brief}")
                 messages = await extend(feedback.repair_request(answer_in(reply.text), findings))
-                self._announce(call, messages, "repair")
-        raise CtxflowError(_given_up(step.repairs, findings, text))
+                self._report_prompt(request, messages, "repair")
+        raise CtxflowError(_failure_message(step.repairs, findings, text))
 
     async def _complete(self, ask: Ask, messages: tuple[Message, ...]) -> Reply:
-        if self._run.scheduler.fatal:
-            await asyncio.sleep(0.01)  # It is then cancelled, unless another run shares it.
+        if self._frame.scheduler.fatal:
+            await asyncio.sleep(0.01)  # The task is cancelled now, unless another run shares it.
         return await ask(messages)
 
     async def examine(self, reply: Reply, task: str) -> tuple[dict[str, Any], list[str]]:
-        """A judge costs a call, so it sees only what has passed every other check."""
+        """Run the checks. Return the step's extra fields, and the findings against the reply.
+
+        A judge costs a model call, so it sees only a reply that has passed every other check.
+        """
         if reply.finish_reason == "length":
             return {}, [feedback.CUT_OFF]
         if reply.finish_reason == "content_filter":
@@ -107,28 +115,32 @@ class Repairs:
     async def _check_with_plugin(
         self, check: spec.PluginCheck, given: Any, text: str, fields: dict[str, Any]
     ) -> Sequence[str]:
-        run, producer, path = self._run, check.producer, self._run.stream.place(self._step.id)
-        key = run.has_keys and run.redactor.digest(producer.name, producer.own_digest, given, text)
-        findings = run.past.findings(path, key) if run.past and key else None
+        frame, producer, path = (
+            self._frame,
+            check.producer,
+            self._frame.stream.path_of(self._step.id),
+        )
+        key = frame.run.digest(producer.name, producer.own_digest, given, text)
+        findings = frame.run.past.findings(path, key) if frame.run.past else None
         if findings is None:
             findings = tuple(await self._ask_plugin(check, given, text, fields))
-        run.stream.note(CheckRan(run.stream.now(), path, findings), key or "")
+        frame.stream.record(CheckRan(frame.stream.now(), path, findings), key)
         return findings
 
     async def _ask_plugin(
         self, check: spec.PluginCheck, given: Any, text: str, fields: dict[str, Any]
     ) -> list[str]:
-        run, step, producer = self._run, self._step, check.producer
+        frame, step, producer = self._frame, self._step, check.producer
         parameters, value = producer.signature.parameters, step_value(text, **fields).fields
         offered = {name: value.get(name) for name in spec.REPLY_FIELDS if name in parameters}
         if offered.get("code", "") is None and "null" not in parameters["code"].kinds:
             return ["the reply has no fenced block of code"]
-        call = Call(run.flow.folder, lambda line: run.stream.notice(f"{step.label}: {line}"))
-        call.confinement = confinement_of(run, producer, check.arguments)
+        call = Call(frame.flow.folder, lambda line: frame.stream.notice(f"{step.label}: {line}"))
+        call.confinement = producer_confinement(frame, producer, check.arguments)
         try:
             async with asyncio.timeout(step.timeout):
-                context = run_context(run, step, step.model.text)
-                verdict = await run.effects.produce(producer, offered | given, call, context)
+                context = run_context(frame, step, step.model.text)
+                verdict = await call_producer(producer, offered | given, call, context)
         except (ProducerError, TimeoutError) as error:
             reason = str(error) or "it timed out"
             raise CtxflowError(f"the check `{producer.name}` broke: {reason}") from None
@@ -140,27 +152,32 @@ class Repairs:
     async def _ask_judge(
         self, check: spec.JudgeCheck, rubric: Any, task: str, text: str
     ) -> list[str]:
-        run = self._run
-        chain = run.request.resolver.chain(check.model.text, {"schema": feedback.VERDICT.schema})
-        call = NodeCall(run, self._step, check.model.text, chain)
-        request = feedback.judge_request(run.masker.text(printed(rubric)), task, text)
-        messages: tuple[Message, ...] = request
+        frame = self._frame
+        chain = frame.resolver.chain(check.model.text, {"schema": feedback.VERDICT.schema})
+        request = ModelRequest(frame, self._step, check.model.text, chain)
+        question = feedback.judge_request(frame.run.masker.text(printed(rubric)), task, text)
+        messages: tuple[Message, ...] = question
         for _ in range(2):
-            self._announce(call, messages, "judge")
-            reply = await self._complete(call.complete, messages)
+            self._report_prompt(request, messages, "judge")
+            reply = await self._complete(request.complete, messages)
             verdict, faults = read_json(answer_in(reply.text), feedback.VERDICT)
             if not faults:
                 return [] if verdict["pass"] else [verdict["reason"] or f"it misses: {rubric}"]
-            messages = (*request, *feedback.repair_request(run.masker.text(reply.text), faults))
+            messages = (
+                *question,
+                *feedback.repair_request(frame.run.masker.text(reply.text), faults),
+            )
         raise CtxflowError(
-            f"the judge, {call.model.name}, gave no verdict ({faults[0]}); "
+            f"the judge, {request.model.name}, gave no verdict ({faults[0]}); "
             "name a stronger one as the check's `model`"
         )
 
-    def _announce(self, call: ModelCall, messages: tuple[Message, ...], purpose: str) -> None:
-        stream = self._run.stream
+    def _report_prompt(
+        self, request: ModelRequest, messages: tuple[Message, ...], purpose: str
+    ) -> None:
+        stream = self._frame.stream
         stream.emit(
-            events.PromptBuilt(stream.now(), self._step.id, call.model.name, messages, purpose)
+            events.PromptBuilt(stream.now(), self._step.id, request.model.name, messages, purpose)
         )
 
 
@@ -170,7 +187,7 @@ def _settings(check: spec.Check, view: View) -> Any:
     return check.rubric.evaluate(view.scope) if isinstance(check, spec.JudgeCheck) else None
 
 
-def _given_up(repairs: int, findings: Sequence[str], text: str) -> str:
+def _failure_message(repairs: int, findings: Sequence[str], text: str) -> str:
     after = f" after {repairs} repair{'s' * (repairs > 1)}" if repairs else ""
     shown = text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]} […]"
     fix = "reword the prompt, raise `repairs`, or choose a stronger model"

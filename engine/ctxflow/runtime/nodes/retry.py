@@ -1,4 +1,4 @@
-"""The `timeout` and `retry` of a loop or a sub-flow, which apply to the whole of it."""
+"""Applies a loop's or a sub-flow's `timeout` and `retry` to the whole of it."""
 
 import asyncio
 import math
@@ -6,20 +6,20 @@ import math
 from ctxflow.data.durations import format_duration
 from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import BlockSpec
-from ctxflow.runtime.run_state import RunState
+from ctxflow.runtime.frame import Frame
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.scheduler.scheduler import Job
 
 
-async def with_tries(run: RunState, step: BlockSpec, attempt: Job) -> Outcome:
+async def with_retries(frame: Frame, step: BlockSpec, attempt: Job) -> Outcome:
     for failures in range(1, step.retry.times + 1):
         try:
             return await _timed(step, attempt)
         except CtxflowError as error:
-            if run.scheduler.fatal:
+            if frame.scheduler.fatal:
                 raise
             pause = step.retry.pause(failures)
-            run.stream.notice(f"{step.label}: {error}; trying again in {format_duration(pause)}")
+            frame.stream.notice(f"{step.label}: {error}; trying again in {format_duration(pause)}")
         await asyncio.sleep(pause)
     return await _timed(step, attempt)
 

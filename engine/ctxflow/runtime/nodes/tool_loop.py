@@ -1,4 +1,4 @@
-"""A model step with `tools`."""
+"""Runs a model step with `tools`: asks, runs the calls in the reply, and asks again."""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,69 +8,74 @@ from typing import Any
 
 from ctxflow import events
 from ctxflow.concurrency.threads import engine_threads
-from ctxflow.data.diagnostics import suggest
 from ctxflow.data.messages import Message, Reply
-from ctxflow.data.result import tool_report
 from ctxflow.errors import CtxflowError
+from ctxflow.errors.diagnostics import suggest
+from ctxflow.events.result import tool_report
 from ctxflow.journal.past import MISSED
 from ctxflow.language.spec import StepSpec
 from ctxflow.models.resolver import Model
-from ctxflow.models.tokens import count_tokens
+from ctxflow.models.windows import count_tokens
 from ctxflow.prompts.budget import Overflow
-from ctxflow.runtime.model_request import NodeCall
-from ctxflow.runtime.nodes.model_step import StepRun
-from ctxflow.runtime.nodes.prompt import Draft, Prompt
-from ctxflow.runtime.plugin_calls.tool_call import ToolCall
-from ctxflow.runtime.plugin_calls.toolset import Offer, open_toolbox
-from ctxflow.runtime.run_state import RunState
+from ctxflow.runtime.frame import Frame
+from ctxflow.runtime.model_request import ModelRequest
+from ctxflow.runtime.nodes.model_step import ModelStep
+from ctxflow.runtime.nodes.prompt import Prompt, PromptDraft
+from ctxflow.runtime.plugin_calls.tool_call import ToolInvocation
+from ctxflow.runtime.plugin_calls.toolset import OfferedTool, open_toolset
+from ctxflow.runtime.reporting import (
+    record_optional_reads,
+    report_view,
+)
 from ctxflow.runtime.views import View
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.templates.printing import printed
 from ctxflow.templates.template import evaluate_all
-from ctxflow.tools.tool_calls import Requested, requested_calls
+from ctxflow.tools.tool_calls import ParsedCall, parse_calls
 from ctxflow.tools.transcript import Transcript
 
 _CALLS_AT_ONCE = 16
 
 
-class ToolLoop(StepRun):
-    def __init__(self, run: RunState, step: StepSpec) -> None:
-        super().__init__(run, step)
-        self._offers: dict[str, Offer] = {}
+class ToolLoop(ModelStep):
+    def __init__(self, frame: Frame, step: StepSpec) -> None:
+        super().__init__(frame, step)
+        self._tools: dict[str, OfferedTool] = {}
         self._transcript = Transcript(step.max_result_tokens)
         self._finished: list[events.ToolFinished] = []
         self._ids: set[str] = set()
         self._rounds = 0
-        self._asked_by = ""
+        self._fixed: dict[str, Mapping[str, Any]] = {}
+        """For each tool, the arguments that the flow sets and the model does not see."""
         self._wants_answer = False
 
-    async def _perform(self) -> Outcome:
-        await self._open_toolbox()
-        return await super()._perform()
+    async def _execute(self) -> Outcome:
+        await self._open_toolset()
+        return await super()._execute()
 
-    async def _rehearse(self) -> Outcome:
-        await self._open_toolbox()
-        return await super()._rehearse()
+    async def _dry_run(self) -> Outcome:
+        await self._open_toolset()
+        return await super()._dry_run()
 
-    async def _open_toolbox(self) -> None:
-        run, step = self._run, self._step
-        tools = run.past.offered(run.stream.place(step.id)) if run.past else None
+    async def _open_toolset(self) -> None:
+        frame, step = self._frame, self._step
+        tools = self._run.past.offered(self._path) if self._run.past else None
         if tools is None:
-            self._offers = {each.name: each for each in await open_toolbox(run, step, step.tools)}
-            tools = tuple(offer.definition() for offer in self._offers.values())
+            self._tools = {each.name: each for each in await open_toolset(frame, step, step.tools)}
+            tools = tuple(offer.definition() for offer in self._tools.values())
         if tools:
             self._chain = tuple(model.with_parameters(tools=tools) for model in self._chain)
 
-    async def _ask(self, call: NodeCall, messages: tuple[Message, ...]) -> Reply:
+    async def _ask(self, request: ModelRequest, messages: tuple[Message, ...]) -> Reply:
         """Ask until the model replies with no call. That reply gets every round's reasoning."""
-        run, step, reasoning = self._run, self._step, list[str]()
-        self._ids |= {each["id"] for message in messages for each in message.tool_calls}
+        stream, step, reasoning = self._stream, self._step, list[str]()
+        self._ids |= {each.id for message in messages for each in message.tool_calls}
         while True:
             is_last = self._wants_answer or self._rounds >= step.max_rounds
             forbidding = (
-                {"tool_choice": "none"} if is_last and "tools" in call.model.parameters else {}
+                {"tool_choice": "none"} if is_last and "tools" in request.model.parameters else {}
             )
-            reply = await self._recovery.complete(call, messages, **forbidding)
+            reply = await self._recovery.complete(request, messages, **forbidding)
             reasoning += filter(None, [reply.reasoning_text])
             if not reply.tool_calls:
                 return replace(reply, reasoning_text="\n\n".join(reasoning)) if reasoning else reply
@@ -79,35 +84,35 @@ class ToolLoop(StepRun):
                     f"the model still calls tools after {_rounds(step)}; raise `max_rounds`"
                 )
             self._rounds += 1
-            self._asked_by = call.watcher.key
-            await self._play_round(reply)
+            await self._run_round(reply, request.digest(self._recovery.sent, forbidding))
             if self._rounds == step.max_rounds:
-                run.stream.notice(
+                stream.notice(
                     f"{step.label} has had its {_rounds(step)} of tools, and must now answer with "
                     "what it has; a higher `max_rounds` would give it more"
                 )
-            messages = await self._next_messages(call.model)
-            run.stream.emit(
-                events.PromptBuilt(run.stream.now(), step.id, call.model.name, messages, "tools")
+            messages = await self._next_messages(request.model)
+            stream.emit(
+                events.PromptBuilt(stream.now(), step.id, request.model.name, messages, "tools")
             )
 
-    async def _play_round(self, reply: Reply) -> None:
-        calls, finished = requested_calls(reply, self._ids), []
+    async def _run_round(self, reply: Reply, digest: str) -> None:
+        """Run the reply's calls. `digest` is that of the request which the reply answered."""
+        calls, finished = parse_calls(reply, self._ids), []
         for batch in self._batches(calls):
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(self._answer(call)) for call in batch]
+                tasks = [group.create_task(self._run_call(call, digest)) for call in batch]
             finished += [task.result() for task in tasks]
         self._finished += finished
         mask = self._run.masker.value
         shown = (replace(call, arguments=mask(call.arguments)) for call in calls)
-        answered = list(zip(shown, map(_told, finished), strict=True))
+        answered = list(zip(shown, map(_result_text, finished), strict=True))
         self._transcript.add_round(reply, answered, self._recovery.sent)
 
-    def _batches(self, calls: Sequence[Requested]) -> Iterator[list[Requested]]:
-        """A call that writes or runs something may depend on any before it, and any after on it."""
-        batch: list[Requested] = []
+    def _batches(self, calls: Sequence[ParsedCall]) -> Iterator[list[ParsedCall]]:
+        """Group the calls that may run concurrently. One that writes or executes runs alone."""
+        batch: list[ParsedCall] = []
         for call in calls:
-            acts = call.name in self._offers and self._offers[call.name].tool.needs
+            acts = call.name in self._tools and self._tools[call.name].tool.needs
             if batch and (acts or len(batch) == _CALLS_AT_ONCE):
                 yield batch
                 batch = []
@@ -117,79 +122,82 @@ class ToolLoop(StepRun):
                 batch = []
         yield batch
 
-    async def _answer(self, call: Requested) -> events.ToolFinished:
-        use = ToolCall(self._run, self._step, call.id, call.name, call.arguments)
-        if kept := use.from_past(self._asked_by, call.id, self._fixed.get(call.name)):
+    async def _run_call(self, call: ParsedCall, digest: str) -> events.ToolFinished:
+        use = ToolInvocation(self._frame, self._step, call.id, call.name, call.arguments)
+        if kept := use.from_past(digest, call.id, self._fixed.get(call.name)):
             return kept
-        offer = self._offers.get(call.name)
+        offer = self._tools.get(call.name)
         if offer is None:
-            fix = suggest(call.name, self._offers) or f"use one of {', '.join(self._offers)}"
+            fix = suggest(call.name, self._tools) or f"use one of {', '.join(self._tools)}"
             return await use.refuse(f"there is no tool `{call.name}`; {fix}")
         if call.problem:
             return await use.refuse(call.problem)
         return await use.perform(offer, self._fixed[offer.name])
 
-    async def build_prompt(self, model: Model | None = None) -> tuple[Message, ...]:
-        messages = await super().build_prompt(model)
+    async def _build_prompt(self, model: Model) -> tuple[Message, ...]:
+        messages = await super()._build_prompt(model)
         self._fix_arguments()
         return messages
 
     def _fix_arguments(self) -> None:
-        assert self._frozen is not None
-        scope, offers = self._frozen.scope, {} if self._run.request.dry_run else self._offers
-        self._fixed: dict[str, Mapping[str, Any]] = {
+        assert self._view is not None
+        scope, offers = self._view.scope, {} if self._run.config.dry_run else self._tools
+        self._fixed = {
             name: evaluate_all(offer.ref.arguments, scope) for name, offer in offers.items()
         }
 
-    async def _extended(self, call: NodeCall, more: Sequence[Message]) -> tuple[Message, ...]:
-        """Only a model that may not call tools can be held to a schema."""
+    async def _extend_prompt(
+        self, request: ModelRequest, more: Sequence[Message]
+    ) -> tuple[Message, ...]:
+        # Providers enforce a schema only on a request that forbids tool calls.
         self._wants_answer = not self._step.checks
         self._transcript.add(more)
-        return await self._next_messages(call.model)
+        return await self._next_messages(request.model)
 
     async def _next_messages(self, model: Model) -> tuple[Message, ...]:
-        assert self._frozen is not None
+        assert self._view is not None
         if self._step.join_late:
-            await self._join_late(self._frozen)
+            await self._join_late(self._view)
         prompt = await self._fit(model)
         self._report_cuts(prompt)
         return prompt.messages
 
     async def _fit(self, model: Model) -> Prompt:
-        assert self._frozen is not None
+        assert self._view is not None
         if self._transcript.is_empty:
             return await super()._fit(model)
-        return await engine_threads.run(partial(self._fitted, self._frozen, model))
+        return await engine_threads.run(partial(self._fitted, self._view, model))
 
-    def _later_purpose(self) -> str | None:
+    def _follow_up_purpose(self) -> str | None:
         return None if self._transcript.is_empty else "tools"
 
     async def _join_late(self, before: View) -> None:
-        run, step, phase = self._run, self._step, f"round {self._rounds}"
-        for source, terms in run.dag.reads[step.id].body.items():
-            if run.pin(step.id, phase, source, terms) not in (None, *MISSED):
-                await run.owner(source).until_settled(source)
-        view = run.view(step, phase)
+        """Bring in the optional slots that have arrived since the last round."""
+        frame, step, phase = self._frame, self._step, f"round {self._rounds}"
+        for source, terms in frame.dag.reads[step.id].body.items():
+            if frame.recorded_status(step.id, phase, source, terms) not in (None, *MISSED):
+                await frame.owner(source).until_settled(source)
+        view = frame.view(step, phase)
         if view.found == before.found:
-            run.note_view(step, view)
+            record_optional_reads(frame, step, view)
         else:
-            self._frozen = view
-            run.commit(step, view)
+            self._view = view
+            report_view(frame, step, view)
             self._fix_arguments()
 
     def _fitted(self, view: View, model: Model) -> Prompt:
-        """The transcript may have half of the window before optional slots give way to it."""
+        """Fit the prompt. Optional slots are cut until the transcript takes half of the window."""
         transcript, count = self._transcript, partial(count_tokens, model)
         while True:
             following, window = transcript.messages(count), self._recovery.window
-            draft = Draft(self._run, self._step, view, model, following, window)
+            draft = PromptDraft(self._frame, self._step, view, model, following, window)
             if not (draft.crowds_out_slots() and transcript.tighten()):
                 try:
                     return draft.fitted()
                 except Overflow:
                     if not transcript.tighten():
                         raise
-            self._run.stream.notice(
+            self._stream.notice(
                 f"{self._step.label}: its tools' calls and results were cut to fit the window"
             )
 
@@ -197,8 +205,8 @@ class ToolLoop(StepRun):
         return super()._fields(data) | {"tool_calls": list(map(tool_report, self._finished))}
 
 
-def _told(finished: events.ToolFinished) -> str:
-    """Some providers refuse an empty message."""
+def _result_text(finished: events.ToolFinished) -> str:
+    """Return what the model is told of a call. Some providers refuse an empty message."""
     if finished.error is not None:
         return f"error: {finished.error}"
     return printed(finished.result) or "(no output)"

@@ -1,4 +1,4 @@
-"""A `tool:` step."""
+"""Runs a `tool:` step, which calls one tool with no model."""
 
 import asyncio
 
@@ -7,9 +7,12 @@ from ctxflow.data.values import freeze
 from ctxflow.errors import ToolError
 from ctxflow.language.spec import ToolStepSpec
 from ctxflow.replies.step_value import step_value
-from ctxflow.runtime.plugin_calls.tool_call import ToolCall
-from ctxflow.runtime.plugin_calls.toolset import open_toolbox
-from ctxflow.runtime.run_state import RunState
+from ctxflow.runtime.frame import Frame
+from ctxflow.runtime.plugin_calls.tool_call import ToolInvocation
+from ctxflow.runtime.plugin_calls.toolset import open_toolset
+from ctxflow.runtime.reporting import (
+    read_sources,
+)
 from ctxflow.runtime.views import done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.templates.environment import Placeholder
@@ -17,17 +20,16 @@ from ctxflow.templates.printing import printed
 from ctxflow.templates.template import evaluate_all
 
 
-async def call_tool(run: RunState, step: ToolStepSpec) -> Outcome:
-    view = run.view(step)
-    run.commit(step, view)
-    if run.request.dry_run:
+async def call_tool(frame: Frame, step: ToolStepSpec) -> Outcome:
+    view = read_sources(frame, step)
+    if frame.run.config.dry_run:
         return done(Placeholder(f"<the result of {step.label}>"))
     arguments = freeze(evaluate_all(step.call.arguments, view.scope))
     failures = 0
     while True:
-        call = ToolCall(run, step, f"call_{failures + 1}", step.call.name.text, arguments)
+        call = ToolInvocation(frame, step, f"call_{failures + 1}", step.call.name.text, arguments)
         if (finished := call.from_past()) is None:
-            (offer,) = await open_toolbox(run, step, [step.call])
+            (offer,) = await open_toolset(frame, step, [step.call])
             finished = await call.perform(offer, {})
         if finished.error is None:
             return done(step_value(printed(finished.result), result=finished.result))
@@ -36,5 +38,5 @@ async def call_tool(run: RunState, step: ToolStepSpec) -> Outcome:
             raise ToolError(finished.error)
         pause = step.retry.pause(failures)
         again = f"trying again in {format_duration(pause)}"
-        run.stream.notice(f"{step.label}: {finished.error}; {again}")
+        frame.stream.notice(f"{step.label}: {finished.error}; {again}")
         await asyncio.sleep(pause)

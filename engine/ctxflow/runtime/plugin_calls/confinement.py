@@ -1,47 +1,51 @@
-"""Works out what a call of a plugin is confined to."""
+"""Works out which paths and hosts a plugin call may reach in a confined flow."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ctxflow.plugins.confinement import Confinement
 from ctxflow.plugins.producer import Producer
-from ctxflow.runtime.run_state import RunState
+from ctxflow.runtime.frame import Frame
+from ctxflow.runtime.plugin_calls.cache_key import input_files
 from ctxflow.templates.template import Template, references_in
 
 
-def confinement_of(
-    run: RunState, producer: Producer, written: Mapping[str, Any]
+def producer_confinement(
+    frame: Frame, producer: Producer, written: Mapping[str, Any]
 ) -> Confinement | None:
-    """`written` has its arguments as the flow gives them. None if no request can affect those."""
-    if not (run.flow.is_confined and any(references_in(written))):
+    """Return a producer's confinement, or None if no input can affect its arguments.
+
+    `written` holds the arguments as the flow writes them, before templates are evaluated.
+    """
+    if not (frame.flow.is_confined and any(references_in(written))):
         return None
     parameters = producer.signature.parameters
     paths = [
         v for name, v in written.items() if name in parameters and "path" in parameters[name].kinds
     ]
-    given = {*_named(run, paths), *_uploads(run)}
-    return Confinement(run.flow.folder, set(_named(run, written)), given, run.flow.folders)
+    given = {*_named(frame, paths), *_uploads(frame)}
+    return Confinement(frame.flow.folder, set(_named(frame, written)), given, frame.flow.folders)
 
 
-def tool_confinement(run: RunState, written: Mapping[str, Any]) -> Confinement | None:
-    """A model's arguments can come from a request as well."""
-    flow, named = run.flow, set(_named(run, written))
+def tool_confinement(frame: Frame, written: Mapping[str, Any]) -> Confinement | None:
+    """Return a tool's confinement. A request can steer the arguments that a model writes too."""
+    flow, named = frame.flow, set(_named(frame, written))
     folders = (*flow.folders, flow.workspace)
-    return Confinement(flow.folder, named, _uploads(run), folders) if flow.is_confined else None
+    return Confinement(flow.folder, named, _uploads(frame), folders) if flow.is_confined else None
 
 
-def _uploads(run: RunState) -> frozenset[str]:
-    """Not a sub-flow's file inputs, which may be made of any text."""
-    return _uploads(run.caller) if run.caller else run.input_files
+def _uploads(frame: Frame) -> frozenset[str]:
+    """Return the top-level flow's file inputs. A sub-flow's may have been built from any text."""
+    return _uploads(frame.parent) if frame.parent else input_files(frame)
 
 
-def _named(run: RunState, written: Any) -> Iterator[str]:
+def _named(frame: Frame, written: Any) -> Iterator[str]:
     yield from filter(None, _texts(written))
     for each in (each for each in references_in(written) if each.path):
         if each.root == "secrets":
-            yield from filter(None, [run.request.secrets.get(each.path[0])])
+            yield from filter(None, [frame.run.secrets.get(each.path[0])])
         elif each.root == "inputs":
-            yield from filter(None, _texts(run.flow.inputs[each.path[0]].default))
+            yield from filter(None, _texts(frame.flow.inputs[each.path[0]].default))
 
 
 def _texts(written: Any) -> Iterator[str]:

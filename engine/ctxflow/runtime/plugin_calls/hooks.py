@@ -7,26 +7,26 @@ from ctxflow.errors import CtxflowError
 from ctxflow.plugins.call import Call
 from ctxflow.plugins.calling import call_plugin
 from ctxflow.plugins.hook import Hook, Moment
+from ctxflow.runtime.frame import Frame
 from ctxflow.runtime.plugin_calls.run_context import hook_context
-from ctxflow.runtime.run_state import RunState
 
 _SECONDS = 30.0
 
 
-async def call_hooks(run: RunState, moment: Moment, event: events.Event) -> None:
-    for hook in run.request.hooks:
+async def call_hooks(frame: Frame, moment: Moment, event: events.Event) -> None:
+    for hook in frame.run.hooks:
         if moment in hook.moments:
-            await _call(run, hook, event)
+            await _call(frame, hook, event)
 
 
-async def _call(run: RunState, hook: Hook, event: events.Event) -> None:
+async def _call(frame: Frame, hook: Hook, event: events.Event) -> None:
     def say(message: str) -> None:
-        run.stream.notice(f"hook `{hook.name}`: {message}")
+        frame.stream.notice(f"hook `{hook.name}`: {message}")
 
     given = dict.fromkeys([*hook.signature.parameters][:1], event)
     try:
         async with asyncio.timeout(_SECONDS):
-            await call_plugin(hook, given.copy, Call(run.flow.folder, say), hook_context(run))
+            await call_plugin(hook, given.copy, Call(frame.flow.folder, say), hook_context(frame))
     except TimeoutError:
         say(f"it had not returned after {_SECONDS:.0f}s, and the run went on")
     except CtxflowError as error:

@@ -1,67 +1,80 @@
-"""The run context that a plugin's function is given."""
+"""Builds the `RunContext` that a plugin's function receives."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from ctxflow import events
 from ctxflow.data.messages import Message, Segment
 from ctxflow.data.reasoning import separate_reasoning
 from ctxflow.errors import CtxflowError
-from ctxflow.language.spec import Retry, SlotSpec, WorkerSpec
-from ctxflow.plugins.context import Question, RunContext
-from ctxflow.runtime.model_request import NodeCall
-from ctxflow.runtime.nodes.prompt import token_counter
-from ctxflow.runtime.run_state import RunState
+from ctxflow.language.spec import Retry, SlotSpec, TaskSpec
+from ctxflow.models.resolver import ModelResolver
+from ctxflow.models.windows import count_tokens
+from ctxflow.plugins.context import CompletionRequest, RunContext
+from ctxflow.runtime.frame import Frame
+from ctxflow.runtime.model_request import ModelRequest
 
 
 class NeedsModel(CtxflowError):
     """A producer asked for a model during a dry run."""
 
 
-def hook_context(run: RunState) -> RunContext:
-    """Without models, whose calls belong to a node."""
+def hook_context(frame: Frame) -> RunContext:
+    """Build a context that cannot call models, since a model call must belong to a node."""
+    memory = partial(frame.run.memory, frame.flow.agent)
     return RunContext(
-        run_id=run.id,
-        user=run.request.user,
-        session=run.request.session,
-        agent=run.flow.agent,
-        client=run.request.client,
-        workspace=run.flow.workspace,
-        _memory=run.memory,
-        _pushed=lambda slot: run.memory().pushed(slot),
-        _hidden=run.secret_names,
+        run_id=frame.run.id,
+        user=frame.run.user,
+        session=frame.run.config.session,
+        agent=frame.flow.agent,
+        client=frame.run.config.client,
+        workspace=frame.flow.workspace,
+        _memory=memory,
+        _pushed=lambda slot: memory().pushed(slot),
+        _hidden=frame.run.secret_names,
     )
 
 
-def run_context(run: RunState, node: WorkerSpec, counted_by: str) -> RunContext:
+def run_context(frame: Frame, node: TaskSpec, counted_by: str) -> RunContext:
     return replace(
-        hook_context(run),
-        _complete=partial(_complete, run, node),
-        _count_tokens=token_counter(run, counted_by),
-        _read_resource=partial(_read_resource, run, node),
+        hook_context(frame),
+        _complete=partial(_complete, frame, node),
+        _count_tokens=token_counter(frame.resolver, counted_by),
+        _read_resource=partial(_read_resource, frame, node),
     )
 
 
-async def _read_resource(run: RunState, node: WorkerSpec, server: str, uri: str) -> Any:
-    return await run.servers.read(run, run.stream.place(node.id), server, uri)
+def token_counter(resolver: ModelResolver, alias: str) -> Callable[[str], int]:
+    """Return a function that counts tokens as the aliased model does."""
+    model = cache(lambda: (resolver.sizing or resolver).chain(alias, {})[0])
+    return lambda text: count_tokens(model(), text)
 
 
-async def _complete(run: RunState, node: WorkerSpec, question: Question) -> str:
-    if run.request.dry_run:
+async def _read_resource(frame: Frame, node: TaskSpec, server: str, uri: str) -> Any:
+    return await frame.run.mcp_servers.read(
+        frame.flow.servers, frame.stream.path_of(node.id), server, uri
+    )
+
+
+async def _complete(frame: Frame, node: TaskSpec, question: CompletionRequest) -> str:
+    if frame.run.config.dry_run:
         raise NeedsModel("a dry run calls no model")
     messages = tuple(
-        Message(role, (Segment(run.masker.text(text)),))
+        Message(role, (Segment(frame.run.masker.text(text)),))
         for role, text in (("system", question.system), ("user", question.prompt))
         if text is not None
     )
     asked = {"max_output_tokens": question.max_output_tokens, "schema": question.schema}
-    chain = run.request.resolver.chain(question.model, {k: v for k, v in asked.items() if v})
-    call = NodeCall(run, replace(node, retry=Retry(2)), question.model, chain, is_aside=True)
-    purpose = "own" if isinstance(node, SlotSpec) else "plugin"
-    run.stream.emit(
-        events.PromptBuilt(run.stream.now(), node.id, call.model.name, messages, purpose)
+    chain = frame.resolver.chain(question.model, {k: v for k, v in asked.items() if v})
+    request = ModelRequest(
+        frame, replace(node, retry=Retry(2)), question.model, chain, is_from_plugin=True
     )
-    # As a task of its own, so that the producer is not blamed for the time that it takes.
-    return separate_reasoning(await asyncio.create_task(call.complete(messages))).text
+    purpose = "own" if isinstance(node, SlotSpec) else "plugin"
+    frame.stream.emit(
+        events.PromptBuilt(frame.stream.now(), node.id, request.model.name, messages, purpose)
+    )
+    # This runs as its own task, so that its CPU time is not taken for the plugin blocking the loop.
+    return separate_reasoning(await asyncio.create_task(request.complete(messages))).text

@@ -1,10 +1,11 @@
 """The fields without which Ollama would silently cut a prompt to its default window."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from ctxflow.models.remote.request import ChatRequest
-from ctxflow.models.tokens import estimate_prompt
+from ctxflow.models.tokenizers import count_with, prompt_size, tokenizer_for
 
 _SMALLEST_WINDOW = 8192
 _USUAL_REPLY = 2048
@@ -26,7 +27,8 @@ def ollama_body(request: ChatRequest, fields: Mapping[str, Any]) -> dict[str, An
 
 def _window_for(request: ChatRequest) -> int:
     model, key = request.model, (request.model.name, request.route.server)
-    needed = estimate_prompt(model, request.messages) * _TOKENIZER_MARGIN
+    count = partial(count_with, tokenizer_for(model.name))
+    needed = prompt_size(model, request.messages, count) * _TOKENIZER_MARGIN
     needed += model.parameters.get("max_output_tokens", _USUAL_REPLY)
     _windows[key] = max(_windows.get(key, _SMALLEST_WINDOW), 2 ** int(needed).bit_length())
     return _windows[key]

@@ -1,17 +1,10 @@
-"""What happens in a run, in order. Pass `on_event=` to `Flow.run` to receive these.
-
-A `node` is `slots.NAME`, `steps.NAME` or `output`. Inside a loop or sub-flow, NAME is a path such
-as `loop[2]/write`. Later releases add kinds and fields, so ignore what you do not know.
-"""
+"""Every kind of event but `RunFinished`, whose result is worked out from these."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ctxflow.data.messages import Message, Reply
-
-if TYPE_CHECKING:
-    from ctxflow.data.result import Result
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,10 +179,3 @@ class Downloading(Event):
     name: str
     done_bytes: int
     total_bytes: int
-
-
-@dataclass(frozen=True, slots=True)
-class RunFinished(Event):
-    """The last event, also of a run that is cancelled."""
-
-    result: "Result"

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ctxflow import events
 from ctxflow.data.messages import Reply
 from ctxflow.data.values import thaw
+from ctxflow.events import kinds
 
 _COUNTS = (
     *("input_tokens", "output_tokens"),
@@ -21,7 +21,7 @@ class Result:
     """`done` or `failed`."""
     output: Any
     error: str | None
-    _events: Sequence[events.Event] = field(repr=False, compare=False)
+    _events: Sequence[kinds.Event] = field(repr=False, compare=False)
     recorded: bool = False
 
     def to_dict(self) -> dict[str, Any]:
@@ -55,24 +55,24 @@ class _Report:
         named = self.nodes.items()
         return {name.removeprefix(prefix): node for name, node in named if name.startswith(prefix)}
 
-    def add(self, event: events.Event) -> None:
+    def add(self, event: kinds.Event) -> None:
         match event:
-            case events.RunStarted() | events.NodesAdded():
+            case kinds.RunStarted() | kinds.NodesAdded():
                 for node in event.nodes:
                     self._begin(node)
-            case events.NodeStarted():
+            case kinds.NodeStarted():
                 self.nodes[event.node]["start_ms"] = round(event.at_ms, 3)
-            case events.ContextRead():
+            case kinds.ContextRead():
                 for source, status in event.found.items():
                     kind, _, name = source.partition(".")
                     self.nodes[event.node].setdefault(kind, {})[name] = status
-            case events.SlotCut():
+            case kinds.SlotCut():
                 cut = {"tokens_before": event.tokens_before, "tokens_after": event.tokens_after}
                 name = event.slot.removeprefix("slots.")
                 self.nodes[event.node].setdefault("cuts", {})[name] = cut | {"kept": event.kept}
-            case events.NodeFinished():
+            case kinds.NodeFinished():
                 self._finished(event)
-            case events.Notice():
+            case kinds.Notice():
                 self.notices.append(event.message)
             case _:
                 self._add_of_call(event)
@@ -84,21 +84,21 @@ class _Report:
         if earlier:
             self.nodes[node]["earlier_tries"] = [*earlier.pop("earlier_tries", ()), earlier]
 
-    def _add_of_call(self, event: events.Event) -> None:
+    def _add_of_call(self, event: kinds.Event) -> None:
         match event:
-            case events.PromptBuilt():
+            case kinds.PromptBuilt():
                 self._prompt_built(event)
-            case events.ReplyChecked():
+            case kinds.ReplyChecked():
                 checked = {"text": event.text, "findings": list(event.findings)}
                 self.nodes[event.node].setdefault("checked", []).append(checked)
-            case events.ModelCalled():
+            case kinds.ModelCalled():
                 self.unfinished_calls += 1
                 self.nodes[event.node]["reused"] = False
-            case events.ModelFailed(may_be_billed=False):
+            case kinds.ModelFailed(may_be_billed=False):
                 self.unfinished_calls -= 1
-            case events.ModelReplied():
+            case kinds.ModelReplied():
                 self._replied(event)
-            case events.ToolFinished():
+            case kinds.ToolFinished():
                 self.nodes[event.node].setdefault("tool_calls", []).append(tool_report(event))
                 self.changed |= dict.fromkeys(event.changed)
                 self._note_reuse(event.node, event.reused)
@@ -107,7 +107,7 @@ class _Report:
         """A node is reused if it made no call of its own."""
         self.nodes[node]["reused"] = is_reused and self.nodes[node].get("reused", True)
 
-    def _prompt_built(self, event: events.PromptBuilt) -> None:
+    def _prompt_built(self, event: kinds.PromptBuilt) -> None:
         node, messages = self.nodes[event.node], event.messages
         call = {
             "model": event.model,
@@ -121,7 +121,7 @@ class _Report:
         else:
             node.setdefault("later_calls", []).append({"purpose": event.purpose, **call})
 
-    def _replied(self, event: events.ModelReplied) -> None:
+    def _replied(self, event: kinds.ModelReplied) -> None:
         reply = event.reply
         self.replies.append(reply)
         self.unfinished_calls -= not event.reused
@@ -135,7 +135,7 @@ class _Report:
             if call is not node:
                 call["text"] = reply.text
 
-    def _finished(self, event: events.NodeFinished) -> None:
+    def _finished(self, event: kinds.NodeFinished) -> None:
         node = self.nodes[event.node]
         node.update(status=event.status, error=event.error, cached=event.cached)
         node["reused"] = event.reused or node.get("reused", False)
@@ -147,7 +147,7 @@ class _Report:
             node.update({k: thaw(v) for k, v in event.value.fields.items() if k in kept})
 
 
-def tool_report(event: events.ToolFinished) -> dict[str, Any]:
+def tool_report(event: kinds.ToolFinished) -> dict[str, Any]:
     return {
         "id": event.call_id,
         "tool": event.tool,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ctxflow.data.diagnostics import Diagnostic
+from ctxflow.errors.diagnostics import Diagnostic
 
 
 class CtxflowError(Exception):

@@ -1,1 +1,0 @@
-"""Reads text files, and finds ctxflow's home folder."""

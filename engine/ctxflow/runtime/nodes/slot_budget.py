@@ -1,0 +1,58 @@
+"""Cuts a slot's value to its `max_tokens`."""
+
+from dataclasses import replace
+from functools import partial
+
+from ctxflow.concurrency.threads import engine_threads
+from ctxflow.language.spec import SlotSpec
+from ctxflow.models.windows import token_upper_bound
+from ctxflow.prompts.budget import Cut, capped
+from ctxflow.runtime.frame import Frame
+from ctxflow.runtime.plugin_calls.run_context import token_counter
+from ctxflow.runtime.reporting import report_cut
+from ctxflow.scheduler.plan import Outcome
+from ctxflow.scheduler.scheduler import Job
+from ctxflow.templates.printing import printed
+
+
+def apply_max_tokens(frame: Frame, slot: SlotSpec, started: Outcome | Job) -> Outcome | Job:
+    """Cut a slot's outcome now, or wrap its job so that the outcome is cut on a thread."""
+    if slot.max_tokens is None:
+        return started
+    if isinstance(started, Outcome):
+        return apply_max_tokens_now(frame, slot, started)
+
+    async def fill() -> Outcome:
+        outcome = await started()
+        if not _may_be_over(slot, outcome):
+            return outcome
+        cutting = partial(_cut, frame, slot, outcome)
+        return _with_value(frame, slot, outcome, *await engine_threads.run(cutting))
+
+    return fill
+
+
+def apply_max_tokens_now(frame: Frame, slot: SlotSpec, outcome: Outcome) -> Outcome:
+    """Cut without waiting, since a cached value must be in place before any reader looks."""
+    if not _may_be_over(slot, outcome):
+        return outcome
+    return _with_value(frame, slot, outcome, *_cut(frame, slot, outcome))
+
+
+def _may_be_over(slot: SlotSpec, outcome: Outcome) -> bool:
+    cap = slot.max_tokens
+    return cap is not None and token_upper_bound(printed(outcome.value.value)) > cap
+
+
+def _cut(frame: Frame, slot: SlotSpec, outcome: Outcome) -> tuple[object, Cut | None]:
+    assert slot.max_tokens is not None
+    count = token_counter(frame.resolver, slot.counted_by)
+    return capped(slot.id, outcome.value.value, slot.max_tokens, count)
+
+
+def _with_value(
+    frame: Frame, slot: SlotSpec, outcome: Outcome, value: object, cut: Cut | None
+) -> Outcome:
+    if cut:
+        report_cut(frame, slot, cut)
+    return replace(outcome, value=replace(outcome.value, value=value))

@@ -1,0 +1,63 @@
+"""The interface that the SQLite and PostgreSQL stores both implement."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+Values = Mapping[str, Any]
+
+
+class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+
+    def fetchone(self) -> Any: ...
+
+    def fetchall(self) -> list[Any]: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+class Connection(Protocol):
+    """Runs statements that are valid on both SQLite and PostgreSQL.
+
+    A parameter is written `$name`. The column `"user"` must be quoted, since PostgreSQL reserves
+    that word.
+    """
+
+    def execute(self, query: str, values: Values = ..., /) -> Cursor: ...
+
+    def executemany(self, query: str, values: Iterable[Values], /) -> object: ...
+
+
+class Database(Protocol):
+    """Safe for any number of threads and processes. Its faults are raised as StoreError."""
+
+    @property
+    def exists(self) -> bool: ...
+
+    def reading(self) -> AbstractContextManager[Connection]:
+        """One consistent view, which never waits for a writer."""
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        """All or nothing, and one writer at a time."""
+
+    def scrub(self, *, thoroughly: bool) -> None:
+        """Remove what is left of deleted rows from the disk, if that can be done from here."""
+
+
+def insert(db: Connection, table: str, row: Values, clause: str = "") -> Cursor:
+    """Insert a row that is given by column. `clause` follows the values, as `RETURNING` does."""
+    columns, values = ", ".join(f'"{name}"' for name in row), ", ".join(f"${name}" for name in row)
+    return db.execute(f"INSERT INTO {table} ({columns}) VALUES ({values}) {clause}", row)
+
+
+def matching(columns: Iterable[str]) -> str:
+    """Return the condition that each column equals the parameter of the same name."""
+    return " AND ".join(f'"{name}" = ${name}' for name in columns)
+
+
+def listed(prefix: str, items: Iterable[Any]) -> tuple[str, dict[str, Any]]:
+    """Return the placeholders and the values for an `IN (...)` list."""
+    values = {f"{prefix}{number}": item for number, item in enumerate(items)}
+    return ", ".join(f"${name}" for name in values), values
