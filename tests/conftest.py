@@ -16,6 +16,8 @@ from support.postgres import running_postgres
 from support.scripted_models import restore_models
 from support.transports import use_transport
 
+pytest_plugins = ["support.real_servers"]
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 

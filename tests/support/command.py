@@ -8,18 +8,20 @@ import sys
 import time
 from pathlib import Path
 
+from support.forked_command import run_forked
+
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "ctxflow_cli"]
 
 
 def ctxflow(*arguments, stdin=None, env=None, timeout=120):
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        input=stdin or b"",
-        capture_output=True,
-        env={**os.environ, **(env or {})},
-        timeout=timeout,
-    )
+    """With an `env`, even an empty one, the command gets a new interpreter."""
+    arguments, stdin = list(map(str, arguments)), stdin or b""
+    if env is None:
+        done = run_forked(arguments, stdin, timeout)
+    else:
+        options = {"env": os.environ | env, "timeout": timeout, "capture_output": True}
+        done = subprocess.run([*COMMAND, *arguments], input=stdin, **options)
     done.raw = done.stdout
     done.stdout, done.stderr = (
         each.decode(errors="replace") for each in (done.stdout, done.stderr)

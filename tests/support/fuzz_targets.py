@@ -8,7 +8,7 @@ from pathlib import Path
 from jsonschema import Draft202012Validator
 
 import ctxflow
-from ctxflow.data.messages import Reply
+from ctxflow.data.messages import Reply, ToolCall
 from ctxflow.replies.json_data import read_json
 from ctxflow.replies.step_value import step_value
 from ctxflow.replies.text_checks import syntax_findings
@@ -54,7 +54,7 @@ def reply(data):
     step_value(text), read_json(text, SCHEMA)
     for language in (None, "python", "json", "yaml", "toml", "xml"):
         syntax_findings(language, text)
-    call = {"id": "", "function": {"name": "f", "arguments": text}}
+    call = ToolCall.of("", "f", text)
     parse_calls(Reply("m", "", tool_calls=(call,)), set())
 
 
@@ -66,7 +66,7 @@ def history(data):
 
 
 def seeds(target):
-    formats, flows = ROOT / "tests/engine/formats", ROOT / "flows"
+    formats, flows = ROOT / "tests/releases/formats", ROOT / "flows"
     texts = {
         "template": [
             "{{ inputs.text | upper | truncate(5) }} {{ inputs.map.k[0] * inputs.n }}",

@@ -1,6 +1,6 @@
 """Requests for the cloud providers, which are built here and never sent."""
 
-from ctxflow.data.messages import Message, Origin, Segment, prefix_digest
+from ctxflow.data.messages import Message, Origin, Segment, ThinkingPart, prefix_digest
 from ctxflow.models.remote.request import ChatRequest
 from ctxflow.models.remote.routes import Route
 from ctxflow.models.resolver import Model
@@ -16,7 +16,7 @@ def test_bedrocks_last_round_has_no_tools_and_no_thinking_that_was_bound_to_them
     origin = Origin(model.name, prefix_digest(asked))
     messages = [
         *asked,
-        Message("assistant", (), reasoning={"thinking_blocks": [{}]}, origin=origin),
+        Message("assistant", (), reasoning=ThinkingPart(thinking_blocks=[{}]), origin=origin),
     ]
     earlier = ChatRequest(model, route, messages).fields()
     last = ChatRequest(model.with_parameters(tool_choice="none"), route, messages).fields()

@@ -1,6 +1,6 @@
 """Trained embedders and the reranker."""
 
-import json
+import re
 
 import pytest
 
@@ -8,6 +8,7 @@ import ctxflow
 from support.command import ROOT
 from support.command import ctxflow as command
 from support.conversations import turn
+from support.model_server import reply
 
 pytestmark = pytest.mark.real
 
@@ -41,15 +42,19 @@ def test_the_reranker_prefers_the_text_that_answers():
     assert reranked[1] - reranked[0] > plain[1] - plain[0]
 
 
-def test_the_assistant_is_given_what_was_said_in_other_sessions():
+def test_the_assistant_remembers_across_sessions(model):
+    """The embedder is real. The model is scripted to know only what its prompt says."""
+
+    def answer(handler):
+        known = re.search(r"user: My dog is called (\w+)", handler.body["messages"][-1]["content"])
+        reply(f"Your dog is {known[1]}." if known else '{"facts": []}')(handler)
+
     def say(session, message):
         flow = ROOT / "flows/assistant.yaml"
-        arguments = ("--session", session, "-i", f"message={message}", "--json")
-        done = command("run", flow, *arguments, timeout=1200)
+        done = command("run", flow, "--session", session, "-i", f"message={message}", timeout=1200)
         assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)["steps"]["answer"]
+        return done.stdout
 
-    say("monday", "My dog is called Biscuit. Say hello in one sentence.")
-    answer = say("tuesday", "What is the name of my dog?")
-    assert "user: My dog is called Biscuit." in answer["messages"][-1]["content"]
-    assert answer["usage"]["output_tokens"] > 0
+    model.script = [answer]
+    assert "Biscuit" not in say("monday", "My dog is called Biscuit. Say hello in one sentence.")
+    assert say("tuesday", "What is the name of my pet?") == "Your dog is Biscuit.\n"

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from support.command import ROOT, ctxflow
+from support.providers import Providers
 
 GRAPH = """
     slots:
@@ -53,14 +54,10 @@ def test_graph_dashes_optional_edges(write):
 @pytest.mark.parametrize(
     "name", sorted(path.stem for path in (ROOT / "flows").glob("*.yaml") if "." not in path.stem)
 )
-def test_init_gives_a_flow_that_runs_and_never_overwrites(tmp_path, name):
-    next_step = ctxflow("init", name, "new").stderr.split()[2:]
-    if name in ("code-agent", "code-review", "issue-to-code", "router"):  # Too much for an echo.
-        done = ctxflow(*next_step, "--dry-run")
-        assert (done.returncode, "--- user ---" in done.stdout) == (0, True)
-    else:
-        done = ctxflow(*next_step, "--model", "echo")
-        assert (done.returncode, done.stderr) == (0, "")
+def test_init_gives_a_flow_that_runs_and_never_overwrites(tmp_path, model, name):
+    model.script = [Providers(rounds=0)]  # A scripted model that can pass the flows' checks.
+    done = ctxflow(*ctxflow("init", name, "new").stderr.split()[2:])
+    assert (done.returncode, done.stderr, bool(done.stdout)) == (0, "", True)
     (tmp_path / f"new/{name}.yaml").write_text("mine")
     assert ctxflow("init", name, "new").returncode == 2
     assert (tmp_path / f"new/{name}.yaml").read_text() == "mine"

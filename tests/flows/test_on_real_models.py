@@ -96,6 +96,7 @@ def test_the_flows_with_checked_output_run_on_llama_server(served, name, expecte
     done = ctxflow("run", flow, *arguments, env=served, timeout=1200)
     report = json.loads(done.stdout)
     # What so small a model writes differs between processors, and it may run out of repairs.
+    # test_on_providers.py asserts the result of these flows, on a scripted model.
     assert report["status"] == "done" or "did not pass after 2 repairs" in report["error"]
     replies = [
         each["text"] for step in report["steps"].values() for each in step.get("checked", ())

@@ -11,6 +11,7 @@ import pytest
 
 import ctxflow
 from ctxflow.journal import writer
+from support.command import ROOT
 from support.conversations import files_with
 from support.model_server import calling, error, reply
 from support.scripted_models import ScriptedReplies
@@ -234,7 +235,7 @@ def fields_in(record, expected):
 
 @pytest.mark.sqlite_only
 def test_a_record_of_each_format_opens_whole(write, load):
-    formats = Path(__file__).parent / "formats"
+    formats = ROOT / "tests/releases/formats"
     with closing(sqlite3.connect(write("home/store/runs.db", b""))) as db:
         db.executescript((formats / "runs-1.sql").read_text("utf-8"))
     expected = json.loads((formats / "runs-1.json").read_bytes())

@@ -1,4 +1,4 @@
-"""Steps with `tools`, through litellm against a scripted server."""
+"""Steps with `tools`, against a scripted server."""
 
 import asyncio
 import json

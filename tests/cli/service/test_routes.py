@@ -178,10 +178,10 @@ def test_tools_have_no_grant_and_no_files_of_the_servers_and_remarks_are_not_str
 def test_files_come_by_upload_alone(api):
     file = api.post(
         "/v1/files",
-        files={"file": ("../../工单.txt", "内容".encode("gbk") * 9)},
+        files={"file": ("../../工单.txt", "打印机经常卡纸".encode("gbk"))},
         data={"user": "f"},
     )
-    assert api.run("reader", "f", f=file.json()["id"])["output"] == "工单.txt: " + "内容" * 9
+    assert api.run("reader", "f", f=file.json()["id"])["output"] == "工单.txt: 打印机经常卡纸"
     for user, value in (("g", file.json()["id"]), ("f", "tokens"), ("f", ["x"])):
         refused = api.post(
             "/v1/runs", json={"flow": "reader", "user": user, "inputs": {"f": value}}

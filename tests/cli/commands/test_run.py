@@ -24,12 +24,12 @@ def ask(write):
     [
         ("q=a=b [red]\x1b[1m", "a=b [red]\x1b[1m\n"),
         ("q=@@me", "@me\n"),
-        ("q=@in.txt", "文件\n"),
+        ("q=@in.txt", "打印机经常卡纸，请派人来修。\n"),
         ("q=@-", "piped\n"),
     ],
 )
 def test_in_a_pipe_only_the_result_is_printed(ask, write, argument, stdout):
-    write("in.txt", "文件\r\n".encode("gbk"))
+    write("in.txt", "打印机经常卡纸，请派人来修。\r\n".encode("gbk"))
     done = ask("-i", argument, stdin=b"piped")
     assert (done.returncode, done.stdout, done.stderr) == (0, stdout, "")
 

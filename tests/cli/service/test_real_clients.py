@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.command import ctxflow, wait_until
+from support.command import ROOT, ctxflow, wait_until
 from support.model_server import reply
 from support.service import Service, sent_events
 
@@ -109,7 +109,7 @@ def test_a_slot_that_one_replica_has_prepared_is_there_for_the_other(write, on_p
 
 
 def test_export_and_import_move_a_user_to_postgresql_and_back(write, on_postgres, monkeypatch):
-    formats = Path(__file__).parents[1] / "engine/formats"
+    formats = ROOT / "tests/releases/formats"
     records = json.loads((formats / "store-2.json").read_bytes())
     odd = {"id": "z", "session": "z", "role": "user", "at": "2031-01-01T00:00:00+00:00"}
     records.insert(0, odd | {"content": "nul \0 \ufdd00 \ufdd0 100% :user ? '"})

@@ -1,17 +1,13 @@
-"""Real servers on loopback. `make test-real` needs their programs on PATH."""
+"""Fixtures for real servers on loopback. `make test-real` needs their programs on PATH."""
 
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-import httpx
 import pytest
-from huggingface_hub import snapshot_download
-from playwright.sync_api import sync_playwright
 
 from ctxflow.models.resolver import EMBEDDED, LOCAL_PREFIX
 from support.command import wait_until
-from support.gguf_file import write_gguf
 from support.model_server import free_port
 from support.postgres import program
 
@@ -19,6 +15,11 @@ from support.postgres import program
 @pytest.fixture(scope="session")
 def llama_server(tmp_path_factory):
     """The address of llama.cpp's server, which has the embedded model's weights and asks a key."""
+    import httpx
+    from huggingface_hub import snapshot_download
+
+    from support.gguf_file import write_gguf
+
     executable, folder, port = (
         program("llama-server"),
         tmp_path_factory.mktemp("llama"),
@@ -57,5 +58,7 @@ def postgres(postgres_server):
 
 @pytest.fixture
 def page():
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program("chromium")).new_page()

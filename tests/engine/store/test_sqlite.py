@@ -7,15 +7,15 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 import ctxflow
 from ctxflow.store import database, schema
+from support.command import ROOT
 from support.conversations import said, store
 
-FORMATS = Path(__file__).parent / "formats"
+FORMATS = ROOT / "tests/releases/formats"
 TALKER = """
 import itertools, sys, ctxflow
 flow = ctxflow.load("flow.yaml")
