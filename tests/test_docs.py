@@ -2,17 +2,26 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support.command import ROOT
+from support.command import ROOT, ctxflow
 from support.reference import PAGE, reference
 
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def run(command, in_shell):
+    """A command that needs nothing of a shell takes the quicker way, unless it is `in_shell`."""
+    if command.startswith("ctxflow ") and not (in_shell or re.search(r"[|<>&;$*#]", command)):
+        return ctxflow(*shlex.split(command)[1:])
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    return subprocess.run(command, shell=True, env=env, capture_output=True, encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -26,11 +35,10 @@ def test_the_examples_print_what_they_show(page):
         if title:
             Path(title).parent.mkdir(exist_ok=True)
             Path(title).write_text(text, "utf-8")
-    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     sessions = "".join(text for language, _, text in blocks if language == "console")
     for example in re.split(r"^\$ ", sessions, flags=re.MULTILINE)[1:]:
         command, _, shown = example.partition("\n")
-        done = subprocess.run(command, shell=True, env=env, capture_output=True, encoding="utf-8")
+        done = run(command, in_shell=page == PAGES[0])
         pattern = ".*".join(map(re.escape, shown.strip().split("...")))
         assert re.fullmatch(pattern, done.stdout.strip(), re.DOTALL), (
             command,

@@ -1,7 +1,8 @@
 """Finds plugins by name: in the flow's files, then the program, then installed packages."""
 
+import sys
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from pathlib import Path
 from types import ModuleType
@@ -100,10 +101,7 @@ class Registry:
 
     @cached_property
     def _entry_points(self) -> EntryPoints:
-        found = entry_points()
-        if isinstance(found, dict):  # as Python 3.11 gives them
-            return EntryPoints(each for group in dict.values(found) for each in group)
-        return found
+        return _scan_entry_points(tuple((folder, _changed_at(folder)) for folder in sys.path))
 
     @cached_property
     def _installed(self) -> dict[str, list[EntryPoint]]:
@@ -185,3 +183,19 @@ def _import_file(path: Path, folder: PluginFolder) -> ModuleType:
         fix = "install that package where ctxflow is installed" if missing else "repair that line"
         message = f"plugin {path.name} failed to import: {describe_crash(error, str(path))}"
         raise PluginError(message, fix) from None
+
+
+@lru_cache(maxsize=1)
+def _scan_entry_points(_folders: object) -> EntryPoints:
+    """Read every package's entry points. Installing a package changes `_folders`, the cache key."""
+    found = entry_points()
+    if isinstance(found, dict):  # Python 3.11 groups them.
+        return EntryPoints(each for group in dict.values(found) for each in group)
+    return found
+
+
+def _changed_at(folder: str) -> int | None:
+    try:
+        return Path(folder).stat().st_mtime_ns
+    except OSError:
+        return None

@@ -14,6 +14,7 @@ from ctxflow.store import schema
 Connection = sqlite3.Connection
 
 _LOCK_SECONDS = 30.0
+_CHECKPOINT_SECONDS = 2.0
 _IDLE_CONNECTIONS = 32
 _TYPES = {
     **{name: name for name in ("INTEGER", "REAL", "BLOB", "TEXT")},
@@ -135,14 +136,23 @@ class SqliteFile:
 
 
 def scrubbed(connection: Connection, *, rewrite: bool) -> bool:
-    """`secure_delete` blanks a row, but not its copies in the log or in pages' unused space."""
-    (patience,) = connection.execute("PRAGMA busy_timeout").fetchone()
+    """Remove the copies of deleted rows from the log and, with `rewrite`, from unused space.
+
+    Returns False if a reader keeps the log from being emptied.
+    """
+    (timeout_ms,) = connection.execute("PRAGMA busy_timeout").fetchone()
     # Without a rewrite, a question is waiting, so this does not wait for readers.
     connection.execute("VACUUM" if rewrite else "PRAGMA busy_timeout = 50")
+    deadline = time.monotonic() + (_CHECKPOINT_SECONDS if rewrite else 0)
     try:
-        return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        # SQLite reports some conflicts at once, without waiting for its busy timeout.
+        while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.01)
+        return True
     finally:
-        connection.execute(f"PRAGMA busy_timeout = {patience}")
+        connection.execute(f"PRAGMA busy_timeout = {timeout_ms}")
 
 
 def _open(name: str) -> Connection:
