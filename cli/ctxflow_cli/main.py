@@ -57,7 +57,9 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
-    gc.set_threshold(50_000)  # Imports make many objects and little garbage.
+    # Imports make many objects and little garbage, so a short command need never collect any.
+    is_short = sys.argv[1:2] in (["run"], ["validate"])
+    gc.set_threshold(300_000 if is_short else 50_000)
     streams.set_up()
     # litellm draws these from pydantic; there is nothing that a user could do about them.
     warnings.filterwarnings("ignore", module="pydantic|litellm")

@@ -15,7 +15,6 @@ from ctxflow.cache.singleflight import finish_refreshes
 from ctxflow.concurrency.portal import finish_detached, run_blocking
 from ctxflow.errors import InputError
 from ctxflow.events.result import Result
-from ctxflow.graph import drawing
 from ctxflow.language.spec import InputSpec
 from ctxflow.memory.names import DEFAULT_USER
 from ctxflow.runtime.config import ModelChoice, RunConfig
@@ -191,6 +190,8 @@ class Flow:
 
     def graph(self, format: Literal["mermaid", "dot"] = "mermaid") -> str:
         """Draw the flow's graph as Mermaid or Graphviz source."""
+        from ctxflow.graph import drawing
+
         if format not in ("mermaid", "dot"):
             raise InputError(f"unknown graph format `{format}`; use mermaid or dot")
         return drawing.dot(self._dag) if format == "dot" else drawing.mermaid(self._dag)

@@ -25,7 +25,7 @@ def steps_to_hold(dag: Dag, wanted: bool | Collection[str]) -> dict[str, StepSpe
     """Return the steps that `outside_steps` names, by id. True names every required model step."""
     steps = {name: s for name, s in dag.flow.steps.items() if isinstance(s, StepSpec)}
     if isinstance(wanted, bool):
-        return {step.id: step for step in steps.values() if wanted and step.terms.required}
+        return {step.id: step for step in steps.values() if wanted and step.read_options.required}
     for name in wanted:
         if name not in steps:
             fix = suggest(str(name), steps, "take one out of its loop")

@@ -99,9 +99,9 @@ class UserContext:
         spec = compiled_of(loaded).dag.flow
         if spec.conversation is None:
             raise InputError(f"the flow `{spec.name}` has no `conversation` to rebuild")
-        picked = ModelResolver(spec.models, model).picked
+        overrides = ModelResolver(spec.models, model).overrides
         counts = self._reindex(on_progress)
-        extract_again(self._store(), self._reader, spec, picked)
+        extract_again(self._store(), self._reader, spec, overrides)
         loaded.prepare(user=self._reader.user)
         return counts
 

@@ -151,7 +151,7 @@ class Ingest:
                 )
 
     def _queue(self, db: Connection, added: list[Turn], *, facts: bool = True) -> None:
-        flow, details = self._dag.flow, {"models": self._resolver.picked, "inputs": {}}
+        flow, details = self._dag.flow, {"models": self._resolver.overrides, "inputs": {}}
         said = [turn for turn in added if turn.role == "user" and turn.content.strip()]
         wanted = [(jobs.FACTS, turn) for turn in said if facts and self._conversation().memory]
         wanted += [(jobs.SLOTS, added[-1])] if added and slots_ahead(self._dag) else []

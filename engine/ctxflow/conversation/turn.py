@@ -72,7 +72,7 @@ class TurnInProgress:
     def resume_from(self, recording: "Recording") -> None:
         """A resumed run reads history as of its first start, and saves only once."""
         self.writes &= not any(each.ended.status == "done" for each in recording.attempts)
-        if then := recording.attempts[0].heading.snapshot:
+        if then := recording.attempts[0].start.snapshot:
             version = replace(self.snapshot.version, revision=then[0], last_turn=then[1])
             self.snapshot = replace(self.snapshot, version=version)
 
@@ -147,7 +147,7 @@ class TurnInProgress:
         assert flow.conversation is not None
         names = stable_inputs(flow) if frame.parent else self._stable
         steady = frame.run.masker.value(FrozenDict({name: given[name] for name in names}))
-        details = {"models": frame.resolver.picked, "inputs": steady}
+        details = {"models": frame.resolver.overrides, "inputs": steady}
         kinds = [jobs.SLOTS] if slots_ahead(frame.dag) else []
         kinds += [jobs.FACTS] if flow.conversation.memory and turn.content.strip() else []
         for kind in kinds:

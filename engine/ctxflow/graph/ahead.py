@@ -76,7 +76,7 @@ class _Foresight:
         return SlotSpec(
             id=f"{slot.id} (ahead)",
             at=slot.at,
-            terms=ReadOptions(required=False),
+            read_options=ReadOptions(required=False),
             when=slot.when if self._knows(references_in(slot.when)) else None,
             producer=producer,
             arguments=arguments,

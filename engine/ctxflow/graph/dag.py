@@ -70,11 +70,13 @@ class Dag:
             sources = (*self.reads[node.id].all, *self.needs(node))
             self.graph.add_edges_from((source, node.id) for source in sources)
         self.borrowed = [node_id for node_id in self.graph if node_id not in self.nodes]
-        self._holding_up = {node.id for node in self.nodes.values() if node.terms.required} | {
+        self._holding_up = {
+            node.id for node in self.nodes.values() if node.read_options.required
+        } | {
             source
             for reads in self.reads.values()
-            for source, terms in reads.all.items()
-            if terms.required
+            for source, read_options in reads.all.items()
+            if read_options.required
         }
 
     def find(self, node_id: str) -> NodeSpec | None:
@@ -97,17 +99,23 @@ class Dag:
         return tuple(dict.fromkeys(name for dag in self.walk() for name in dag.flow.secrets))
 
     def _reads(self, node: NodeSpec) -> Reads:
-        body = self._terms(node, node.body_references())
+        body = self._read_options(node, node.body_references())
         if node is self.flow.output and self.flow.output.value is None:
             # An optional step is worth its wait only if no required step follows it.
             followed = False
             for step in reversed(self.flow.steps.values()):
-                body[step.id] = replace(step.terms, wait=0.0) if followed else step.terms
-                followed |= step.terms.required
+                body[step.id] = (
+                    replace(step.read_options, wait=0.0) if followed else step.read_options
+                )
+                followed |= step.read_options.required
         inside = self.inner[node.id]._from_outside() if node.id in self.inner else {}
-        return Reads(self._terms(node, node.when.references if node.when else ()), body, inside)
+        return Reads(
+            self._read_options(node, node.when.references if node.when else ()), body, inside
+        )
 
-    def _terms(self, reader: NodeSpec, references: Iterable[Reference]) -> dict[str, ReadOptions]:
+    def _read_options(
+        self, reader: NodeSpec, references: Iterable[Reference]
+    ) -> dict[str, ReadOptions]:
         found, overrides = {}, dict(reader.overrides)
         for dag in self.enclosing():
             if dag.outer and dag.block:
@@ -116,17 +124,19 @@ class Dag:
             source = self.find(".".join((reference.root, *reference.path[:1])))
             if source and reference.path:
                 own = overrides.get(source.id)
-                found[source.id] = replace(source.terms, **own.changes) if own else source.terms
+                found[source.id] = (
+                    replace(source.read_options, **own.changes) if own else source.read_options
+                )
         return found
 
     def _from_outside(self) -> dict[str, ReadOptions]:
         found: dict[str, ReadOptions] = {}
         for node in self.nodes.values():
             needed = dict.fromkeys(self.needs(node), ReadOptions(required=False, wait=math.inf))
-            for source, terms in (*needed.items(), *self.reads[node.id].all.items()):
+            for source, read_options in (*needed.items(), *self.reads[node.id].all.items()):
                 if source not in self.nodes:
-                    known = found.get(source, terms)
-                    found[source] = max(known, terms, key=lambda t: (t.required, t.wait))
+                    known = found.get(source, read_options)
+                    found[source] = max(known, read_options, key=lambda t: (t.required, t.wait))
         return found
 
     def ancestors(self, node_id: str) -> set[str]:
@@ -149,8 +159,8 @@ class Dag:
     def _planned(self, node: NodeSpec) -> Node:
         def edges(reads: dict[str, ReadOptions]) -> tuple[Edge, ...]:
             return tuple(
-                Edge(source, terms.required, self._wait(node, source, terms))
-                for source, terms in reads.items()
+                Edge(source, read_options.required, self._wait(node, source, read_options))
+                for source, read_options in reads.items()
             )
 
         reads, body = self.reads[node.id], self.reads[node.id].body
@@ -158,7 +168,9 @@ class Dag:
             # The run is not done before every required step is, read by the output or not.
             published = (slot for slot in self.flow.slots.values() if slot.publish)
             awaited = (*self.flow.steps.values(), *published)
-            body = {each.id: each.terms for each in awaited if each.terms.required} | body
+            body = {
+                each.id: each.read_options for each in awaited if each.read_options.required
+            } | body
         if isinstance(node, ForEachSpec):
             planned = edges(reads.inside | body)
         else:  # In a loop each node does its own waiting, so these edges only wake lazy slots.
@@ -170,10 +182,10 @@ class Dag:
             needs=self.needs(node),
             signals=self._signals(node) if isinstance(self.block, SubFlowSpec) else frozenset(),
             lazy=isinstance(node, SlotSpec) and node.lazy,
-            vital=node.terms.required and not isinstance(node, SlotSpec),
+            vital=node.read_options.required and not isinstance(node, SlotSpec),
         )
 
-    def _wait(self, reader: NodeSpec, source: str, terms: ReadOptions) -> float:
+    def _wait(self, reader: NodeSpec, source: str, read_options: ReadOptions) -> float:
         if isinstance(self.block, ForEachSpec):
             return 0.0  # It has waited once, for all the items.
         is_off_critical_path = self.is_off_critical_path(reader.id) or any(
@@ -183,7 +195,7 @@ class Dag:
             and dag.outer.find(source)
             for dag in self.enclosing()
         )
-        return math.inf if is_off_critical_path else terms.wait
+        return math.inf if is_off_critical_path else read_options.wait
 
     def _signals(self, node: NodeSpec) -> frozenset[str]:
         read = [each for each in node.references() if each.root == "inputs"]

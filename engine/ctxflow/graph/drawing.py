@@ -74,15 +74,17 @@ def _arrows(dag: Dag, prefix: str = "", outer: dict[str, str] | None = None) -> 
     for node in dag.nodes.values():
         reads, key, inner = dag.reads[node.id], keys[node.id], dag.inner.get(node.id)
         is_boxed = inner and _is_boxed(inner)
-        for source, terms in (reads.condition | reads.body if is_boxed else reads.all).items():
+        for source, read_options in (
+            reads.condition | reads.body if is_boxed else reads.all
+        ).items():
             words = ["when"] if source in reads.condition else []
             if (
-                not terms.required
-                and 0 < terms.wait < math.inf
+                not read_options.required
+                and 0 < read_options.wait < math.inf
                 and not dag.is_off_critical_path(node.id)
             ):
-                words.append(f"wait {format_duration(terms.wait)}")
-            yield _Arrow(keys[source], key, ", ".join(words), not terms.required)
+                words.append(f"wait {format_duration(read_options.wait)}")
+            yield _Arrow(keys[source], key, ", ".join(words), not read_options.required)
         yield from (_Arrow(keys[source], key, "needs") for source in dag.needs(node))
         if inner and is_boxed:
             yield from _arrows(inner, f"{key}/", keys)

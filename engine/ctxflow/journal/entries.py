@@ -1,7 +1,7 @@
 """Events that only the journal is given."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ctxflow.events import Event
@@ -21,8 +21,8 @@ class AttemptStarted(Event):
     origin: str
     """The id that templates see, which for a replay is not its own."""
     given: Mapping[str, Any]
-    picked: Mapping[str, str]
-    usual_model: str
+    overrides: Mapping[str, str] = field(metadata={"wire_name": "picked"})
+    default_model: str = field(metadata={"wire_name": "usual_model"})
     snapshot: tuple[int, ...]
     """The revision and the last turn of the user's context, if the run uses it."""
     confined: bool = False

@@ -33,12 +33,12 @@ class Past:
     """Why the nodes that are cut short are so."""
 
     def found(
-        self, reader: str, phase: str, source: str, path: str, terms: ReadOptions
+        self, reader: str, phase: str, source: str, path: str, read_options: ReadOptions
     ) -> str | None:
         """The status in which a reader is to find an optional source, which is at `path`."""
         return None
 
-    def is_cut_short(self, node: str) -> bool:
+    def was_unfinished(self, node: str) -> bool:
         """Whether the node is never to give anything."""
         return False
 
@@ -71,6 +71,6 @@ class Past:
     def tool(self, node: str, request: ToolRequest) -> events.ToolFinished | None:
         return None
 
-    def is_redone(self, node: str) -> bool:
+    def is_rerun(self, node: str) -> bool:
         """Whether a tool that the node calls now may change what later nodes found before."""
         return False

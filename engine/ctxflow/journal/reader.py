@@ -41,7 +41,7 @@ class Attempt:
         return (entry.event for entry in self.entries if isinstance(entry.event, kind))
 
     @cached_property
-    def heading(self) -> AttemptStarted:
+    def start(self) -> AttemptStarted:
         return next(self.every(AttemptStarted))
 
     @cached_property
@@ -66,7 +66,7 @@ class Attempt:
         return found
 
     def shape(self, path: str) -> Any:
-        return self.heading.shape.get(general(path))
+        return self.start.shape.get(general(path))
 
     def parent(self, path: str) -> str | None:
         """A round of a loop is no node, so its nodes belong to the loop."""
@@ -149,7 +149,7 @@ def read(db: Connection, row: runs.Row) -> Recording:
                     attempts.setdefault(number, Attempt()).entries.append(entry)
                     key = ""
         begun = [each for each in attempts.values() if next(each.every(events.RunStarted), None)]
-        begun[0].heading  # noqa: B018  (it raises if there is none)
+        begun[0].start  # noqa: B018  (it raises if there is none)
     except (ValueError, LookupError, TypeError, StopIteration):
         raise InputError(
             f"the record of run {row.id} is damaged; `ctxflow runs prune {row.id}` removes it"

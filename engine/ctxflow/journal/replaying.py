@@ -41,12 +41,12 @@ class ReplayedPast(Past):
         return self._attempt.finished[node].status if node in self._attempt.finished else None
 
     def found(
-        self, reader: str, phase: str, source: str, path: str, terms: ReadOptions
+        self, reader: str, phase: str, source: str, path: str, read_options: ReadOptions
     ) -> str | None:
         """A reader that the record lacks gets all that there is."""
         return self._attempt.views.get((reader, phase), {}).get(source, "filled")
 
-    def is_cut_short(self, node: str) -> bool:
+    def was_unfinished(self, node: str) -> bool:
         goes_further = self._asks_models and self._attempt.ended.status != "done"
         return (
             not goes_further and node in self._attempt.nodes and self._status(node) in _UNFINISHED

@@ -41,7 +41,7 @@ def summary(row: Row) -> dict[str, Any]:
 
 
 def report(recording: Recording, attempt: Attempt, *, counts_tokens: bool) -> dict[str, Any]:
-    heading, about = attempt.heading, summary(recording.row)
+    start, about = attempt.start, summary(recording.row)
     result = recording.result(attempt).to_dict()
     if attempt is recording.last and about["status"] == "running":
         result |= {"status": "running", "error": None}
@@ -53,10 +53,10 @@ def report(recording: Recording, attempt: Attempt, *, counts_tokens: bool) -> di
         **about,
         **result,
         "duration_ms": round(attempt.ended.at_ms, 3),
-        "file": heading.file,
-        "workspace": heading.workspace,
-        "confined": heading.confined,
-        "hash": heading.hash,
+        "file": start.file,
+        "workspace": start.workspace,
+        "confined": start.confined,
+        "hash": start.hash,
         "inputs": thaw(next(attempt.every(events.RunStarted)).inputs),
         "timeline": [_span(span) for span in Timeline(attempt).in_order()],
         "calls": list(_calls(attempt, counts_tokens)),

@@ -112,7 +112,7 @@ class ResumedPast(Past):
                 self._done.add(event.node)
                 is_kept = event.cached or event.status != "done"
                 if entry.key and is_kept and not (entry.is_masked or event.reused):
-                    self._values[key] = event, attempt.heading.began + event.at_ms / 1000
+                    self._values[key] = event, attempt.start.began + event.at_ms / 1000
 
     def _take_views(self, attempt: Attempt) -> None:
         """A reader that has nothing to keep is free to see what has arrived since."""
@@ -132,10 +132,14 @@ class ResumedPast(Past):
                 self._views[reader, phase] = found, attempt.shape(reader)["reads"]
 
     def found(
-        self, reader: str, phase: str, source: str, path: str, terms: ReadOptions
+        self, reader: str, phase: str, source: str, path: str, read_options: ReadOptions
     ) -> str | None:
         found, reads = self._views.get((reader, phase), ({}, {}))
-        return found.get(source) if reads.get(source) == [terms.required, terms.wait] else None
+        return (
+            found.get(source)
+            if reads.get(source) == [read_options.required, read_options.wait]
+            else None
+        )
 
     def slot(self, node: str, key: str, files: Sequence[str]) -> events.NodeFinished | None:
         """A file that was repaired since is read again, unless a finished call has had it."""
@@ -173,7 +177,7 @@ class ResumedPast(Past):
             return events.ToolFinished(0.0, node, "", request.name, {}, result, error)
         return None
 
-    def is_redone(self, node: str) -> bool:
+    def is_rerun(self, node: str) -> bool:
         return node in self._done or node not in self._known
 
 

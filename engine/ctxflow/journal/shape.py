@@ -30,7 +30,10 @@ def shape_of(dag: Dag, within: str = "") -> dict[str, Any]:
         shape[f"{group}.{name}".removesuffix(".")] = {
             "kind": kind,
             "detail": detail,
-            "reads": {source: [terms.required, terms.wait] for source, terms in reads.items()},
+            "reads": {
+                source: [read_options.required, read_options.wait]
+                for source, read_options in reads.items()
+            },
             "needs": list(dag.needs(node)),
             "patient": dag.is_off_critical_path(node.id),
         }

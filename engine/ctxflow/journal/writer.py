@@ -38,7 +38,7 @@ class Journal:
         self.store = store
         self.row = row
         self.crosses = bool(row.crosses)
-        self.fault: str | None = None
+        self.error: str | None = None
         self._redactor = redactor
         self._is_wanted = is_wanted
         self._is_stored = row.attempt > 1
@@ -59,11 +59,11 @@ class Journal:
 
     async def caught_up(self) -> None:
         """Wait until all that must not be repeated is on disk. A faulty store holds nobody up."""
-        if self._written >= self._urgent or self.fault or self._is_dropped:
+        if self._written >= self._urgent or self.error or self._is_dropped:
             return
         written = asyncio.wrap_future(self._writer.next_write(self))
         if not (await asyncio.wait([written], timeout=_PATIENCE_SECONDS))[0]:
-            self.fault = f"{self.store} is locked, or slow to answer"
+            self.error = f"{self.store} is locked, or slow to answer"
 
     @property
     def is_open(self) -> bool:
@@ -73,7 +73,7 @@ class Journal:
     def needs_watching(self) -> bool:
         """One that has ended is still owed a few more tries at what it could not write."""
         self._tries_left -= not self.is_open
-        return self.is_open or (self.fault is not None and self._tries_left > 0)
+        return self.is_open or (self.error is not None and self._tries_left > 0)
 
     def staged(self) -> Callable[[Connection], Callable[[], None]]:
         """The write of what is pending, which gives what to do once that is committed."""
@@ -89,7 +89,7 @@ class Journal:
                 runs.append(db, row, entries, bulk)
 
             def committed() -> None:
-                self.row, self._written, self.fault = row, count, None
+                self.row, self._written, self.error = row, count, None
                 self._is_stored, self._is_dropped = True, not is_kept
                 self._known_bulk.update(bulk)
 
@@ -181,13 +181,13 @@ class _Writer:
             try:
                 writes[journal] = journal.staged()
             except Exception as error:  # This thread must outlive whatever a run can hold.
-                journal.fault = f"{type(error).__name__}: {error}"
+                journal.error = f"{type(error).__name__}: {error}"
         try:
             with store.writing() as db:
                 afterwards = [write(db) for write in writes.values()]
         except Exception as error:
             for journal in writes:
-                journal.fault = str(error)
+                journal.error = str(error)
         else:
             for committed in afterwards:
                 committed()

@@ -57,7 +57,7 @@ class NodeParser:
     def _common(self, item: Item, timeout: float, retries: int) -> dict[str, Any]:
         when = item.child("when")
         return {
-            "terms": spec.ReadOptions(**settings.terms(item)),
+            "read_options": spec.ReadOptions(**settings.read_options(item)),
             "when": when and parse_expression(when, self._findings),
             "needs": tuple(spec.Name(need.value, need.at) for need in item.elements("needs")),
             "timeout": settings.durations(item, "timeout").get("timeout", timeout),
@@ -158,10 +158,10 @@ class NodeParser:
 
     def _for_each(self, step: spec.Step, item: Item) -> spec.ForEachSpec:
         """The terms, `when`, `needs` and `publish` are the whole's. The rest is each item's."""
-        inner = replace(step, terms=spec.ReadOptions(), when=None, needs=(), publish=None)
+        inner = replace(step, read_options=spec.ReadOptions(), when=None, needs=(), publish=None)
         parse = templates_in if isinstance(item.get("for_each"), list) else parse_expression
         return spec.ForEachSpec(
-            **{key: getattr(step, key) for key in ("id", "at", "terms", "when", "needs")},
+            **{key: getattr(step, key) for key in ("id", "at", "read_options", "when", "needs")},
             overrides=step.overrides,
             publish=step.publish,
             timeout=math.inf,

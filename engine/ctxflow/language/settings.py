@@ -34,7 +34,7 @@ def name_at(item: Item, key: str) -> spec.Name | None:
     return spec.Name(found.value, found.at) if found else None
 
 
-def terms(item: Item) -> dict[str, Any]:
+def read_options(item: Item) -> dict[str, Any]:
     given = {
         key: freeze(item.get(key)) for key in ("required", "default", "priority") if item.child(key)
     }
@@ -43,7 +43,8 @@ def terms(item: Item) -> dict[str, Any]:
 
 def overrides(step: Item) -> dict[str, spec.Override]:
     return {
-        f"slots.{name}": spec.Override(at, terms(own)) for name, own, at in step.entries("slots")
+        f"slots.{name}": spec.Override(at, read_options(own))
+        for name, own, at in step.entries("slots")
     }
 
 

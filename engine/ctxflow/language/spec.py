@@ -150,7 +150,7 @@ class NodeSpec:
     id: str
     """`slots.NAME`, `steps.NAME` or `output`."""
     at: Position
-    terms: ReadOptions = ReadOptions()
+    read_options: ReadOptions = ReadOptions()
     when: Template | None = None
     needs: tuple[Name, ...] = ()
     overrides: Mapping[str, Override] = field(default_factory=dict)

@@ -49,21 +49,21 @@ class ModelResolver:
     def __init__(
         self,
         declared: Mapping[str, ModelSpec],
-        picked: str | Mapping[str, str] | None,
+        overrides: str | Mapping[str, str] | None,
         elsewhere: Collection[str] | None = (),
         *,
-        usual: str | None = None,
+        default_model: str | None = None,
     ) -> None:
         """`picked` may also name the aliases that are `elsewhere`; if that is None, any.
         `usual` stands in for the user's environment and config."""
-        self._usual = usual
+        self._default_model = default_model
         self.sizing: ModelResolver | None = None
         """The choice for whose windows prompts are cut, if it is not this one."""
-        if not isinstance(picked, Mapping):
-            picked = {} if picked is None else {"default": picked}
+        if not isinstance(overrides, Mapping):
+            overrides = {} if overrides is None else {"default": overrides}
         self._declared = {"default": ModelSpec(), **declared}
-        self.picked = dict(picked)
-        for alias, name in picked.items():
+        self.overrides = dict(overrides)
+        for alias, name in overrides.items():
             if elsewhere is not None and alias not in self._declared and alias not in elsewhere:
                 fix = suggest(str(alias), {*self._declared, *elsewhere}, "add it to `models`")
                 raise InputError(f"the flow has no model `{alias}` to replace; {fix}")
@@ -73,11 +73,11 @@ class ModelResolver:
     def within(self, declared: Mapping[str, ModelSpec]) -> "ModelResolver":
         """For a sub-flow, to which this flow's aliases mean nothing."""
         named = {alias: spec.model for alias, spec in self._declared.items() if spec.model}
-        picked = {
+        overrides = {
             alias: name if name in declared else named.get(name, name)
-            for alias, name in self.picked.items()
+            for alias, name in self.overrides.items()
         }
-        inner = ModelResolver(declared, picked, None, usual=self._usual)
+        inner = ModelResolver(declared, overrides, None, default_model=self._default_model)
         inner.sizing = self.sizing and self.sizing.within(declared)
         return inner
 
@@ -90,9 +90,9 @@ class ModelResolver:
         return os.environ.get("CTXFLOW_MODEL", "").strip() or self.settings.model
 
     @property
-    def usual(self) -> str:
+    def default_model(self) -> str:
         """The default model of a flow that names none."""
-        return self._usual or self.preferred or EMBEDDED
+        return self._default_model or self.preferred or EMBEDDED
 
     def named(self, name: str) -> str | None:
         """The model that the flow itself gives for a name, whatever has been picked."""
@@ -122,9 +122,9 @@ class ModelResolver:
         spec = self._declared.get(name)
         if spec is None:
             return ModelSpec(name)
-        if picked := self.picked.get(name):
-            other = self._declared.get(picked)
-            return other if other and other.model else _renamed(spec, picked)
+        if overrides := self.overrides.get(name):
+            other = self._declared.get(overrides)
+            return other if other and other.model else _renamed(spec, overrides)
         if spec.model:
             return spec
         if name != "default":
@@ -139,7 +139,7 @@ class ModelResolver:
                 headers={**default.headers, **spec.headers},
                 transport=spec.transport or default.transport,
             )
-        return replace(spec, model=self.usual)
+        return replace(spec, model=self.default_model)
 
     def _model(self, spec: ModelSpec, parameters: Mapping[str, Any]) -> Model:
         assert spec.model is not None

@@ -53,10 +53,10 @@ class PromptFitter:
 
     def fit(self, optional: Mapping[str, ReadOptions], about_window: str) -> tuple[Message, ...]:
         """`optional` has the slots that may be cut, in the order in which they give way."""
-        for slot, terms in optional.items():
+        for slot, read_options in optional.items():
             if self._size(self.scope) <= self.room:
                 break
-            self._give_way(slot, terms.default)
+            self._give_way(slot, read_options.default)
         messages = self.assemble(self.scope)
         if size_of(messages, self.count) > self.room:
             raise Overflow(self._table(messages, about_window))

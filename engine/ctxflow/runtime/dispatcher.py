@@ -19,8 +19,6 @@ from ctxflow.runtime.nodes.output import make_output
 from ctxflow.runtime.nodes.retry import with_retries
 from ctxflow.runtime.nodes.slot import start_slot
 from ctxflow.runtime.nodes.sub_flow import SubFlow
-from ctxflow.runtime.nodes.tool_loop import ToolLoop
-from ctxflow.runtime.nodes.tool_step import call_tool
 from ctxflow.runtime.replay import replay_plan
 from ctxflow.runtime.reporting import read_sources
 from ctxflow.runtime.views import WHEN, Produced, status_of
@@ -125,8 +123,12 @@ class NodeDispatcher:
             case spec.StepSpec(tools=()):
                 return ModelStep(frame, node).start()
             case spec.StepSpec():
+                from ctxflow.runtime.nodes.tool_loop import ToolLoop  # Most runs use no tools.
+
                 return ToolLoop(frame, node).start()
             case spec.ToolStepSpec():
+                from ctxflow.runtime.nodes.tool_step import call_tool
+
                 return partial(call_tool, frame, node)
             case spec.ForEachSpec():
                 return partial(for_each, frame, node, _run_child)
@@ -152,7 +154,7 @@ class NodeDispatcher:
     def _was_interrupted(self, node: Node) -> bool:
         """Return whether the node never finished in the run that is being replayed."""
         past, path = self._frame.run.past, self._stream.path_of(node.id)
-        return bool(past and node.id != OUTPUT and past.is_cut_short(path))
+        return bool(past and node.id != OUTPUT and past.was_unfinished(path))
 
     def _report(self, node_id: str, outcome: Outcome) -> None:
         frame, now = self._frame, self._stream.now()

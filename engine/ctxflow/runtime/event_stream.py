@@ -77,8 +77,8 @@ class EventStream:
         """Wait until the journal has every finished model call and every started tool call."""
         if self.journal:
             await self.journal.caught_up()
-            if self.journal.fault:
-                self.notice(f"the run is not being recorded: {self.journal.fault}")
+            if self.journal.error:
+                self.notice(f"the run is not being recorded: {self.journal.error}")
 
     def mark_cross_session(self) -> None:
         """Note that the record may quote other sessions, so that deleting one also deletes it."""

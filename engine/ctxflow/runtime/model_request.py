@@ -213,7 +213,7 @@ def _cached_reply(cached: "CachedValue") -> Reply | None:
 def _is_answer(frame: Frame, step: TaskSpec) -> bool:
     """Return whether the step's text, if the step succeeds, is sure to be the run's output."""
     output, call = frame.flow.output.value, frame.dag.block
-    if not step.terms.required:
+    if not step.read_options.required:
         return False
     if frame.parent and not (isinstance(call, SubFlowSpec) and _is_answer(frame.parent, call)):
         return False

@@ -69,7 +69,7 @@ def past_for(frame: Frame, node_id: str) -> Past | None:
 def record_tool_rerun(frame: Frame, node_id: str) -> None:
     """If an edit has made a node's tool run again, invalidate what later nodes had recorded."""
     past, stream = frame.run.past, frame.stream
-    if past and past.is_redone(stream.path_of(node_id)):
+    if past and past.is_rerun(stream.path_of(node_id)):
         current: Frame | None = frame
         while current:
             current.rerun_tools.add(node_id)

@@ -95,7 +95,7 @@ class Run:
 
         def finished() -> events.RunFinished:
             status, history = "failed" if error else "done", tuple(stream.history)
-            is_recorded = bool(stream.journal and not stream.journal.fault)
+            is_recorded = bool(stream.journal and not stream.journal.error)
             result = Result(self._state.id, status, thaw(output), error, history, is_recorded)
             return events.RunFinished(stream.now(), result)
 

@@ -71,7 +71,8 @@ def _run(
         now = _moment(case["now"]) if "now" in case else None
         config = RunConfig(
             inputs=_inputs(compiled, case.get("inputs", {})),
-            model=compiled.resolver(case.get("model")).picked | compiled.resolver(model).picked,
+            model=compiled.resolver(case.get("model")).overrides
+            | compiled.resolver(model).overrides,
             user=case.get("user", _USER),
             session=case.get("session"),
             allow=allow,

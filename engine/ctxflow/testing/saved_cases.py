@@ -32,7 +32,7 @@ def save_case(run_id: str, name: str | None = None) -> Path:
     found = load_recording(run_records(), run_id)
     if found.status not in ("done", "failed"):
         raise InputError(f"run {found.row.id} is {found.status}; only one that ended can be saved")
-    file, name = cases_file(Path(found.last.heading.file)), name or f"run {found.row.id[:12]}"
+    file, name = cases_file(Path(found.last.start.file)), name or f"run {found.row.id[:12]}"
     before = read_text(file) if file.exists() else ""
     known = read_data(file, "cases").get("cases", {}) if before.strip() else {}
     if name in known:
@@ -58,7 +58,7 @@ def save_case(run_id: str, name: str | None = None) -> Path:
 
 
 def _case(found: Recording) -> dict[str, Any]:
-    attempt, heading = found.last, found.last.heading
+    attempt, start = found.last, found.last.start
     report = found.result(attempt).to_dict()
     steps = {
         name: {"messages": [{key: m[key] for key in ("role", "content")} for m in step["messages"]]}
@@ -67,11 +67,11 @@ def _case(found: Recording) -> dict[str, Any]:
     }
     is_done = report["status"] == "done"
     ending = {"output": {"equals": report["output"]}} if is_done else {"status": "failed"}
-    flow = load(heading.file, workspace=heading.workspace)
+    flow = load(start.file, workspace=start.workspace)
     usual = (
         {}
         if compiled_of(flow).resolver(None).named("default")
-        else {"default": heading.usual_model}
+        else {"default": start.default_model}
     )
     late = _late(attempt)
     slots = _slots(attempt)
@@ -80,11 +80,11 @@ def _case(found: Recording) -> dict[str, Any]:
             slots.setdefault(names_of(node)[0], {})["late_for"] = readers
     case = {
         "inputs": _inputs(attempt, flow),
-        "model": {**usual, **heading.picked},
+        "model": {**usual, **start.overrides},
         "user": found.row.owner,
         "session": found.row.session,
-        "now": heading.now,
-        "run_id": heading.origin,
+        "now": start.now,
+        "run_id": start.origin,
         "slots": slots,
         "late_steps": {names_of(n)[0]: of for n, of in late.items() if n.startswith("steps.")},
         "windows": {names_of(each.node)[0]: each.usable for each in attempt.every(WindowReported)},
@@ -96,7 +96,7 @@ def _case(found: Recording) -> dict[str, Any]:
 
 
 def _inputs(attempt: Attempt, flow: Flow) -> dict[str, Any]:
-    started, folder = next(attempt.every(events.RunStarted)), Path(attempt.heading.file).parent
+    started, folder = next(attempt.every(events.RunStarted)), Path(attempt.start.file).parent
     return {
         name: os.path.relpath(value, folder) if spec.type == "file" else thaw(value)
         for name, spec in flow.inputs.items()

@@ -44,7 +44,7 @@ class ScriptedPast(Past):
                     yield f"{len(left)} of the `{kind}` for `{name}` were never asked for"
 
     def found(
-        self, reader: str, phase: str, source: str, path: str, terms: ReadOptions
+        self, reader: str, phase: str, source: str, path: str, read_options: ReadOptions
     ) -> str | None:
         """Whatever is not said to be late is waited for, so that no case depends on timing."""
         if path.startswith("slots."):

@@ -24,7 +24,7 @@ def check(dag: Dag, findings: Findings) -> None:
         is_step = isinstance(node, Step) and not node.publish
         if (
             is_step
-            and node.terms.required
+            and node.read_options.required
             and not dag.outer
             and all(map(dag.is_off_critical_path, readers))
         ):
@@ -49,15 +49,24 @@ def _takes_time(node: NodeSpec) -> bool:
 
 def _gives_no_time(dag: Dag, reader: str, node: NodeSpec) -> bool:
     reads = dag.reads[reader]
-    terms = reads.all.get(node.id)
-    if terms is None or terms.required or terms.wait or dag.is_off_critical_path(reader):
+    read_options = reads.all.get(node.id)
+    if (
+        read_options is None
+        or read_options.required
+        or read_options.wait
+        or dag.is_off_critical_path(reader)
+    ):
         return False
     if node.id in reads.inside and isinstance(dag.inner[reader].block, RepeatSpec):
         return False  # A later round will have it.
     if isinstance(node, SlotSpec) and node.lazy:
         return True
     if node.id in reads.condition and node.id not in reads.body:
-        pending = [each for each, terms in reads.condition.items() if terms.required or terms.wait]
+        pending = [
+            each
+            for each, read_options in reads.condition.items()
+            if read_options.required or read_options.wait
+        ]
     else:
         pending = _awaited(dag, reader)
     seen = set(pending)
@@ -75,7 +84,11 @@ def _gives_no_time(dag: Dag, reader: str, node: NodeSpec) -> bool:
 
 
 def _awaited(dag: Dag, reader: str) -> list[str]:
-    found = [each for each, terms in dag.reads[reader].all.items() if terms.required or terms.wait]
+    found = [
+        each
+        for each, read_options in dag.reads[reader].all.items()
+        if read_options.required or read_options.wait
+    ]
     if reader == OUTPUT:
-        found += [step.id for step in dag.flow.steps.values() if step.terms.required]
+        found += [step.id for step in dag.flow.steps.values() if step.read_options.required]
     return [*found, *dag.needs(dag.nodes[reader])]

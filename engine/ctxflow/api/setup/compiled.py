@@ -62,8 +62,8 @@ class CompiledFlow:
 
         return {dag: Worker(dag) for dag in dags}
 
-    def resolver(self, model: ModelChoice, usual: str | None = None) -> ModelResolver:
-        return ModelResolver(self.dag.flow.models, model, self.aliases, usual=usual)
+    def resolver(self, model: ModelChoice, default_model: str | None = None) -> ModelResolver:
+        return ModelResolver(self.dag.flow.models, model, self.aliases, default_model=default_model)
 
     def reader(self, user: str | None, session: str | None, client: str | None) -> Reader:
         """Check the caller's names, and return them with this flow's agent."""

@@ -86,8 +86,8 @@ def _attempt_started(frame: Frame, compiled: CompiledFlow, now: float) -> Attemp
         now=run.now.isoformat(),
         origin=run.origin,
         given=FrozenDict({n: frame.inputs[n] for n in given_inputs(run.config.inputs, flow)}),
-        picked=frame.resolver.picked,
-        usual_model=frame.resolver.usual,
+        overrides=frame.resolver.overrides,
+        default_model=frame.resolver.default_model,
         snapshot=(version.revision, version.last_turn) if version else (),
         confined=flow.is_confined,
     )

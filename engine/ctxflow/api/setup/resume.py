@@ -41,11 +41,11 @@ def resume_config(
     takes_over: bool = False,
 ) -> RunConfig:
     """Configure another attempt at a recorded run. With `takes_over`, it may still be running."""
-    row, heading = recording.row, recording.last.heading
+    row, start = recording.row, recording.last.start
     if cut_off not in (None, *CUT_OFF):
         raise InputError(f"`cut_off` cannot be `{cut_off}`; choose repeat or skip")
     if row.replay_of:
-        raise InputError(f"run {row.id} is a replay; resume {heading.origin}, or replay it again")
+        raise InputError(f"run {row.id} is a replay; resume {start.origin}, or replay it again")
     if recording.status == "running" and not takes_over:
         raise InputError(f"run {row.id} is still running; wait for it, or end its process")
     past = ResumedPast(recording, skips_cut_off=cut_off == "skip")
@@ -58,17 +58,17 @@ def resume_config(
         )
     given = given_inputs(config.inputs, compiled.dag.flow)
     _check_no_input_was_redacted(recording, given)
-    choices = _model_choices(compiled, heading, config.model)
+    choices = _model_choices(compiled, start, config.model)
     resolver = compiled.resolver(choices)
     if not resolver.preferred:
-        resolver = compiled.resolver(choices, heading.usual_model)
-    is_same = heading.hash == compiled.hash and {**heading.given, **given} == heading.given
+        resolver = compiled.resolver(choices, start.default_model)
+    is_same = start.hash == compiled.hash and {**start.given, **given} == start.given
     is_over = is_same and recording.status == "done"
     warnings = ["this run was done already"] if is_over else []
     return replace(
         _as_recorded(compiled, config, recording, past, resolver, warnings),
         record=config.record and not is_over,
-        inputs=_declared(compiled, heading.given) | given,
+        inputs=_declared(compiled, start.given) | given,
         run_id=row.id,
     )
 
@@ -77,10 +77,10 @@ def replay_config(compiled: CompiledFlow, config: RunConfig, recording: Recordin
     """Configure a new run that takes its slots, replies and tool results from a recorded one."""
     if config.inputs:
         raise InputError("a replay has the inputs of the recorded run; give none")
-    heading, started = recording.last.heading, next(recording.last.every(events.RunStarted))
-    usual = heading.usual_model
-    resolver = compiled.resolver(_model_choices(compiled, heading, config.model), usual)
-    resolver.sizing = compiled.resolver(_model_choices(compiled, heading, None), usual)
+    start, started = recording.last.start, next(recording.last.every(events.RunStarted))
+    default_model = start.default_model
+    resolver = compiled.resolver(_model_choices(compiled, start, config.model), default_model)
+    resolver.sizing = compiled.resolver(_model_choices(compiled, start, None), default_model)
     past = ReplayedPast(recording.last, asks_models=bool(config.model))
     return replace(
         _as_recorded(compiled, config, recording, past, resolver, []),
@@ -101,36 +101,36 @@ def _as_recorded(
     warnings: list[str],
 ) -> RunConfig:
     """Give the config the recorded run's user, session, client, id and time."""
-    row, heading = recording.row, recording.last.heading
+    row, start = recording.row, recording.last.start
     if config.dry_run:
         raise InputError("a run that is resumed or replayed cannot be a dry run")
-    names = {"user": row.owner, "session": row.session, "client": heading.client}
+    names = {"user": row.owner, "session": row.session, "client": start.client}
     for kind, name in names.items():
         if getattr(config, kind) not in (None, name):
             raise InputError(f"run {row.id} has another {kind}; leave the {kind} out")
-    if heading.hash != compiled.hash:
+    if start.hash != compiled.hash:
         warnings.append("the flow has changed since the run was recorded")
     if past.is_masked:
         warnings.append(f"the record has {MASK} in place of what looked like a credential")
     resumption = Resumption(
         past=past,
         recording=recording,
-        origin=heading.origin,
-        now=datetime.fromisoformat(heading.now),
+        origin=start.origin,
+        now=datetime.fromisoformat(start.now),
         resolver=resolver,
         warnings=warnings,
     )
     return replace(
-        config, user=row.owner, session=row.session, client=heading.client, resumption=resumption
+        config, user=row.owner, session=row.session, client=start.client, resumption=resumption
     )
 
 
 def _model_choices(
-    compiled: CompiledFlow, heading: AttemptStarted, model: ModelChoice
+    compiled: CompiledFlow, start: AttemptStarted, model: ModelChoice
 ) -> dict[str, str]:
     known = {*compiled.aliases, "default"}
-    before = {alias: name for alias, name in heading.picked.items() if alias in known}
-    return before | compiled.resolver(model).picked
+    before = {alias: name for alias, name in start.overrides.items() if alias in known}
+    return before | compiled.resolver(model).overrides
 
 
 def _declared(compiled: CompiledFlow, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -144,7 +144,7 @@ def _declared(compiled: CompiledFlow, inputs: Mapping[str, Any]) -> dict[str, An
 
 def _check_no_input_was_redacted(recording: Recording, given: Mapping[str, Any]) -> None:
     first = recording.last.entries[0]
-    for name, value in recording.last.heading.given.items() if first.is_masked else ():
+    for name, value in recording.last.start.given.items() if first.is_masked else ():
         if name not in given and any(MASK in text for text in texts_in(value)):
             raise InputError(
                 f"input `{name}` held a credential, which is never recorded; give it again "

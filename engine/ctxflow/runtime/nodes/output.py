@@ -18,7 +18,7 @@ def make_output(frame: Frame) -> Outcome:
         return done(None)
     output = frame.flow.output
     for step in frame.flow.steps.values() if frame.run.past else ():
-        if frame.run.past and step.terms.required and frame.status(step.id) == "cancelled":
+        if frame.run.past and step.read_options.required and frame.status(step.id) == "cancelled":
             raise CtxflowError(frame.run.past.error)
     view = frame.view(output)
     if output.value is not None:

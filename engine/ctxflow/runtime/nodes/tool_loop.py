@@ -174,8 +174,8 @@ class ToolLoop(ModelStep):
     async def _join_late(self, before: View) -> None:
         """Bring in the optional slots that have arrived since the last round."""
         frame, step, phase = self._frame, self._step, f"round {self._rounds}"
-        for source, terms in frame.dag.reads[step.id].body.items():
-            if frame.recorded_status(step.id, phase, source, terms) not in (None, *MISSED):
+        for source, read_options in frame.dag.reads[step.id].body.items():
+            if frame.recorded_status(step.id, phase, source, read_options) not in (None, *MISSED):
                 await frame.owner(source).until_settled(source)
         view = frame.view(step, phase)
         if view.found == before.found:
