@@ -61,3 +61,12 @@ def test_links_lead_somewhere(page):
 
 def test_the_command_reference_is_up_to_date():
     assert PAGE.read_text("utf-8") == reference(), "run `make docs`"
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "development.md"])
+def test_the_files_that_a_page_names_exist(page):
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    paths = {each for each in re.findall(r"`([\w./]+/[\w./]*)`", text) if "NAME" not in each}
+    folders = ROOT, ROOT / "engine/ctxflow"
+    assert len(paths) > 5
+    assert {path for path in paths if not any((each / path).exists() for each in folders)} == set()
