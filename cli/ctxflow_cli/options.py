@@ -9,7 +9,7 @@ import click
 
 import ctxflow
 from ctxflow_cli import streams
-from ctxflow_cli.arguments import read_grants, read_inputs, read_models, read_rates
+from ctxflow_cli.option_values import read_grants, read_inputs, read_models, read_rates
 
 Option = Callable[[Callable[..., Any]], Callable[..., Any]]
 

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from ctxflow_cli import streams
 from ctxflow_cli.batches.formats import Record
-from ctxflow_cli.reports.wording import cost
+from ctxflow_cli.reports.formatting import cost
 
 _MOST_NOTES = 20
 _SECONDS_BETWEEN_LINES = 30

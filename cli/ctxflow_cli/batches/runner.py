@@ -8,7 +8,7 @@ from typing import Any
 import ctxflow
 from ctxflow_cli import streams
 from ctxflow_cli.batches.formats import Csv, Format, JsonLines, Record
-from ctxflow_cli.batches.ledger import Job, Ledger
+from ctxflow_cli.batches.row_tracker import Job, Ledger
 from ctxflow_cli.batches.rows import Row
 
 Perform = Callable[[Job], Awaitable[Record]]

@@ -12,7 +12,7 @@ from ctxflow_cli.exit_codes import FAILED
 from ctxflow_cli.extras import require
 
 if TYPE_CHECKING:
-    from ctxflow_cli.batches.ledger import Ledger
+    from ctxflow_cli.batches.row_tracker import Ledger
 
 
 @click.command()
@@ -45,12 +45,12 @@ if TYPE_CHECKING:
 @options.verbose_option
 def batch(flow: str, rows: Path, output: Path, **given: Any) -> int:
     """Run a flow on each row of JSON Lines, CSV or a workbook. Columns are its inputs."""
-    from ctxflow_cli.arguments import read_inputs
     from ctxflow_cli.batches import runner
-    from ctxflow_cli.batches.ledger import Ledger
+    from ctxflow_cli.batches.row_tracker import Ledger
     from ctxflow_cli.batches.rows import read_rows
-    from ctxflow_cli.display import Display
-    from ctxflow_cli.loops import run_until_done
+    from ctxflow_cli.event_loop import run_until_done
+    from ctxflow_cli.option_values import read_inputs
+    from ctxflow_cli.terminal.display import Display
 
     streams.reserve_stdout()
     Display().take_log()

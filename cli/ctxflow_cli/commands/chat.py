@@ -15,7 +15,7 @@ from ctxflow_cli.options import FlowOptions, flow_options
 @flow_options(session_help="The conversation to continue. [a new one]")
 def chat(**given: Any) -> int:
     """Talk with a flow that has a `conversation`. Type /help for its commands."""
-    from ctxflow_cli.chatting import Chat
+    from ctxflow_cli.terminal.chat_loop import Chat
 
     options = FlowOptions(**given)
     streams.reserve_stdout()

@@ -18,7 +18,7 @@ _session_option = name_option("--session", "Only this session.")
 @click.group()
 def context() -> None:
     """Look after what is stored for a user: turns, memories and notes."""
-    from ctxflow_cli.display import Display
+    from ctxflow_cli.terminal.display import Display
 
     streams.reserve_stdout()
     Display().take_log()
@@ -33,7 +33,7 @@ def context() -> None:
 )
 def import_(file: str, user: str | None, session: str | None, no_embed: bool) -> None:
     """Add turns from JSON Lines of {id, session, role, name?, content, at}. - is standard input."""
-    from ctxflow_cli.stored import Progress, counted
+    from ctxflow_cli.reports.stored_context import Progress, counted
 
     stored = ctxflow.UserContext(user, session)
     with tempfile.TemporaryDirectory(prefix="ctxflow-") as scratch:
@@ -68,7 +68,7 @@ def export(user: str | None, session: str | None, everything: bool) -> None:
 @json_option
 def show(user: str | None, session: str | None, as_json: bool) -> None:
     """List sessions, memories, notes and queued work; with --session, its turns too."""
-    from ctxflow_cli.stored import overview_text
+    from ctxflow_cli.reports.stored_context import overview_text
 
     found = ctxflow.UserContext(user, session).show()
     if as_json:
@@ -93,7 +93,7 @@ def search(
     query: str, user: str | None, session: str | None, as_json: bool, keywords: bool, **options: Any
 ) -> None:
     """Find turns and memories, as the `recall` producer does."""
-    from ctxflow_cli.stored import hit_text
+    from ctxflow_cli.reports.stored_context import hit_text
 
     hits = ctxflow.UserContext(user, session).search(
         streams.repaired(query), embeddings=not keywords, **options
@@ -113,7 +113,7 @@ def search(
 @model_option
 def rebuild(user: str | None, session: str | None, flow: str | None, models: dict[str, str]) -> int:
     """Index the turns afresh and drop their summaries, which are made again when needed."""
-    from ctxflow_cli.stored import Progress, counted
+    from ctxflow_cli.reports.stored_context import Progress, counted
 
     if models and not flow:
         raise ctxflow.InputError("--model is for a flow's models; add --flow")
@@ -136,7 +136,7 @@ def rebuild(user: str | None, session: str | None, flow: str | None, models: dic
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 def delete(user: str | None, session: str | None, yes: bool) -> int:
     """Remove a user's context, or one session's, and all that was derived from it."""
-    from ctxflow_cli.stored import counted
+    from ctxflow_cli.reports.stored_context import counted
 
     stored, whose = ctxflow.UserContext(user, session), _whose(user, session)
     found = stored.show()

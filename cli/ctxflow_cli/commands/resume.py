@@ -9,8 +9,8 @@ import click
 
 import ctxflow
 from ctxflow_cli import options, streams
-from ctxflow_cli.arguments import read_inputs
-from ctxflow_cli.running import OneRun
+from ctxflow_cli.option_values import read_inputs
+from ctxflow_cli.run_executor import OneRun
 
 _workspace_option = click.option("--workspace", metavar="FOLDER", help="[that of the run]")
 _flow_option = click.option("--flow", "file", metavar="FILE", help="The flow, if it has moved.")
@@ -84,7 +84,7 @@ def _flow_of(
 
 
 def _ask_about(calls: list[dict[str, Any]]) -> str | None:
-    from ctxflow_cli.asking import can_ask
+    from ctxflow_cli.terminal.approval_prompt import can_ask
 
     if not (calls and can_ask()):
         return None

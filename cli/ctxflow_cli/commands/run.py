@@ -13,7 +13,7 @@ from ctxflow_cli.options import (
     no_record_option,
     whole_run_option,
 )
-from ctxflow_cli.running import OneRun
+from ctxflow_cli.run_executor import OneRun
 
 
 @click.command()

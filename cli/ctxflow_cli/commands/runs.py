@@ -30,7 +30,7 @@ def list_(
     if as_json:
         streams.write_json(found)
     elif found:
-        from ctxflow_cli.reports.listing import print_runs
+        from ctxflow_cli.reports.run_tables import print_runs
 
         print_runs(found)
         if len(found) == limit:
@@ -74,7 +74,7 @@ def stats(flow: str, user: str | None, limit: int, as_json: bool) -> None:
     if as_json:
         streams.write_json(found)
     else:
-        from ctxflow_cli.reports.listing import print_stats
+        from ctxflow_cli.reports.run_tables import print_stats
 
         print_stats(found)
 
@@ -102,7 +102,7 @@ def prune(
     user: str | None,
 ) -> None:
     """Delete the records that have expired, and those named."""
-    from ctxflow_cli.stored import counted
+    from ctxflow_cli.reports.stored_context import counted
 
     if (flow or user) and not (everything or older_than or ids):
         raise ctxflow.InputError("say which of those runs to delete: add --all or --older-than")

@@ -10,7 +10,7 @@ import click
 import ctxflow
 from ctxflow_cli import options, streams
 from ctxflow_cli.extras import require
-from ctxflow_cli.finding import flows_at
+from ctxflow_cli.flow_discovery import flows_at
 
 if TYPE_CHECKING:
     from ctxflow_cli.service.middleware import Rules
@@ -42,10 +42,10 @@ def serve(paths: tuple[str, ...], host: str, port: int, drain: int, **given: Any
     require(
         "serve", "fastapi", "fastapi_offline", "prometheus_client", "python_multipart", "uvicorn"
     )
-    from ctxflow_cli.display import Display
-    from ctxflow_cli.loops import run_until_done
+    from ctxflow_cli.event_loop import run_until_done
     from ctxflow_cli.service import server
     from ctxflow_cli.service.app import make_app
+    from ctxflow_cli.terminal.display import Display
 
     streams.reserve_stdout()
     Display().take_log()

@@ -7,14 +7,14 @@ import click
 
 import ctxflow
 from ctxflow_cli import streams
-from ctxflow_cli.arguments import read_inputs
+from ctxflow_cli.option_values import read_inputs
 from ctxflow_cli.options import json_option, name_option, workspace_option
 
 
 @click.group()
 def templates() -> None:
     """Look at the prompt templates: built-in ones, and the project's own."""
-    from ctxflow_cli.display import Display
+    from ctxflow_cli.terminal.display import Display
 
     streams.reserve_stdout()
     Display().take_log()

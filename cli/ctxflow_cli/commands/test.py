@@ -9,7 +9,7 @@ import click
 import ctxflow
 from ctxflow_cli import options, streams
 from ctxflow_cli.exit_codes import FAILED, INVALID
-from ctxflow_cli.finding import flows_with_cases
+from ctxflow_cli.flow_discovery import flows_with_cases
 
 
 @click.command()

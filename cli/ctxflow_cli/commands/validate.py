@@ -8,7 +8,7 @@ import click
 import ctxflow
 from ctxflow_cli import streams
 from ctxflow_cli.exit_codes import INVALID
-from ctxflow_cli.finding import flows_at
+from ctxflow_cli.flow_discovery import flows_at
 from ctxflow_cli.options import workspace_option
 
 

@@ -29,9 +29,9 @@ def worker(
     require("temporal", "temporalio")
     import logging
 
-    from ctxflow_cli.display import Display
-    from ctxflow_cli.loops import run_until_done
+    from ctxflow_cli.event_loop import run_until_done
     from ctxflow_cli.temporal.worker import work
+    from ctxflow_cli.terminal.display import Display
 
     streams.reserve_stdout()
     Display().take_log()

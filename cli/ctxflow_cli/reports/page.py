@@ -9,8 +9,8 @@ from typing import Any
 
 import jinja2
 
-from ctxflow_cli.reports import layout, wording
-from ctxflow_cli.reports.wording import Record
+from ctxflow_cli.reports import formatting, graph_layout
+from ctxflow_cli.reports.formatting import Record
 
 _COLOURS = 8
 _MOST_DRAWN = 60
@@ -24,16 +24,20 @@ def write_page(record: Record, path: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"duration": wording.duration, "name": wording.name_of, "shown": _shown}
+    environment.filters |= {
+        "duration": formatting.duration,
+        "name": formatting.name_of,
+        "shown": _shown,
+    }
     spans = record["timeline"]
     drawn = spans if len(spans) <= _MOST_DRAWN else [s for s in spans if not s["parent"]]
     sources = (s for call in record["calls"] for part in _parts(call) for s in part["sources"][:1])
     html = environment.get_template("page.html").render(
         run=record,
-        words=wording,
-        caption=layout.caption,
-        drawing=layout.draw(drawn[: 10 * _MOST_DRAWN]),
-        depths=wording.depth_of(record),
+        words=formatting,
+        caption=graph_layout.caption,
+        drawing=graph_layout.draw(drawn[: 10 * _MOST_DRAWN]),
+        depths=formatting.depth_of(record),
         places={span["node"]: f"n{number}" for number, span in enumerate(spans)},
         colours={source: n % _COLOURS for n, source in enumerate(dict.fromkeys(sources))},
         calls=_calls(record),

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from rich.cells import cell_len
 from rich.text import Text
 
-from ctxflow_cli.reports import wording
-from ctxflow_cli.reports.terminal import STATUS_STYLES, console, plain
-from ctxflow_cli.reports.wording import Record, duration, name_of
+from ctxflow_cli.reports import formatting
+from ctxflow_cli.reports.console import STATUS_STYLES, console, plain
+from ctxflow_cli.reports.formatting import Record, duration, name_of
 
 _MOST_ROWS = 200
 _LONGEST_NAME = 36
@@ -26,7 +26,7 @@ def print_run(record: Record, *, with_messages: bool) -> None:
 
 def _heading(record: Record) -> Iterator[Text]:
     status = plain(record["status"], STATUS_STYLES[record["status"]])
-    rest = f" in {duration(record['duration_ms'])}, {wording.spending(record['usage'])}"
+    rest = f" in {duration(record['duration_ms'])}, {formatting.spending(record['usage'])}"
     yield Text.assemble(plain(record["flow"], "bold"), ": ", status, rest)
     about = [f"run {record['run_id']}", record["started_at"], f"user {record['user']}"]
     about += [f"session {record['session']}"] if record["session"] else []
@@ -36,7 +36,7 @@ def _heading(record: Record) -> Iterator[Text]:
 
 
 def _footing(record: Record) -> Iterator[Text]:
-    path = wording.critical_path(record)
+    path = formatting.critical_path(record)
     shown = path if len(path) <= 20 else [*path[:10], f"{len(path) - 15:,} more", *path[-5:]]
     yield Text()
     yield plain(f"* critical path: {' > '.join(shown) or 'nothing ran'}")
@@ -52,7 +52,7 @@ class _Waterfall:
     def __init__(self, record: Record, width: int, marks: str) -> None:
         self._record = record
         self._marks = marks
-        self._depths = wording.depth_of(record)
+        self._depths = formatting.depth_of(record)
         spans = record["timeline"]
         if len(spans) > _MOST_ROWS:
             spans = [
@@ -82,7 +82,7 @@ class _Waterfall:
         label, style = plain(self._label(span)), STATUS_STYLES.get(span["status"], "dim")
         label.align("left", max(self._names, label.cell_len))
         bar, took = Text(), ""
-        if extent := wording.extent(self._record, span):
+        if extent := formatting.extent(self._record, span):
             waiting, start, end = map(self._column, extent)
             start = min(start, self._bars - 1)
             bar.append(" " * min(waiting, start) + self._marks[1] * (start - waiting), "dim")
@@ -99,11 +99,11 @@ class _Waterfall:
         return round(self._bars * min(at_ms / (self._record["duration_ms"] or 1), 1))
 
     def _remarks(self, span: Record) -> Iterator[str]:
-        details = wording.details_of(self._record, span["node"])
-        yield from filter(None, [wording.origin(details)])
-        for read in wording.slot_reads(span):
-            cut = wording.cut_of(self._record, span["node"], read["source"])
-            yield f"{name_of(read['source'])}: {wording.read_text(read, cut)}"
+        details = formatting.details_of(self._record, span["node"])
+        yield from filter(None, [formatting.origin(details)])
+        for read in formatting.slot_reads(span):
+            cut = formatting.cut_of(self._record, span["node"], read["source"])
+            yield f"{name_of(read['source'])}: {formatting.read_text(read, cut)}"
         if tools := [call["tool"] for call in details.get("tool_calls", ())]:
             yield f"tools: {', '.join(tools)}"
         if details.get("error"):

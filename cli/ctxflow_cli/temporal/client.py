@@ -16,7 +16,7 @@ from temporalio.service import RPCError
 import ctxflow
 from ctxflow_cli import streams
 from ctxflow_cli.batches.formats import Record
-from ctxflow_cli.batches.ledger import Job
+from ctxflow_cli.batches.row_tracker import Job
 from ctxflow_cli.batches.runner import outcome
 from ctxflow_cli.temporal import protocol
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ctxflow_cli.reports.terminal import STATUS_STYLES, console, plain, print_columns
-from ctxflow_cli.reports.wording import Record, cost, duration, name_of
-from ctxflow_cli.stored import counted
+from ctxflow_cli.reports.console import STATUS_STYLES, console, plain, print_columns
+from ctxflow_cli.reports.formatting import Record, cost, duration, name_of
+from ctxflow_cli.reports.stored_context import counted
 
 _FEW_RUNS = 20
 

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from rich.cells import cell_len
 
-from ctxflow_cli.reports.wording import Record, name_of
+from ctxflow_cli.reports.formatting import Record, name_of
 
 _HEIGHT, _ROW_GAP, _COLUMN_GAP, _MARGIN = 44, 14, 76, 4
 _LETTER_WIDTH = 7.9

@@ -12,7 +12,7 @@ from ctxflow_cli.exit_codes import FAILED
 
 if TYPE_CHECKING:
     from ctxflow.events import Event
-    from ctxflow_cli.display import Display
+    from ctxflow_cli.terminal.display import Display
 
 Arrange = Callable[[Path], "tuple[ctxflow.Flow, dict[str, Any]]"]
 """Given a scratch folder, it loads the flow and gives the arguments of `Flow.run`."""
@@ -50,7 +50,7 @@ class OneRun:
         return 0 if result.status == "done" else FAILED
 
     def _run(self, flow: "ctxflow.Flow", arguments: dict[str, Any]) -> "ctxflow.Result":
-        from ctxflow_cli.asking import Asker
+        from ctxflow_cli.terminal.approval_prompt import Asker
 
         display = self._display = self._new_display(is_live=not arguments.get("dry_run"))
 
@@ -72,11 +72,11 @@ class OneRun:
             display.stop()
 
     def _new_display(self, *, is_live: bool) -> "Display":
-        from ctxflow_cli.display import Display
+        from ctxflow_cli.terminal.display import Display
 
         display = Display()
         if sys.stderr.isatty() and is_live:
-            from ctxflow_cli.live import LiveDisplay
+            from ctxflow_cli.terminal.live_display import LiveDisplay
 
             to_terminal = streams.result_stream().isatty() and not self._as_json
             display = LiveDisplay(stream_answer=to_terminal)
@@ -84,7 +84,7 @@ class OneRun:
         return display
 
     def _show(self, result: "ctxflow.Result", arguments: dict[str, Any]) -> None:
-        from ctxflow_cli.display import messages_text
+        from ctxflow_cli.terminal.display import messages_text
 
         report, display = result.to_dict(), self._display
         if self._as_json:

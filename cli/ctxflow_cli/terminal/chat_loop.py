@@ -14,12 +14,12 @@ from typing import Any
 import ctxflow
 from ctxflow import events
 from ctxflow_cli import streams
-from ctxflow_cli.arguments import read_models
-from ctxflow_cli.asking import Asker
-from ctxflow_cli.display import Display, messages_text
 from ctxflow_cli.exit_codes import FAILED
-from ctxflow_cli.keyboard import Keyboard, Pipe, Terminal
+from ctxflow_cli.option_values import read_models
 from ctxflow_cli.options import FlowOptions
+from ctxflow_cli.terminal.approval_prompt import Asker
+from ctxflow_cli.terminal.chat_input import Keyboard, Pipe, Terminal
+from ctxflow_cli.terminal.display import Display, messages_text
 
 _HELP = """\
 /context  what each model call of the last turn was given
@@ -154,7 +154,7 @@ class Chat:
     def _answer(self, words: Any) -> None:
         display = Display()
         if self._is_live:
-            from ctxflow_cli.live import LiveDisplay
+            from ctxflow_cli.terminal.live_display import LiveDisplay
 
             display = LiveDisplay(stream_answer=True, keep_table=False)
         display.take_log()

@@ -15,10 +15,10 @@ from rich.text import Text
 
 from ctxflow import events
 from ctxflow_cli import streams
-from ctxflow_cli.display import Display, download_bar
-from ctxflow_cli.highlighting import Highlighter
-from ctxflow_cli.reports.terminal import STATUS_STYLES
-from ctxflow_cli.reports.wording import duration, tokens
+from ctxflow_cli.reports.console import STATUS_STYLES
+from ctxflow_cli.reports.formatting import duration, tokens
+from ctxflow_cli.terminal.display import Display, download_bar
+from ctxflow_cli.terminal.highlighter import Highlighter
 
 _SHOWN_FIRST = ("running", "reasoning", "writing", "failed")
 

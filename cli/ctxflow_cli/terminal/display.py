@@ -9,7 +9,7 @@ from typing import Any
 
 from ctxflow import events
 from ctxflow_cli import streams
-from ctxflow_cli.asking import Asker, can_ask
+from ctxflow_cli.terminal.approval_prompt import Asker, can_ask
 
 _FILES_SHOWN = 50
 
