@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from ctxflow.plugins.tool import tool
     from ctxflow.tools.approvals import Approval
 else:
-    _HOMES = {
+    _NAMES_BY_MODULE = {
         "compiler": ("Validation", "validate"),
         "memory.texts": ("search_texts",),
         "errors.diagnostics": ("Diagnostic",),
@@ -79,7 +79,7 @@ else:
     def __getattr__(name: str) -> object:
         if name in ("events", "testing"):
             return import_module(f"ctxflow.{name}")
-        for module, names in _HOMES.items():
+        for module, names in _NAMES_BY_MODULE.items():
             if name in names:
                 globals()[name] = getattr(import_module(f"ctxflow.{module}"), name)
                 return globals()[name]

@@ -1,4 +1,4 @@
-"""From a path to a checked flow. It calls no model and runs no producer."""
+"""Compiles a flow file into a validated DAG, without calling a model or running a producer."""
 
 import os
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from ctxflow.validation import run_checks
 
 @dataclass(frozen=True)
 class Validation:
-    """What `validate` found, and the environment variables that the flow asks for."""
+    """The problems that `validate` found, and the environment variables that the flow needs."""
 
     diagnostics: tuple[Diagnostic, ...]
     secrets: tuple[str, ...]
@@ -43,7 +43,11 @@ def compile_flow(
     import_plugins: bool = True,
     is_confined: bool = False,
 ) -> Dag | None:
-    """As much of the flow as could be made out. It can run only if `findings` has no errors."""
+    """Parse and validate a flow, adding its problems to `findings`.
+
+    Returns the DAG of as much of the flow as could be parsed. That DAG can be run only if
+    `findings` has no errors.
+    """
     flow = Parser(findings, workspace_at(workspace), import_plugins, is_confined).read(path)
     if flow is None:
         return None

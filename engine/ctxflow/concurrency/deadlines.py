@@ -10,22 +10,23 @@ T = TypeVar("T")
 
 @types.coroutine
 def within(seconds: float, work: Awaitable[T]) -> Generator[Any, Any, T]:
-    """As under `asyncio.timeout`, whose timer is set only at the work's first wait."""
+    """Await `work` as under `asyncio.timeout`, but set the timer only if the work suspends."""
     steps, deadline = work.__await__(), asyncio.get_running_loop().time() + seconds
     try:
         waiting_on = next(steps)
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
-    return (yield from _timed(deadline, _rest(steps, waiting_on)).__await__())
+    return (yield from _await_with_deadline(deadline, _continue(steps, waiting_on)).__await__())
 
 
-async def _timed(deadline: float, rest: Awaitable[T]) -> T:
+async def _await_with_deadline(deadline: float, rest: Awaitable[T]) -> T:
     async with asyncio.timeout_at(deadline):
         return await rest
 
 
 @types.coroutine
-def _rest(steps: Generator[Any, Any, T], waiting_on: Any) -> Generator[Any, Any, T]:
+def _continue(steps: Generator[Any, Any, T], waiting_on: Any) -> Generator[Any, Any, T]:
+    """Continue a coroutine that has already run up to its first suspension, `waiting_on`."""
     while True:
         try:
             resume, sent = steps.send, (yield waiting_on)

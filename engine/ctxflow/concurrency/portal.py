@@ -1,7 +1,7 @@
 """The event loop behind the blocking API, and tasks that outlive their run.
 
-All blocking runs share it. So they share computations and concurrency limits, whichever thread
-they come from, and work that outlives a run can finish.
+All blocking runs share this loop, whichever thread they come from. That lets them share
+computations and concurrency limits, and lets work that outlives a run finish.
 """
 
 import asyncio
@@ -19,14 +19,15 @@ from ctxflow.errors import CtxflowError
 T = TypeVar("T")
 
 _THREAD_NAME = "ctxflow-loop"
-_WIND_DOWN_SECONDS = 1.0
-_loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, since a fork takes no threads along
-_guard = threading.Lock()
+_CANCEL_GRACE_SECONDS = 1.0
+# Keyed by process id, because a forked child does not inherit the thread that runs the loop.
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+_lock = threading.Lock()
 _detached: dict[asyncio.Task[None], Hashable] = {}
 
 
 def _loop() -> asyncio.AbstractEventLoop:
-    with _guard:
+    with _lock:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
             loop.set_default_executor(DaemonPool(64))
@@ -42,7 +43,10 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
-    """Wait for `work`. Ctrl-C cancels it, and gives it a moment to say how far it got."""
+    """Run `work` on the shared event loop, and block until it returns.
+
+    Ctrl-C cancels the work, and then waits a moment so that it can report its progress.
+    """
     if threading.current_thread().name == _THREAD_NAME:
         work.close()
         raise CtxflowError("this would block the loop that runs it; use `await flow.arun(...)`")
@@ -56,28 +60,29 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
 
     future = asyncio.run_coroutine_threadsafe(watched(), _loop())
     try:
-        # In short waits, because a signal that lands on another thread wakes nobody.
+        # Poll, because a signal that is delivered to another thread would not end a long wait.
         while not futures.wait([future], timeout=0.1).done:
             pass
     except BaseException:
         future.cancel()
-        ended.wait(_WIND_DOWN_SECONDS)
+        ended.wait(_CANCEL_GRACE_SECONDS)
         raise
     return future.result()
 
 
 def detach(work: Coroutine[Any, Any, None], group: Hashable) -> None:
+    """Run `work` as a background task that may outlive the current run."""
     task = asyncio.create_task(work, context=contextvars.Context())
     _detached[task] = group
     task.add_done_callback(_detached.pop)
 
 
 async def finish_detached(group: Hashable = None) -> None:
-    """Those of one group, or all, that are on this event loop."""
+    """Wait for the detached tasks on this event loop, optionally only for one group's."""
     loop = asyncio.get_running_loop()
     while pending := [
         task
-        for task, its_group in _detached.copy().items()
-        if task.get_loop() is loop and group in (None, its_group)
+        for task, task_group in _detached.copy().items()
+        if task.get_loop() is loop and group in (None, task_group)
     ]:
         await asyncio.wait(pending)

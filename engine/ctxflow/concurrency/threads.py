@@ -31,13 +31,13 @@ class DaemonPool(ThreadPoolExecutor):
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._guard = threading.Lock()
+        self._lock = threading.Lock()
         self._jobs: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
         self._workers = 0
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
-        with self._guard:
+        with self._lock:
             self._jobs.append((future, partial(fn, *args, **kwargs)))
             if self._workers < self._size:
                 threading.Thread(target=self._work, name="ctxflow-worker", daemon=True).start()
@@ -50,7 +50,7 @@ class DaemonPool(ThreadPoolExecutor):
 
     def _work(self) -> None:
         while True:
-            with self._guard:
+            with self._lock:
                 if not self._jobs:
                     self._workers -= 1
                     return
@@ -62,45 +62,51 @@ class DaemonPool(ThreadPoolExecutor):
                     future.set_exception(error)
 
 
-# Apart from the producers' pool, so that stuck producers cannot starve a model call.
+# This pool is separate from the producers', so that stuck producers cannot starve a model call.
 engine_threads = DaemonPool(32)
 
 
 def compute_threads() -> int:
-    """For a model's arithmetic. More than this process has cores would only fight for them."""
+    """Return the number of threads for local inference: one per available core, at most 8.
+
+    More threads than cores would only compete with each other.
+    """
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(allowed or 1, 8)
 
 
 class _ExitGuard:
-    """Python aborts if it ends while a daemon thread is inside a C++ library."""
+    """Delays the exit of the process while a thread runs a guarded block.
+
+    Python aborts if it exits while a daemon thread is inside a C++ library.
+    """
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._inside: list[threading.Thread] = []
+        self._busy_threads: list[threading.Thread] = []
         self._closed = False
         atexit.register(self._close)
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
-        """Let a short stretch of work finish before the exit, or never begin."""
+        """Guard a short block. Once the exit has begun, no daemon thread may enter a new one."""
         thread = threading.current_thread()
         with self._changed:
             self._changed.wait_for(
-                lambda: not self._closed or not thread.daemon or thread in self._inside
+                lambda: not self._closed or not thread.daemon or thread in self._busy_threads
             )
-            self._inside.append(thread)
+            self._busy_threads.append(thread)
         try:
             yield
         finally:
             with self._changed:
-                self._inside.remove(thread)
+                self._busy_threads.remove(thread)
                 self._changed.notify_all()
 
     def _close(self) -> None:
         with self._changed:
             self._closed = True
-            self._changed.wait_for(lambda: not self._inside, timeout=10)
+            self._changed.wait_for(lambda: not self._busy_threads, timeout=10)
 
 
 delaying_exit = _ExitGuard()

@@ -2,14 +2,14 @@
 
 import re
 
-_SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
-_WRITTEN = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|s|m|h|d)")
+_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
+_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|s|m|h|d)")
 
 
 def parse_duration(written: object) -> float:
-    """Seconds. Raises ValueError for anything that is not a duration."""
-    if isinstance(written, str) and (match := _WRITTEN.fullmatch(written.strip())):
-        return float(match[1]) * _SECONDS[match[2]]
+    """Return a duration in seconds. Raises ValueError for anything that is not a duration."""
+    if isinstance(written, str) and (match := _DURATION.fullmatch(written.strip())):
+        return float(match[1]) * _SECONDS_PER_UNIT[match[2]]
     if isinstance(written, int | float) and not isinstance(written, bool) and 0 <= written <= 1e9:
         return float(written)
     raise ValueError("not a duration")

@@ -14,7 +14,7 @@ def home() -> Path:
 
 
 def private_folder(*names: str) -> Path:
-    """A folder under the home, created if need be, that only its owner can enter."""
+    """Return a folder under the home, creating it with access for its owner only."""
     folder = home()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name in names:

@@ -10,7 +10,7 @@ NODES = 20_000
 SUB_FLOWS = 200
 SUB_FLOW_DEPTH = 8
 ITEMS = 10_000
-NAME_CHARACTERS = 200  # Several must fit in one entry of an index of PostgreSQL's.
+NAME_CHARACTERS = 200  # Several names must fit together in one PostgreSQL index entry.
 
 TEXT_FILE_BYTES = 64 * MIB
 IMPORT_BYTES = 512 * MIB

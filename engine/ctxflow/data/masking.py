@@ -13,20 +13,25 @@ from ctxflow.errors import CtxflowError
 
 MASK = "***"
 _CREDENTIAL_NAME = re.compile(r"(?<!GIT_CONFIG_)(KEY|TOKEN|SECRET|PASSW(OR)?D|_PAT)(_ID|_?\d+)?$")
-# Wider, since it costs little to withhold a variable, and more to mask an innocent value.
+# This pattern is broader than the one above: withholding a harmless variable from a subprocess
+# costs little, whereas masking a harmless value corrupts text.
 _WITHHELD_NAME = re.compile(
     r"(^|_)(API_?KEYS?|KEYS?|TOKENS?|SECRETS?|PASSW(OR)?D|CREDENTIALS?|PAT)(_|\d*$)", re.IGNORECASE
 )
-# Git fails if some of these are missing, and their values may be credentials.
+# These are withheld together: the values may be credentials, and Git fails if only some are set.
 _GIT_SETTING = re.compile(r"GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+)$")
-_TELLING_LENGTH = 16
+_PARTIAL_SECRET_LENGTH = 16
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)")
 
 
 class Masker:
+    """Replaces secrets, in any of their escaped forms, with `***`."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets = tuple(secrets)
-        forms = {form for secret in self._secrets for form in _spellings(secret) if form.strip()}
+        forms = {
+            form for secret in self._secrets for form in _encoded_forms(secret) if form.strip()
+        }
         self._forms = sorted(forms, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, self._forms))) if forms else None
 
@@ -42,7 +47,7 @@ class Masker:
         return MASK if type(value) in (int, float) and str(value) in self._forms else value
 
     def error(self, message: str) -> str:
-        """Libraries quote credentials in their errors, so this masks undeclared ones too."""
+        """Mask an error message, including undeclared credentials, which libraries may quote."""
         return without_passwords(Masker((*self._secrets, *credentials().values())).text(message))
 
     def describe(self, error: BaseException | None) -> str:
@@ -51,7 +56,7 @@ class Masker:
         return self.error(str(error) if is_own else f"{type(error).__name__}: {error}")
 
     def split_stream(self, text: str) -> tuple[str, str]:
-        """The part of streamed text that is safe to show, and the tail that may begin a secret."""
+        """Split streamed text into a part that is safe to show and a tail that may be a secret."""
         if not self._forms:
             return text, ""
         text, longest = self.text(text), len(self._forms[0])
@@ -80,11 +85,16 @@ class MaskedStream:
 
 
 class NamingMasker:
-    """For what tools give. A mark that names its variable is never taken for a file's own text."""
+    """Replaces the secrets in tool results with marks such as `[secret API_KEY]`.
+
+    Unlike `***`, a mark that names its variable cannot be mistaken for a file's own text.
+    """
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
         marked = ((f"[secret {name}]", value) for name, value in secrets.items())
-        forms = {form: mark for mark, value in marked for form in _spellings(value) if form.strip()}
+        forms = {
+            form: mark for mark, value in marked for form in _encoded_forms(value) if form.strip()
+        }
         self._marks = {form: forms[form] for form in sorted(forms, key=len, reverse=True)}
         self._pattern = re.compile("|".join(map(re.escape, self._marks))) if forms else None
 
@@ -93,9 +103,10 @@ class NamingMasker:
             return text
         text = self._pattern.sub(lambda found: self._marks[found[0]], text)
         for form, mark in self._marks.items():
-            if len(form) > _TELLING_LENGTH:  # A tool may have cut its text in the middle of one.
-                text = _without_beginnings(text, form, mark)
-                text = _without_beginnings(text[::-1], form[::-1], mark[::-1])[::-1]
+            # A tool may have cut its text in the middle of a secret, leaving a prefix or a suffix.
+            if len(form) > _PARTIAL_SECRET_LENGTH:
+                text = _mask_prefixes(text, form, mark)
+                text = _mask_prefixes(text[::-1], form[::-1], mark[::-1])[::-1]
         return text
 
     def value(self, value: Any) -> Any:
@@ -107,18 +118,24 @@ class NamingMasker:
         return self._marks.get(str(value), value) if type(value) in (int, float) else value
 
     def marks_in(self, value: Any) -> list[str]:
+        """Return the marks that appear in any of the value's strings."""
         marks = dict.fromkeys(self._marks.values())
         return [mark for mark in marks if any(mark in text for text in texts_in(value))]
 
 
-def _without_beginnings(text: str, secret: str, mark: str) -> str:
-    first, *rest = text.split(secret[:_TELLING_LENGTH])
-    tail, shared = secret[_TELLING_LENGTH:], os.path.commonprefix  # It compares by character.
-    return mark.join([first, *(each[len(shared([each, tail])) :] for each in rest)])
+def _mask_prefixes(text: str, secret: str, mark: str) -> str:
+    """Replace each prefix of `secret` that is long enough to identify it with `mark`."""
+    first, *rest = text.split(secret[:_PARTIAL_SECRET_LENGTH])
+    tail = secret[_PARTIAL_SECRET_LENGTH:]
+    common_prefix = os.path.commonprefix  # This compares by character, so it works on any text.
+    return mark.join([first, *(each[len(common_prefix([each, tail])) :] for each in rest)])
 
 
 def credentials(variables: Collection[str] = ()) -> dict[str, str]:
-    """Those in the environment, and these variables."""
+    """Return the environment variables that look like credentials or are named in `variables`.
+
+    Values of under 8 characters are left out.
+    """
     names = (name for name in os.environ if name in variables or _is_credential(name))
     return {name: value for name in names if len(value := os.environ[name]) >= 8}
 
@@ -129,10 +146,12 @@ def _is_credential(name: str) -> bool:
 
 
 def without_passwords(text: str) -> str:
+    """Mask the password of each URL in the text."""
     return _URL_PASSWORD.sub(rf"\1{MASK}", text)
 
 
 def without_credentials(environment: Mapping[str, str], also: Collection[str]) -> dict[str, str]:
+    """Return the environment without its credentials and without the variables in `also`."""
     return {
         name: value
         for name, value in environment.items()
@@ -141,8 +160,8 @@ def without_credentials(environment: Mapping[str, str], also: Collection[str]) -
     }
 
 
-def _spellings(secret: str) -> set[str]:
-    """The secret as it is, and as URLs, JSON and Python's messages would escape it."""
+def _encoded_forms(secret: str) -> set[str]:
+    """Return the secret as it is, and as URLs, JSON and Python's messages would escape it."""
     raw = secret.encode("utf-8", "surrogateescape")
     return {
         secret,

@@ -1,4 +1,4 @@
-"""What a model is sent, and what it gives back."""
+"""The messages that are sent to a model, and the reply that it returns."""
 
 import hashlib
 import json
@@ -12,9 +12,9 @@ _INLINE = "inline_reasoning"
 _UNSIGNED = ("reasoning_content", _INLINE)
 _SIGNED = ("thinking_blocks", "reasoning_details")
 
-# What chat formats put around each message, and before the reply.
-_PER_MESSAGE = 5
-_PER_PROMPT = 3
+# Chat formats add about this many tokens around each message, and before the reply.
+_TOKENS_PER_MESSAGE = 5
+_TOKENS_PER_PROMPT = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,12 +88,14 @@ class ThinkingPart(FrozenDict):
 
 @dataclass(frozen=True, slots=True)
 class TemplateUsed:
+    """A library template from which a message was rendered."""
+
     id: str
     version: str
     source: str
     """`built-in`, a file's path, or `langfuse:NAME`."""
     length: int
-    """Of its text when filled, in characters."""
+    """The length of the rendered text, in characters."""
     max_length: int | None
 
 
@@ -139,16 +141,16 @@ class Reply:
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = None
-    """None if the model's price is not known."""
+    """The cost of the call, or None if the model's price is not known."""
     tool_calls: tuple[ToolCall, ...] = ()
     reasoning: ThinkingPart | None = None
     reasoning_text: str | None = ""
     """The model's readable reasoning. None in the records of releases that left it in `text`."""
     cached_input_tokens: int = 0
     cache_write_tokens: int = 0
-    """These and the cached tokens are part of `input_tokens`."""
+    """The tokens written to the prompt cache. `input_tokens` includes these and the cached ones."""
     reasoning_tokens: int = 0
-    """These are part of `output_tokens`."""
+    """The tokens spent on reasoning. `output_tokens` includes them."""
 
     def map_content(self, change: Callable[[Any], Any]) -> Self:
         """Apply a function, such as a masker, to everything that the model wrote."""
@@ -166,7 +168,7 @@ def size_of(messages: Sequence[Message], count: Callable[[str], int]) -> int:
     extras = (extra for each in messages for extra in (each.tool_calls, each.reasoning) if extra)
     calls = (json.dumps(extra, ensure_ascii=False) for extra in extras)
     texts = (*(each.content for each in messages), *calls)
-    return sum(map(count, texts)) + _PER_MESSAGE * len(messages) + _PER_PROMPT
+    return sum(map(count, texts)) + _TOKENS_PER_MESSAGE * len(messages) + _TOKENS_PER_PROMPT
 
 
 def prefix_digest(messages: Sequence[Message]) -> str:

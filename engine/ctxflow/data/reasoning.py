@@ -7,7 +7,7 @@ from dataclasses import replace
 from ctxflow.data.messages import Reply, ThinkingPart
 
 _OPENING_TAG, _CLOSING_TAG = "<think>", "</think>"
-_ASKED_FOR = re.compile(r"\s*<thinking>.*?(?:</thinking>|\Z)", re.DOTALL)
+_THINKING_BLOCK = re.compile(r"\s*<thinking>.*?(?:</thinking>|\Z)", re.DOTALL)
 _LONE_CLOSING_TAG = re.compile(r"^</think>\r?$", re.MULTILINE)
 
 
@@ -87,8 +87,8 @@ def answer_in(text: str) -> str:
     That leaves out a `<thinking>` block, which a prompt has asked for and so stays in the text,
     and a `<think>` block in a reply that an earlier release recorded.
     """
-    asked_for = _ASKED_FOR.match(text)
-    return text[asked_for.end() :] if asked_for else split_reasoning(text)[1]
+    block = _THINKING_BLOCK.match(text)
+    return text[block.end() :] if block else split_reasoning(text)[1]
 
 
 def separate_reasoning(reply: Reply) -> Reply:

@@ -39,10 +39,11 @@ class FrozenDict(dict[str, Any]):
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """A piece of a `Text` that a token budget keeps or leaves out whole, with its `items`.
+    """A piece of a `Text` that a token budget keeps or drops whole, along with its `items`.
 
-    The lowest `priority` goes first, and among equals the last. None marks a part, such as a
-    header, that stays for as long as any other does. If no part fits, a `divisible` one is cut.
+    The part with the lowest `priority` is dropped first, and among equals the last one. A priority
+    of None marks a part, such as a header, that is kept as long as any other is. If no part fits, a
+    `divisible` one is truncated.
     """
 
     text: str
@@ -53,6 +54,8 @@ class Part:
 
 @dataclass(frozen=True, slots=True)
 class Layout:
+    """The parts that a `Text` was joined from, and the name of the field that lists their items."""
+
     field: str
     parts: tuple[Part, ...]
     separator: str
@@ -75,7 +78,7 @@ class Text(str):
     def from_parts(
         cls, field: str, parts: Iterable[Part], separator: str = "\n", /, **fields: object
     ) -> Self:
-        """The parts' texts joined, with their items as the list `field`."""
+        """Join the parts' texts, and collect their items in the list field named `field`."""
         kept = tuple(Part(p.text, freeze(p.items), p.priority, p.divisible) for p in parts)
         items = FrozenList([item for part in kept for item in part.items])
         self = cls(separator.join(part.text for part in kept), **{**fields, field: items})
@@ -92,23 +95,24 @@ class Text(str):
 
 
 def layout_of(value: object) -> Layout | None:
+    """Return the layout of a text that was made by `Text.from_parts`, or else None."""
     return vars(value).get("_layout") if isinstance(value, Text) else None
 
 
 def with_parts(text: Text, parts: Iterable[Part]) -> Text:
-    """The same text and fields, made of other parts."""
+    """Rebuild a text from other parts, keeping its separator and its other fields."""
     layout = layout_of(text)
     assert layout is not None
     return Text.from_parts(layout.field, parts, layout.separator, **text.fields)
 
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_SETTLED = frozenset({str, int, bool, type(None), FrozenList, FrozenDict})
+_ALREADY_FROZEN = frozenset({str, int, bool, type(None), FrozenList, FrozenDict})
 
 
 def freeze(value: object, depth: int = 0) -> Any:
-    """An immutable copy. Tuples become lists; dates and paths become text."""
-    if type(value) in _SETTLED or isinstance(value, Text):
+    """Return an immutable copy. Tuples become lists, and dates and paths become text."""
+    if type(value) in _ALREADY_FROZEN or isinstance(value, Text):
         return value
     if depth > limits.NESTING:
         raise NotDataError(f"it is nested over {limits.NESTING} levels deep, or contains itself")
@@ -141,7 +145,7 @@ def _key(key: object) -> str:
 
 
 def thaw(value: Any) -> Any:
-    """A copy made of ordinary lists and dicts, which its receiver may change."""
+    """Return a mutable copy, made of ordinary lists and dicts."""
     if type(value) in _SCALARS:
         return value
     if isinstance(value, dict):
@@ -152,7 +156,7 @@ def thaw(value: Any) -> Any:
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    """The frozen value with `change` applied to each of its scalars, keys and fields included."""
+    """Return a frozen copy with `change` applied to each scalar, including keys and fields."""
     if isinstance(value, Text):
         changed = type(value)(change(str(value)), **map_leaves(value.fields, change))
         if (layout := layout_of(value)) and layout.field in changed.fields:
@@ -161,8 +165,8 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
                 replace(part, text=change(part.text), items=list(islice(items, len(part.items))))
                 for part in layout.parts
             )
-            parted = Text.from_parts(layout.field, parts, layout.separator, **changed.fields)
-            return parted if parted == changed else changed
+            rejoined = Text.from_parts(layout.field, parts, layout.separator, **changed.fields)
+            return rejoined if rejoined == changed else changed
         return changed
     if isinstance(value, dict):
         return FrozenDict({change(key): map_leaves(item, change) for key, item in value.items()})
@@ -180,7 +184,7 @@ def texts_in(value: Any) -> Iterator[str]:
 
 
 def pack(value: Any) -> Any:
-    """Plain JSON data from which `unpack` restores the value, fields included."""
+    """Convert a value to plain JSON data, from which `unpack` restores it with its fields."""
     if layout := layout_of(value):
         return {
             "field": layout.field,
@@ -213,7 +217,7 @@ def unpack(data: Any) -> Any:
 
 
 def json_type(value: object) -> str:
-    """The name that JSON Schema gives to a value's type."""
+    """Return JSON Schema's name for a value's type."""
     if found := _JSON_TYPES.get(type(value)):
         return found
     return next((name for kind, name in _JSON_TYPES.items() if isinstance(value, kind)), "null")
@@ -239,8 +243,11 @@ TYPE_WORDS = {
 
 
 def describe(value: object) -> str:
-    """A value in a few words, for an error message. Long text is not quoted: cut short, a
-    secret in it could no longer be recognised and masked."""
+    """Describe a value in a few words, for an error message.
+
+    Long text is not quoted, because truncating it could split a secret, which could then no longer
+    be recognised and masked.
+    """
     if isinstance(value, str):
         return f"the text {json.dumps(value, ensure_ascii=False)}" if len(value) <= 60 else "text"
     if isinstance(value, int | float):

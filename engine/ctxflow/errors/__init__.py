@@ -25,14 +25,14 @@ class InputError(CtxflowError):
 
 
 class ProducerError(CtxflowError):
-    """Raise this in a producer to fail its slot with a message and no line of code."""
+    """Raise this in a producer to fail its slot with a message that cites no line of code."""
 
 
 class ToolError(CtxflowError):
     """Raise this in a tool to fail its call with a message, which the model is then given."""
 
     def __init__(self, message: str = "", *, changed: Iterable[str] = ()) -> None:
-        """`changed` has the files of the workspace that the call changed before it failed."""
+        """`changed` lists the workspace files that the call changed before it failed."""
         super().__init__(message)
         self.changed = tuple(changed)
 
@@ -63,4 +63,4 @@ class ModelError(CtxflowError):
 
 
 class NotReadyError(CtxflowError):
-    """A run that was started with `Flow.astart` is in no state to do what it was asked."""
+    """A run that was started with `Flow.astart` cannot do what was asked in its current state."""

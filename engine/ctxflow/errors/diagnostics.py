@@ -1,4 +1,4 @@
-"""Findings about a file, and the positions they point at."""
+"""Errors and warnings about a file, and the positions that they point at."""
 
 import difflib
 import re
@@ -22,6 +22,7 @@ class Source:
         self.lines = _LINE_BREAK.split(text)
 
     def at(self, offset: int) -> "Position":
+        """Return the line and column of the character at `offset`."""
         before = _LINE_BREAK.split(self.text[:offset])
         return Position(self, len(before), len(before[-1]) + 1)
 
@@ -79,7 +80,7 @@ class Findings:
 
     _found: set[Diagnostic] = field(default_factory=set)
     files: set[Path] = field(default_factory=set)
-    """All that were looked at."""
+    """Every file that was read or looked for."""
 
     def error(self, at: Position, message: str, fix: str = "") -> None:
         self._add(at, "error", message, fix)
@@ -105,7 +106,7 @@ class Findings:
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
-    """The known name that `word` is most likely a misspelling of."""
+    """Return the known name that `word` is most likely a misspelling of, if any."""
     by_folded = {name.casefold(): name for name in known}
     if len(by_folded) > 200:
         # Comparing with every name of a huge flow, for each of many typos, would take minutes.
@@ -116,12 +117,15 @@ def closest(word: str, known: Iterable[str]) -> str | None:
 
 
 def meant_names(given: Collection[str], known: Collection[str]) -> set[str | None]:
-    """The names given, and those that they misspell, which must not be reported as missing too."""
+    """Return the given names, plus the known names that they appear to misspell.
+
+    Callers use this so that a misspelt name is not also reported as missing.
+    """
     return {*given, *(closest(name, known) for name in given if name not in known)}
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    """A fix for an unknown name: the likely spelling, else the choices if they are few."""
+    """Suggest a fix for an unknown name: the likely spelling, or else the choices if few."""
     names = list(known)
     if match := closest(word, names):
         return f"did you mean `{match}`?"

@@ -1,4 +1,4 @@
-"""What happens in a run, in order. Pass `on_event=` to `Flow.run` to receive these.
+"""The events that a run emits. Pass `on_event=` to `Flow.run` to receive them in order.
 
 A `node` is `slots.NAME`, `steps.NAME` or `output`. Inside a loop or sub-flow, NAME is a path such
 as `loop[2]/write`. Later releases add kinds and fields, so ignore what you do not know.

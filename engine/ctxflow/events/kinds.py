@@ -1,4 +1,4 @@
-"""Every kind of event but `RunFinished`, whose result is worked out from these."""
+"""Every event class except `RunFinished`, whose result is built from these events."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class RunStarted(Event):
 
 @dataclass(frozen=True, slots=True)
 class NodesAdded(Event):
-    """A round, an item or a sub-flow begins."""
+    """A loop's round, a `for_each` item or a sub-flow has begun, with these nodes."""
 
     nodes: tuple[str, ...]
 
@@ -53,12 +53,12 @@ class SlotCut(Event):
     tokens_before: int
     tokens_after: int
     kept: str | None
-    """Such as `3 of 40 rows`. None if the step went without the slot."""
+    """A description such as `3 of 40 rows`, or None if the step dropped the slot."""
 
 
 @dataclass(frozen=True, slots=True)
 class ProducerCalled(Event):
-    """A try begins."""
+    """An attempt to call a producer has begun."""
 
     node: str
     producer: str
@@ -72,19 +72,19 @@ class PromptBuilt(Event):
     model: str
     messages: tuple[Message, ...]
     purpose: str = "own"
-    """`tools`, `repair`, `judge` or `plugin` for the calls that follow a step's own."""
+    """`own` for a step's first call; `tools`, `repair`, `judge` or `plugin` for other calls."""
     tools: tuple[Mapping[str, Any], ...] = ()
-    """Those that the model is offered, each with its `name`, `description` and `parameters`."""
+    """The tools offered to the model, each with its `name`, `description` and `parameters`."""
 
 
 @dataclass(frozen=True, slots=True)
 class ModelCalled(Event):
-    """A try begins. Any text that an earlier try of this node streamed is void."""
+    """An attempt to call a model has begun. Discard any text that an earlier attempt streamed."""
 
     node: str
     model: str
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    """Such as `temperature`; not the tools or the schema."""
+    """The settings, such as `temperature`. The tools and the schema are not included."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +92,7 @@ class TextStreamed(Event):
     node: str
     text: str
     is_answer: bool
-    """This step's text is going to be the run's output, unless the reply goes on to call tools."""
+    """Whether this step's text will be the run's output, unless the reply goes on to call tools."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +102,7 @@ class ReasoningStreamed(Event):
     node: str
     text: str
     is_answer: bool
-    """This step's text is going to be the run's output, as in `TextStreamed`."""
+    """Whether this step's text will be the run's output, as in `TextStreamed`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +110,7 @@ class ModelReplied(Event):
     node: str
     reply: Reply
     reused: bool = False
-    """No model was called: the reply is from a record, a test's script or the cache."""
+    """Whether the reply came from a record, a test's script or the cache instead of a model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +118,7 @@ class ReplyChecked(Event):
     node: str
     text: str
     findings: tuple[str, ...]
-    """Empty if it passed."""
+    """The problems that the checks found. This is empty if the reply passed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +127,7 @@ class ModelFailed(Event):
     model: str
     error: str
     may_be_billed: bool
-    """The model may have begun to write."""
+    """Whether the model may have begun to generate, so that the provider may charge for it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,7 +142,7 @@ class ToolCalled(Event):
 
 @dataclass(frozen=True, slots=True)
 class ToolFinished(Event):
-    """It also comes for a call that was refused, and never began."""
+    """A tool call has ended. This is also emitted for a call that was refused and never began."""
 
     node: str
     call_id: str
@@ -153,7 +153,7 @@ class ToolFinished(Event):
     changed: tuple[str, ...] = ()
     """The files of the workspace that the tool says it changed."""
     reused: bool = False
-    """The tool did not run: the result is from a record or a test's script."""
+    """Whether the result came from a record or a test's script instead of the tool."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,7 +164,7 @@ class NodeFinished(Event):
     error: str | None = None
     cached: bool = False
     reused: bool = False
-    """The value is from a record or a test's script."""
+    """Whether the value came from a record or a test's script."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""The result of a run, worked out from its events."""
+"""The result of a run, built from its events."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -8,7 +8,7 @@ from ctxflow.data.messages import Reply
 from ctxflow.data.values import thaw
 from ctxflow.events import kinds
 
-_COUNTS = (
+_TOKEN_COUNTS = (
     *("input_tokens", "output_tokens"),
     *("cached_input_tokens", "cache_write_tokens", "reasoning_tokens"),
 )
@@ -25,7 +25,7 @@ class Result:
     recorded: bool = False
 
     def to_dict(self) -> dict[str, Any]:
-        """The whole run as JSON data: what `ctxflow run --json` prints."""
+        """Return the whole run as JSON data, as `ctxflow run --json` prints it."""
         report = _Report()
         for event in self._events:
             report.add(event)
@@ -43,6 +43,8 @@ class Result:
 
 
 class _Report:
+    """Accumulates a run's events into the sections of `Result.to_dict`."""
+
     def __init__(self) -> None:
         self.nodes: dict[str, dict[str, Any]] = {}
         self.replies: list[Reply] = []
@@ -59,7 +61,7 @@ class _Report:
         match event:
             case kinds.RunStarted() | kinds.NodesAdded():
                 for node in event.nodes:
-                    self._begin(node)
+                    self._add_node(node)
             case kinds.NodeStarted():
                 self.nodes[event.node]["start_ms"] = round(event.at_ms, 3)
             case kinds.ContextRead():
@@ -75,16 +77,16 @@ class _Report:
             case kinds.Notice():
                 self.notices.append(event.message)
             case _:
-                self._add_of_call(event)
+                self._add_call_event(event)
 
-    def _begin(self, node: str) -> None:
-        """A loop or sub-flow that is tried again has the same paths again."""
-        earlier, self.nodes[node] = self.nodes.get(node), _blank(node)
+    def _add_node(self, node: str) -> None:
+        """Start a node's report. A retried loop or sub-flow repeats paths, so keep earlier ones."""
+        earlier, self.nodes[node] = self.nodes.get(node), _empty_report(node)
         self._replies_of.pop(node, None)
         if earlier:
             self.nodes[node]["earlier_tries"] = [*earlier.pop("earlier_tries", ()), earlier]
 
-    def _add_of_call(self, event: kinds.Event) -> None:
+    def _add_call_event(self, event: kinds.Event) -> None:
         match event:
             case kinds.PromptBuilt():
                 self._prompt_built(event)
@@ -104,7 +106,7 @@ class _Report:
                 self._note_reuse(event.node, event.reused)
 
     def _note_reuse(self, node: str, is_reused: bool) -> None:
-        """A node is reused if it made no call of its own."""
+        """Mark a node as reused only while all of its calls have been reused."""
         self.nodes[node]["reused"] = is_reused and self.nodes[node].get("reused", True)
 
     def _prompt_built(self, event: kinds.PromptBuilt) -> None:
@@ -116,7 +118,8 @@ class _Report:
             "templates": [asdict(used) for message in messages for used in message.templates],
         }
         if event.purpose == "own":
-            call |= {"tools": thaw(list(event.tools))} if event.tools else {}
+            if event.tools:
+                call["tools"] = thaw(list(event.tools))
             node.update(call)
         else:
             node.setdefault("later_calls", []).append({"purpose": event.purpose, **call})
@@ -124,7 +127,8 @@ class _Report:
     def _replied(self, event: kinds.ModelReplied) -> None:
         reply = event.reply
         self.replies.append(reply)
-        self.unfinished_calls -= not event.reused
+        if not event.reused:
+            self.unfinished_calls -= 1
         self._note_reuse(event.node, event.reused)
         if event.node.startswith("steps."):
             node, own = self.nodes[event.node], self._replies_of.setdefault(event.node, [])
@@ -148,6 +152,7 @@ class _Report:
 
 
 def tool_report(event: kinds.ToolFinished) -> dict[str, Any]:
+    """Return a finished tool call as JSON data."""
     return {
         "id": event.call_id,
         "tool": event.tool,
@@ -157,7 +162,7 @@ def tool_report(event: kinds.ToolFinished) -> dict[str, Any]:
     }
 
 
-def _blank(node: str) -> dict[str, Any]:
+def _empty_report(node: str) -> dict[str, Any]:
     blank: dict[str, Any] = {"status": None, "start_ms": None, "end_ms": None}
     return blank | {"text": None, "slots": {}} if node.startswith("steps.") else blank
 
@@ -165,7 +170,7 @@ def _blank(node: str) -> dict[str, Any]:
 def _usage(replies: list[Reply], unfinished_calls: int = 0) -> dict[str, Any]:
     unpriced = sorted({reply.model for reply in replies if reply.cost_usd is None})
     return {
-        **{name: sum(getattr(reply, name) for reply in replies) for name in _COUNTS},
+        **{name: sum(getattr(reply, name) for reply in replies) for name in _TOKEN_COUNTS},
         "cost_usd": None
         if unpriced or unfinished_calls
         else round(sum(r.cost_usd or 0.0 for r in replies), 10),
