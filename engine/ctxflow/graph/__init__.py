@@ -1,1 +1,1 @@
-"""From a flow's references to a DAG, a plan for the scheduler, and drawings."""
+"""Builds a DAG from a flow's references, and from it the scheduler's plan and diagrams."""

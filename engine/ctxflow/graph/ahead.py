@@ -1,4 +1,4 @@
-"""What can be prepared for a session's next question before it is asked."""
+"""Chooses the slots that can be prefetched before a session's next question is asked."""
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -13,7 +13,7 @@ from ctxflow.templates.template import Reference, references_in
 
 
 def stable_inputs(flow: FlowSpec) -> frozenset[str]:
-    """Inputs that are expected to keep their value: those remembered or with a default."""
+    """Return the inputs that are expected to keep their value: remembered, or with a default."""
     question = flow.conversation.input.text if flow.conversation else None
     return frozenset(
         name
@@ -24,10 +24,14 @@ def stable_inputs(flow: FlowSpec) -> frozenset[str]:
 
 @lru_cache(maxsize=64)
 def slots_ahead(dag: Dag) -> Mapping[str, SlotSpec]:
-    """The slots whose work would be kept for that question, and those that they read."""
-    foresight, chosen = _Foresight(dag), {}
+    """Return the slots that are worth prefetching, along with the slots that they read."""
+    planner, chosen = _PrefetchPlanner(dag), {}
     for node in map(dag.nodes.get, nx.topological_sort(dag.graph)):
-        if isinstance(node, SlotSpec) and not node.lazy and (slot := foresight.prepared(node)):
+        if (
+            isinstance(node, SlotSpec)
+            and not node.lazy
+            and (slot := planner.slot_to_prefetch(node))
+        ):
             chosen[slot.name] = slot
     pending = list(chosen.values())
     while pending:
@@ -37,8 +41,8 @@ def slots_ahead(dag: Dag) -> Mapping[str, SlotSpec]:
     return chosen
 
 
-class _Foresight:
-    """It is shown the slots in topological order."""
+class _PrefetchPlanner:
+    """Tracks which values are known before the next question. Pass slots in topological order."""
 
     def __init__(self, dag: Dag) -> None:
         self._dag = dag
@@ -49,10 +53,10 @@ class _Foresight:
         }
         self._from_store: set[str] = set()
 
-    def prepared(self, slot: SlotSpec) -> SlotSpec | None:
-        """What to run for the slot after a turn, if anything."""
+    def slot_to_prefetch(self, slot: SlotSpec) -> SlotSpec | None:
+        """Return what to run after a turn: the slot, a slot for its `ahead` function, or None."""
         producer = slot.producer
-        if not slot.needs and self._knows(slot.references()):
+        if not slot.needs and self._are_known(slot.references()):
             self._known["slots"].add(slot.name)
             takes_context = producer and producer.signature.context_name
             if takes_context or self._from_store & self._dag.reads[slot.id].all.keys():
@@ -61,15 +65,15 @@ class _Foresight:
             if producer and (is_kept or producer.ahead is True):
                 return slot
         if producer and callable(producer.ahead):
-            return self._stand_in(slot, Producer(producer.ahead, producer.name))
+            return self._ahead_function_slot(slot, Producer(producer.ahead, producer.name))
         return None
 
-    def _stand_in(self, slot: SlotSpec, producer: Producer) -> SlotSpec | None:
+    def _ahead_function_slot(self, slot: SlotSpec, producer: Producer) -> SlotSpec | None:
         parameters = producer.signature.parameters
         arguments = {
             name: value
             for name, value in slot.arguments.items()
-            if name in parameters and self._knows(references_in(value))
+            if name in parameters and self._are_known(references_in(value))
         }
         if any(each.required and name not in arguments for name, each in parameters.items()):
             return None
@@ -77,7 +81,7 @@ class _Foresight:
             id=f"{slot.id} (ahead)",
             at=slot.at,
             read_options=ReadOptions(required=False),
-            when=slot.when if self._knows(references_in(slot.when)) else None,
+            when=slot.when if self._are_known(references_in(slot.when)) else None,
             producer=producer,
             arguments=arguments,
             timeout=slot.timeout,
@@ -85,7 +89,7 @@ class _Foresight:
             cache=None,
         )
 
-    def _knows(self, references: Iterable[Reference]) -> bool:
+    def _are_known(self, references: Iterable[Reference]) -> bool:
         return all(
             each.path and each.path[0] in self._known.get(each.root, ()) for each in references
         )

@@ -27,17 +27,17 @@ else:
     DiGraph = nx.DiGraph
 
 CALLED = "called"
-"""The signal for which a sub-flow's steps wait. Its slots wait only for `inputs.NAME`."""
+"""The signal that a sub-flow's steps wait for. Its slots wait only for `inputs.NAME`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Reads:
-    """The nodes that one node reads, each with the terms on which it does."""
+    """The nodes that one node reads, each with its read options."""
 
     condition: dict[str, ReadOptions]
     body: dict[str, ReadOptions]
     inside: dict[str, ReadOptions]
-    """What a loop's own nodes read from outside it, on the strictest of their terms."""
+    """The outer nodes that a loop's own nodes read, each with the strictest options among them."""
 
     @property
     def all(self) -> dict[str, ReadOptions]:
@@ -45,15 +45,16 @@ class Reads:
 
 
 class Dag:
-    """Edges run from what is read or needed to its reader. Unknown names make none.
+    """The dependency graph of a flow, or of one block of it.
 
-    A loop, a `for_each` and a sub-flow each have a DAG of their own, in `inner`.
+    Each edge runs from a node to one that reads or `needs` it. A reference to an unknown name makes
+    no edge. A loop, a `for_each` and a sub-flow each have a DAG of their own, in `inner`.
     """
 
     def __init__(
         self, flow: FlowSpec, block: BlockSpec | None = None, outer: "Dag | None" = None
     ) -> None:
-        """`outer` is the DAG whose nodes this one's may read, which a sub-flow lacks."""
+        """`outer` is the enclosing DAG, whose nodes this one may read. A sub-flow has none."""
         self.flow = flow
         self.block = block
         self.outer = outer
@@ -69,10 +70,9 @@ class Dag:
         for node in self.nodes.values():
             sources = (*self.reads[node.id].all, *self.needs(node))
             self.graph.add_edges_from((source, node.id) for source in sources)
-        self.borrowed = [node_id for node_id in self.graph if node_id not in self.nodes]
-        self._holding_up = {
-            node.id for node in self.nodes.values() if node.read_options.required
-        } | {
+        self.outer_nodes = [node_id for node_id in self.graph if node_id not in self.nodes]
+        self._required = {node.id for node in self.nodes.values() if node.read_options.required}
+        self._required |= {
             source
             for reads in self.reads.values()
             for source, read_options in reads.all.items()
@@ -80,16 +80,17 @@ class Dag:
         }
 
     def find(self, node_id: str) -> NodeSpec | None:
+        """Look a node up in this DAG, then in the enclosing ones."""
         return self.nodes.get(node_id) or (self.outer.find(node_id) if self.outer else None)
 
     def enclosing(self) -> Iterator["Dag"]:
-        """This one, then those around it, out to its flow's own."""
+        """Yield this DAG, then each enclosing one, up to the top level of its flow."""
         yield self
         if self.outer:
             yield from self.outer.enclosing()
 
     def walk(self) -> Iterator["Dag"]:
-        """This one, then all those within it."""
+        """Yield this DAG, then every DAG nested in it."""
         yield self
         for inner in self.inner.values():
             yield from inner.walk()
@@ -101,14 +102,15 @@ class Dag:
     def _reads(self, node: NodeSpec) -> Reads:
         body = self._read_options(node, node.body_references())
         if node is self.flow.output and self.flow.output.value is None:
-            # An optional step is worth its wait only if no required step follows it.
+            # The default output is the last step that ran, so an optional step is worth waiting
+            # for only if no required step follows it.
             followed = False
             for step in reversed(self.flow.steps.values()):
                 body[step.id] = (
                     replace(step.read_options, wait=0.0) if followed else step.read_options
                 )
                 followed |= step.read_options.required
-        inside = self.inner[node.id]._from_outside() if node.id in self.inner else {}
+        inside = self.inner[node.id]._outer_reads() if node.id in self.inner else {}
         return Reads(
             self._read_options(node, node.when.references if node.when else ()), body, inside
         )
@@ -129,7 +131,7 @@ class Dag:
                 )
         return found
 
-    def _from_outside(self) -> dict[str, ReadOptions]:
+    def _outer_reads(self) -> dict[str, ReadOptions]:
         found: dict[str, ReadOptions] = {}
         for node in self.nodes.values():
             needed = dict.fromkeys(self.needs(node), ReadOptions(required=False, wait=math.inf))
@@ -146,17 +148,22 @@ class Dag:
         return tuple(filter(self.find, (f"steps.{need.text}" for need in node.needs)))
 
     def is_off_critical_path(self, node_id: str) -> bool:
-        """A node that nobody has to wait for can afford to wait for all that it reads."""
-        return node_id not in self._holding_up
+        """Return whether nothing requires the node, so that it can wait for all that it reads."""
+        return node_id not in self._required
 
     @cached_property
     def plan(self) -> Plan:
-        """Only for a flow without cycles. Where the graph leaves it open, slots go first."""
-        in_file = {node_id: index for index, node_id in enumerate([*self.borrowed, *self.nodes])}
-        order = nx.lexicographical_topological_sort(self.graph, key=in_file.__getitem__)
-        return Plan(self._planned(self.nodes[n]) if n in self.nodes else Node(n) for n in order)
+        """The scheduler's plan. The flow must have no cycles.
 
-    def _planned(self, node: NodeSpec) -> Node:
+        Where the graph leaves the order open, slots come first.
+        """
+        file_order = {
+            node_id: index for index, node_id in enumerate([*self.outer_nodes, *self.nodes])
+        }
+        order = nx.lexicographical_topological_sort(self.graph, key=file_order.__getitem__)
+        return Plan(self._plan_node(self.nodes[n]) if n in self.nodes else Node(n) for n in order)
+
+    def _plan_node(self, node: NodeSpec) -> Node:
         def edges(reads: dict[str, ReadOptions]) -> tuple[Edge, ...]:
             return tuple(
                 Edge(source, read_options.required, self._wait(node, source, read_options))
@@ -165,7 +172,7 @@ class Dag:
 
         reads, body = self.reads[node.id], self.reads[node.id].body
         if node.id == OUTPUT:
-            # The run is not done before every required step is, read by the output or not.
+            # The run waits for every required step, even if the output does not read it.
             published = (slot for slot in self.flow.slots.values() if slot.publish)
             awaited = (*self.flow.steps.values(), *published)
             body = {
@@ -173,7 +180,8 @@ class Dag:
             } | body
         if isinstance(node, ForEachSpec):
             planned = edges(reads.inside | body)
-        else:  # In a loop each node does its own waiting, so these edges only wake lazy slots.
+        else:
+            # A loop's nodes do their own waiting, so the inner reads only start lazy slots here.
             planned = (*edges(body), *(Edge(each, required=False) for each in reads.inside))
         return Node(
             id=node.id,
@@ -182,12 +190,12 @@ class Dag:
             needs=self.needs(node),
             signals=self._signals(node) if isinstance(self.block, SubFlowSpec) else frozenset(),
             lazy=isinstance(node, SlotSpec) and node.lazy,
-            vital=node.read_options.required and not isinstance(node, SlotSpec),
+            critical=node.read_options.required and not isinstance(node, SlotSpec),
         )
 
     def _wait(self, reader: NodeSpec, source: str, read_options: ReadOptions) -> float:
         if isinstance(self.block, ForEachSpec):
-            return 0.0  # It has waited once, for all the items.
+            return 0.0  # The `for_each` step has already waited once, on behalf of all its items.
         is_off_critical_path = self.is_off_critical_path(reader.id) or any(
             dag.block
             and dag.outer
@@ -198,6 +206,7 @@ class Dag:
         return math.inf if is_off_critical_path else read_options.wait
 
     def _signals(self, node: NodeSpec) -> frozenset[str]:
+        """Return the signals that a node of a sub-flow must wait for."""
         read = [each for each in node.references() if each.root == "inputs"]
         if isinstance(node, SlotSpec) and all(each.path for each in read):
             return frozenset(f"inputs.{each.path[0]}" for each in read)

@@ -1,4 +1,4 @@
-"""The DAG as Mermaid or DOT. Optional reads are dashed, and loops and sub-flows are boxes."""
+"""Draws the DAG as Mermaid or DOT. Optional reads are dashed; loops and sub-flows are boxes."""
 
 import math
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class _Arrow:
 
 
 def _is_boxed(dag: Dag) -> bool:
-    """A `for_each` over one call is drawn as that step."""
+    """Return whether a block is drawn as a box. A `for_each` over one call is a single step."""
     only = next(iter(dag.flow.steps.values()), None)
     return not (isinstance(dag.block, spec.ForEachSpec) and not isinstance(only, spec.BlockSpec))
 
@@ -64,9 +64,9 @@ def _caption(node: spec.NodeSpec, dag: Dag) -> list[str]:
             each = f"for each of {items.strip('{} ')}"
             own = [node.name] if _is_boxed(inner) else _caption(inner.nodes[node.id], inner)
             return [*own, each]
-    return [
-        "until" if isinstance(dag.block, spec.RepeatSpec) and dag.flow.output.value else node.id
-    ]
+    if isinstance(dag.block, spec.RepeatSpec) and dag.flow.output.value:
+        return ["until"]
+    return [node.id]
 
 
 def _arrows(dag: Dag, prefix: str = "", outer: dict[str, str] | None = None) -> Iterator[_Arrow]:
@@ -74,9 +74,8 @@ def _arrows(dag: Dag, prefix: str = "", outer: dict[str, str] | None = None) -> 
     for node in dag.nodes.values():
         reads, key, inner = dag.reads[node.id], keys[node.id], dag.inner.get(node.id)
         is_boxed = inner and _is_boxed(inner)
-        for source, read_options in (
-            reads.condition | reads.body if is_boxed else reads.all
-        ).items():
+        drawn_reads = reads.condition | reads.body if is_boxed else reads.all
+        for source, read_options in drawn_reads.items():
             words = ["when"] if source in reads.condition else []
             if (
                 not read_options.required
@@ -97,7 +96,7 @@ def _arrows(dag: Dag, prefix: str = "", outer: dict[str, str] | None = None) -> 
 
 
 def mermaid(dag: Dag) -> str:
-    # Numbered, because Mermaid reserves words such as `end` and takes few characters in an id.
+    # Ids are numbered, because Mermaid reserves words such as `end` and rejects most punctuation.
     ids: dict[str, str] = {}
 
     def draw(shapes: list[_Shape], indent: str) -> Iterator[str]:
@@ -138,7 +137,8 @@ def dot(dag: Dag) -> str:
     lines = [f"digraph {_quoted(dag.flow.name)} {{", "  rankdir=LR;", *draw(_shapes(dag), "  ")]
     for arrow in _arrows(dag):
         options = ["style=dashed"] if arrow.dashed else []
-        options += [f"label={_quoted(arrow.label)}"] if arrow.label else []
+        if arrow.label:
+            options.append(f"label={_quoted(arrow.label)}")
         listed = f" [{', '.join(options)}]" if options else ""
         lines.append(f"  {_quoted(arrow.source)} -> {_quoted(arrow.target)}{listed};")
     return "\n".join([*lines, "}"])

@@ -1,4 +1,4 @@
-"""What the scheduler is given, and what it gives back."""
+"""The scheduler's input, a plan of nodes and edges, and its output, each node's outcome."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,13 +20,13 @@ class Node:
     id: str
     reads: tuple[Edge, ...] = ()
     condition: tuple[Edge, ...] | None = None
-    """What the node's condition reads; None if it has no condition."""
+    """The edges that the node's condition reads, or None if it has no condition."""
     needs: tuple[str, ...] = ()
     lazy: bool = False
-    vital: bool = False
-    """Its failure ends the run."""
+    critical: bool = False
+    """Whether this node's failure ends the run."""
     signals: frozenset[str] = frozenset()
-    """Before anything else it waits for these, which come through `Scheduler.signal`."""
+    """The signals that the node waits for before anything else. `Scheduler.signal` sends them."""
 
     @property
     def edges(self) -> tuple[Edge, ...]:
@@ -40,22 +40,24 @@ class Plan:
         self.nodes = tuple(nodes)
         self.rank = {node.id: rank for rank, node in enumerate(self.nodes)}
         self.lazy = frozenset(node.id for node in self.nodes if node.lazy)
-        self.plain = {
-            node.id: sources for node in self.nodes if (sources := self._plain(node)) is not None
+        self.simple_sources = {
+            node.id: sources
+            for node in self.nodes
+            if (sources := self._simple_sources(node)) is not None
         }
-        """The sources of each node that waits for nothing but required reads which start anyway."""
+        """The sources of each node that waits only for required, non-lazy reads: a fast path."""
         self.dependants: dict[str, list[int]] = {node.id: [] for node in self.nodes}
         for rank, node in enumerate(self.nodes):
             for source in {*node.needs, *(edge.source for edge in node.edges)}:
                 self.dependants[source].append(rank)
 
-    def _plain(self, node: Node) -> list[str] | None:
+    def _simple_sources(self, node: Node) -> list[str] | None:
         if node.condition is not None or node.needs or node.signals:
             return None
         sources = [edge.source for edge in node.reads if edge.required]
-        return (
-            sources if len(sources) == len(node.reads) and self.lazy.isdisjoint(sources) else None
-        )
+        if len(sources) == len(node.reads) and self.lazy.isdisjoint(sources):
+            return sources
+        return None
 
 
 class State(Enum):
@@ -65,11 +67,14 @@ class State(Enum):
     CANCELLED = "cancelled"
 
 
-DONE, FAILED = State.DONE, State.FAILED  # Looking a member up is slow, and is done for every node.
+# Looking up an enum member is slow, and these two are needed for every node.
+DONE, FAILED = State.DONE, State.FAILED
 
 
 @dataclass(slots=True)
 class Outcome:
+    """How a node ended. A node that has an outcome is said to have settled."""
+
     state: State
     value: Any = None
     error: BaseException | None = None

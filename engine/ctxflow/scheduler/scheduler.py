@@ -1,7 +1,7 @@
-"""The scheduler.
+"""Runs a plan, starting each node as soon as its dependencies allow.
 
-Each node that has yet to start is a generator, `_approach`, which yields None while it must
-wait, yields its outcome if it is never to start, and ends when it is ready.
+Each node that has yet to start has a generator, `_wait_until_ready`. It yields None while the node
+must wait, yields an outcome if the node will never start, and returns when the node is ready.
 
 Whenever something settles, the affected generators are resumed in topological order, with no
 turn of the event loop between them. So whatever can settle at once, such as a cached value,
@@ -21,40 +21,44 @@ from ctxflow.scheduler.plan import FAILED, Edge, Node, Outcome, Plan, State
 
 Job = Callable[[], Awaitable[Outcome]]
 
-_Approach = Generator[Outcome | None, None, None]
+_Waiter = Generator[Outcome | None, None, None]
 
 HALTED = "(halted)"
 _READY = Outcome(State.DONE)
 
 
 class Work(Protocol):
-    """What the nodes do. An exception from `admits`, `start` or a job fails that node."""
+    """The callbacks that run nodes. An exception from `admits`, `start` or a job fails its node."""
 
     def admits(self, node: Node) -> bool:
-        """Decide the node's condition."""
+        """Evaluate the node's condition, and return whether the node should run."""
 
     def start(self, node: Node) -> Outcome | Job:
-        """Give the outcome if it takes no waiting, else the job that will."""
+        """Return the node's outcome if that needs no waiting, or else a job that computes it."""
 
     def settled(self, node: Node, outcome: Outcome) -> None: ...
 
 
 class Scheduler:
+    """Runs one plan. A loop's round, an item and a sub-flow each have a child scheduler."""
+
     def __init__(
         self, plan: Plan, work: Work, within: "tuple[Scheduler, str] | None" = None
     ) -> None:
-        """`within` is the scheduler and node on whose behalf this plan runs, and with which it
-        halts and closes."""
+        """`within` holds the parent scheduler and the id of its node that runs this plan.
+
+        This scheduler halts and closes when the parent does.
+        """
         self.outcomes: dict[str, Outcome] = {}
         self.fatal: str | None = None
         """The node whose failure ended the run, or HALTED."""
-        self._within = within
-        self._inner: dict[Scheduler, None] = {}
+        self._parent = within
+        self._children: dict[Scheduler, None] = {}
         self._signals: set[str] = set()
         self._plan = plan
         self._work = work
         self._loop = asyncio.get_running_loop()
-        self._waiting: dict[int, _Approach] = {}
+        self._waiting: dict[int, _Waiter] = {}
         self._woken: list[int] = []
         self._is_advancing = False
         self._running: dict[str, asyncio.Task[None]] = {}
@@ -62,26 +66,26 @@ class Scheduler:
         self._context = contextvars.copy_context()
         self._failed: set[str] = set()
         self._demanded: set[str] = set()
-        self._over = asyncio.Event()
+        self._finished = asyncio.Event()
 
     def join(self) -> bool:
-        """Take this plan's place within the other. False if that has halted."""
-        if self._within:
-            self._within[0]._inner[self] = None
-            if self._within[0].fatal:
+        """Register with the parent scheduler, if any. Return False if that has halted."""
+        if self._parent:
+            self._parent[0]._children[self] = None
+            if self._parent[0].fatal:
                 self.halt()
         return not self.fatal
 
     def start(self) -> None:
         for rank, node in enumerate(self._plan.nodes):
             if not node.lazy and node.id not in self.outcomes:
-                self._enter(rank)
+                self._enqueue(rank)
         self._advance()
 
     async def finish(self) -> None:
         """Return when the goal has settled or the run has failed. Every node is then settled."""
         try:
-            await self._over.wait()
+            await self._finished.wait()
         finally:
             self.close()
 
@@ -92,16 +96,16 @@ class Scheduler:
         self._advance()
 
     def halt(self, cause: str = HALTED, *, at_once: bool = False) -> None:
-        """Start nothing more. Shielded stretches finish, unless `at_once`."""
+        """Start no more nodes and cancel the jobs. Shielded blocks finish, unless `at_once`."""
         self.fatal = self.fatal or cause
-        self._stop(spare=() if at_once else self._shielded)
-        for inner in self._inner:
-            inner.halt(at_once=at_once)
+        self._stop(keep=() if at_once else self._shielded)
+        for child in self._children:
+            child.halt(at_once=at_once)
         if not self._running:
-            self._over.set()
+            self._finished.set()
 
     def settle(self, node_id: str, outcome: Outcome) -> None:
-        """Settle a node from outside, in place of whatever it was doing."""
+        """Give a node its outcome from outside, cancelling whatever it was doing."""
         if node_id in self.outcomes or self.fatal:
             return
         rank = self._plan.rank[node_id]
@@ -115,15 +119,15 @@ class Scheduler:
 
     @contextmanager
     def shield(self, node_id: str, *, ends_job: bool) -> Iterator[None]:
-        """Let this stretch of a job finish even if the run fails meanwhile.
+        """Let a block of a job finish even if the run fails in the meantime.
 
-        The job then gets no further, unless the stretch succeeds and `ends_job`.
+        The job is then cancelled after the block, unless the block succeeds and `ends_job` is true.
         """
         if self.fatal and self._running.get(node_id) is asyncio.current_task():
             raise asyncio.CancelledError
         self._shielded[node_id] += 1
         may_finish = False
-        outer = self._within and self._within[0].shield(self._within[1], ends_job=False)
+        outer = self._parent[0].shield(self._parent[1], ends_job=False) if self._parent else None
         try:
             with outer or nullcontext():
                 yield
@@ -135,18 +139,20 @@ class Scheduler:
                 if self.fatal and not may_finish and node_id in self._running:
                     self._running[node_id].cancel()
 
-    def _enter(self, rank: int) -> None:
+    def _enqueue(self, rank: int) -> None:
         node = self._plan.nodes[rank]
-        sources = self._plan.plain.get(node.id)
-        self._waiting[rank] = self._approach(node) if sources is None else self._require(sources)
+        sources = self._plan.simple_sources.get(node.id)
+        self._waiting[rank] = (
+            self._wait_until_ready(node) if sources is None else self._wait_for_required(sources)
+        )
         heapq.heappush(self._woken, rank)
 
     def _advance(self) -> None:
-        if self._is_advancing:  # A listener has settled a node. The loop below will see to it.
-            return
+        if self._is_advancing:
+            return  # A callback has settled a node. The call in progress will resume its readers.
         self._is_advancing = True
         try:
-            # Else the next job would inherit the context variables of the one that has just ended.
+            # A fresh context keeps new jobs from inheriting the variables of the one that ended.
             self._context.copy().run(self._resume_woken)
         finally:
             self._is_advancing = False
@@ -161,24 +167,24 @@ class Scheduler:
                 outcome = next(self._waiting[rank], _READY)
                 if outcome is None:
                     continue
-                outcome = self._begin(node) if outcome is _READY else outcome
+                outcome = self._start_node(node) if outcome is _READY else outcome
             except Exception as error:
                 outcome = Outcome(State.FAILED, error=error)
             if self._waiting.pop(rank, None) and outcome:
                 self._settle(node, outcome)
 
-    def _begin(self, node: Node) -> Outcome | None:
-        begun = self._work.start(node)
-        if isinstance(begun, Outcome):
-            return begun
-        self._running[node.id] = self._loop.create_task(self._perform(node, begun), name=node.id)
+    def _start_node(self, node: Node) -> Outcome | None:
+        started = self._work.start(node)
+        if isinstance(started, Outcome):
+            return started
+        self._running[node.id] = self._loop.create_task(self._run_job(node, started), name=node.id)
         return None
 
-    def _approach(self, node: Node) -> _Approach:
+    def _wait_until_ready(self, node: Node) -> _Waiter:
         while not node.signals <= self._signals:
             yield None
         if node.condition is not None:
-            yield from self._gather(node, node.condition)
+            yield from self._wait_for_edges(node, node.condition)
             if not self._work.admits(node):
                 yield Outcome(State.SKIPPED)
         for need in node.needs:
@@ -186,27 +192,28 @@ class Scheduler:
                 yield None
         if node.needs and all(self.outcomes[need].state is State.SKIPPED for need in node.needs):
             yield Outcome(State.SKIPPED, cause=node.needs[0])
-        # What the condition has waited for has had its time.
+        # The condition has already waited for its edges, so they do not get a second wait.
         reads = [edge for edge in node.reads if edge not in (node.condition or ())]
-        yield from self._gather(node, reads)
+        yield from self._wait_for_edges(node, reads)
 
-    def _gather(self, node: Node, edges: Sequence[Edge]) -> _Approach:
+    def _wait_for_edges(self, node: Node, edges: Sequence[Edge]) -> _Waiter:
+        """Wait for the required sources, then start the lazy ones, then wait for the optional."""
         lazy = self._plan.lazy
         required = [edge.source for edge in edges if edge.required]
-        yield from self._require([each for each in required if each not in lazy])
+        yield from self._wait_for_required([each for each in required if each not in lazy])
         if wanted := [edge.source for edge in edges if edge.source in lazy]:
             for source in set(wanted) - self._demanded:
                 self._demanded.add(source)
-                self._enter(self._plan.rank[source])
+                self._enqueue(self._plan.rank[source])
             heapq.heappush(self._woken, self._plan.rank[node.id])
             yield None
-            yield from self._require(required)
+            yield from self._wait_for_required(required)
         since = self._loop.time()
         for edge in edges:
             if edge.wait and edge.source not in self.outcomes:
-                yield from self._linger(node, edge.source, since + edge.wait)
+                yield from self._wait_for_optional(node, edge.source, since + edge.wait)
 
-    def _require(self, sources: Sequence[str]) -> _Approach:
+    def _wait_for_required(self, sources: Sequence[str]) -> _Waiter:
         outcomes, failed = self.outcomes, self._failed
         for source in sources:
             while source not in outcomes and (not failed or failed.isdisjoint(sources)):
@@ -214,7 +221,7 @@ class Scheduler:
         if failed and not failed.isdisjoint(sources):
             yield Outcome(State.FAILED, cause=next(each for each in sources if each in failed))
 
-    def _linger(self, node: Node, source: str, deadline: float) -> Iterator[None]:
+    def _wait_for_optional(self, node: Node, source: str, deadline: float) -> Iterator[None]:
         expired = deadline <= self._loop.time()
 
         def expire() -> None:
@@ -231,7 +238,7 @@ class Scheduler:
             if timer:
                 timer.cancel()
 
-    async def _perform(self, node: Node, job: Job) -> None:
+    async def _run_job(self, node: Node, job: Job) -> None:
         try:
             outcome = await job()
         except asyncio.CancelledError as error:
@@ -247,32 +254,32 @@ class Scheduler:
         self._work.settled(node, outcome)
         if outcome.state is FAILED:
             self._failed.add(node.id)
-            if node.vital:
+            if node.critical:
                 self.halt(node.id)
         if node is self._plan.nodes[-1] or (self.fatal and not self._running):
             self._stop()
-            self._over.set()
+            self._finished.set()
         for rank in self._plan.dependants[node.id]:
             heapq.heappush(self._woken, rank)
 
-    def _stop(self, spare: Iterable[str] = ()) -> None:
-        """Start nothing more, and cancel jobs without waiting for them to wind down."""
+    def _stop(self, keep: Iterable[str] = ()) -> None:
+        """Start no more nodes, and cancel the jobs not in `keep` without waiting for them."""
         while self._waiting:
             self._waiting.popitem()[1].close()
-        for node_id in self._running.keys() - spare:
+        for node_id in self._running.keys() - keep:
             self._running.pop(node_id).cancel()
 
     def close(self) -> None:
         """Settle every node that has not settled."""
         self._stop()
-        self._over.set()
-        for inner in list(self._inner):
-            inner.close()
-        if self._within:
-            self._within[0]._inner.pop(self, None)
+        self._finished.set()
+        for child in list(self._children):
+            child.close()
+        if self._parent:
+            self._parent[0]._children.pop(self, None)
         for node in self._plan.nodes:
             if node.id not in self.outcomes:
-                unasked = node.lazy and node.id not in self._demanded
-                outcome = Outcome(State.SKIPPED if unasked else State.CANCELLED)
+                is_unread = node.lazy and node.id not in self._demanded
+                outcome = Outcome(State.SKIPPED if is_unread else State.CANCELLED)
                 self.outcomes[node.id] = outcome
                 self._work.settled(node, outcome)

@@ -14,8 +14,8 @@ from support.virtual_time import now, virtually
 def random_plan(rng):
     nodes = []
 
-    def edges(most):
-        sources = rng.sample(nodes, rng.randint(0, min(most, len(nodes))))
+    def edges(limit):
+        sources = rng.sample(nodes, rng.randint(0, min(limit, len(nodes))))
         waits = (0, 0, 1, 3, math.inf)
         return tuple(
             Edge(each.id) if rng.random() < 0.55 else Edge(each.id, False, rng.choice(waits))
@@ -23,13 +23,14 @@ def random_plan(rng):
         )
 
     for number in range(rng.randint(1, 25)):
-        vital, eager = rng.random() < 0.4, [each.id for each in nodes if not each.lazy]
+        critical, eager = rng.random() < 0.4, [each.id for each in nodes if not each.lazy]
         needs = rng.sample(eager, min(2, len(eager))) if rng.random() < 0.15 else ()
         condition = edges(2) if rng.random() < 0.25 else None
-        lazy = not vital and rng.random() < 0.2
-        nodes.append(Node(f"n{number}", edges(4), condition, tuple(needs), lazy, vital))
-    reads = {edge.source: edge for edge in edges(3)} | {n.id: Edge(n.id) for n in nodes if n.vital}
-    return Plan([*nodes, Node("goal", tuple(reads.values()), vital=True)])
+        lazy = not critical and rng.random() < 0.2
+        nodes.append(Node(f"n{number}", edges(4), condition, tuple(needs), lazy, critical))
+    reads = {edge.source: edge for edge in edges(3)}
+    reads |= {n.id: Edge(n.id) for n in nodes if n.critical}
+    return Plan([*nodes, Node("goal", tuple(reads.values()), critical=True)])
 
 
 class RandomWork:
@@ -108,14 +109,14 @@ def test_a_node_waits_for_an_optional_input_until_it_comes_and_never_past_its_wa
         if node.lazy:
             continue  # Its clock starts when it is asked for.
 
-        def moment(edges, earliest, work=work):
+        def ready_at(edges, earliest, work=work):
             ready = max([earliest, *(work.ended[e.source] for e in edges if e.required)])
             return max([ready, *(min(work.ended[e.source], ready + e.wait) for e in edges)])
 
-        decided = moment(node.condition or (), 0)
+        decided = ready_at(node.condition or (), 0)
         ordered = max([decided, *(work.ended[need] for need in node.needs)])
         reads = [edge for edge in node.reads if edge not in (node.condition or ())]
-        assert work.started[node.id] == moment(reads, ordered), seed
+        assert work.started[node.id] == ready_at(reads, ordered), seed
         checked += 1
     assert checked > 5000
 
