@@ -1,1 +1,1 @@
-"""From a YAML file to a typed description of a flow."""
+"""Parses a YAML file into a typed description of a flow."""

@@ -1,4 +1,4 @@
-"""The keys that say what a flow saves: `conversation`, and `publish`."""
+"""Parses the keys that say what a flow saves: `conversation` and `publish`."""
 
 from ctxflow.data.durations import parse_duration
 from ctxflow.language.document import Item
@@ -7,14 +7,14 @@ from ctxflow.language.spec import ConversationSpec, ExtractionSpec, Name, Publis
 
 
 def parse_conversation(item: Item | None) -> ConversationSpec | None:
-    if item is None or not (words := name_at(item, "input")):
+    if item is None or not (input_name := name_at(item, "input")):
         return None
     memory, extraction = item.child("memory"), None
     if memory and memory.value is not False:
         model = name_at(memory, "model") or Name("default", memory.at)
         extraction = ExtractionSpec(model, memory.get("prompt"))
     return ConversationSpec(
-        input=words,
+        input=input_name,
         output=name_at(item, "output"),
         public=item.get("visibility") == "public",
         retention=parse_duration(item.get("retention")) if item.child("retention") else None,

@@ -1,4 +1,4 @@
-"""Files of plain data, in JSON or YAML."""
+"""Reads files of plain data, in JSON or YAML."""
 
 import json
 from contextlib import suppress
@@ -18,7 +18,7 @@ def read_data(path: Path, schema_name: str | None = None) -> dict[str, Any]:
     """Return the mapping in a file. Raises InputError, with the place of each problem."""
     text = read_text(path, max_bytes=limits.YAML_BYTES)
     if schema_name is None and text.lstrip().startswith("{"):
-        # PyYAML reads most JSON but not all. It is left the faulty files, to place their errors.
+        # PyYAML cannot read all JSON. Invalid JSON still goes to it, to get the error's position.
         with suppress(ValueError, RecursionError):
             return dict(json.loads(text, object_pairs_hook=_without_duplicates))
     return parse_document(Source(str(path), text), schema_name).plain() or {}

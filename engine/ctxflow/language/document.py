@@ -15,11 +15,12 @@ class Item:
     at: Position
     keys: dict[str, Position] = field(default_factory=dict)
     style: str = ""
-    """How a scalar was written: one of | > " ' or nothing."""
+    """The YAML style of a scalar: one of | > " ' or empty for a plain scalar."""
     broken: bool = False
-    """A problem with it has been reported; later stages pass over it."""
+    """Whether a problem with this item has been reported, so that later stages skip it."""
 
     def plain(self) -> Any:
+        """Return the value as ordinary data, without positions."""
         if isinstance(self.value, dict):
             return {key: item.plain() for key, item in self.value.items()}
         if isinstance(self.value, list):
@@ -27,6 +28,7 @@ class Item:
         return self.value
 
     def child(self, key: str) -> "Item | None":
+        """Return the item at `key`, or None if it is missing or broken."""
         found = self.value.get(key) if isinstance(self.value, dict) else None
         return None if found is None or found.broken else found
 
@@ -35,13 +37,13 @@ class Item:
         return default if found is None else found.plain()
 
     def entries(self, key: str) -> Iterator[tuple[str, "Item", Position]]:
-        """Name, item and the name's position, for the mapping at `key`."""
+        """Yield the name, the item and the name's position for each entry of the mapping `key`."""
         if found := self.child(key):
             for name, item in found.value.items():
                 yield name, item, found.keys[name]
 
     def elements(self, key: str) -> list["Item"]:
-        """The list at `key`. A lone scalar counts as a list of one."""
+        """Return the unbroken items of the list at `key`. One value counts as a list of one."""
         found = self.child(key)
         if found is None:
             return []
@@ -49,7 +51,7 @@ class Item:
         return [item for item in items if not item.broken]
 
     def locate(self, offset: int) -> Position:
-        """Where the character at `offset` of this scalar stands in the file.
+        """Return the position in the file of the character at `offset` of this scalar.
 
         Quoting, folding and indenting only add characters or change white space, so the two
         texts can be walked side by side.
@@ -58,15 +60,17 @@ class Item:
         before = "".join(text[:offset].split())
         wanted = iter(before + text[offset:].lstrip()[:1])
         expected = next(wanted, None)
-        for line, column, char in self._written():
+        for line, column, char in self._source_characters():
             if char == expected and (expected := next(wanted, None)) is None:
                 return Position(self.at.source, line, column)
         return self.at
 
-    def _written(self) -> Iterator[tuple[int, int, str]]:
+    def _source_characters(self) -> Iterator[tuple[int, int, str]]:
         lines = self.at.source.lines
-        line, column = self.at.line, self.at.column + (self.style in ("'", '"'))
-        if self.style in ("|", ">"):
+        line, column = self.at.line, self.at.column
+        if self.style in ("'", '"'):
+            column += 1
+        elif self.style in ("|", ">"):
             line, column = line + 1, 1
         for number in range(line, len(lines) + 1):
             text = lines[number - 1]

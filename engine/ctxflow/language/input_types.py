@@ -1,4 +1,4 @@
-"""The types of a flow's inputs."""
+"""Converts values to the declared types of a flow's inputs."""
 
 import json
 import math
@@ -16,7 +16,7 @@ _BOOLEANS = {
 
 
 def convert_input(value: object, wanted: str, folder: Path) -> Any:
-    """The value as the wanted type. Text is parsed, since a command line has nothing else.
+    """Convert a value to the wanted type. Text is parsed, since a command line gives only text.
 
     Raises ValueError with the rest of a sentence that begins with the input's name.
     """
@@ -34,8 +34,10 @@ def convert_input(value: object, wanted: str, folder: Path) -> Any:
     if json_type(parsed) == wanted or (wanted, json_type(parsed)) == ("number", "integer"):
         return parsed
     advice = {"array": ', written as JSON: ["a", "b"]', "object": ', written as JSON: {"a": 1}'}
-    hint = advice.get(wanted, "") if isinstance(given, str) else ""
-    hint = hint or (" (put it in quotes)" if wanted == "string" else "")
+    if wanted == "string":
+        hint = " (put it in quotes)"
+    else:
+        hint = advice.get(wanted, "") if isinstance(given, str) else ""
     raise ValueError(f"must be {TYPE_WORDS[wanted]}{hint}, not {describe(given)}")
 
 

@@ -1,4 +1,4 @@
-"""Slots and steps, those inside loops included."""
+"""Parses slots and steps, including those inside loops."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -20,11 +20,11 @@ from ctxflow.plugins.outside import OUTSIDE
 from ctxflow.plugins.producer import Producer
 from ctxflow.plugins.registry import Registry
 
-_ITEMS_AT_ONCE = 8
-_OUTSIDE_SECONDS = 30.0
-_REPAIRS = 2
-_ROUNDS = 10
-_RESULT_TOKENS = 4000
+_DEFAULT_CONCURRENCY = 8
+_DEFAULT_OUTSIDE_TIMEOUT = 30.0
+_DEFAULT_REPAIRS = 2
+_DEFAULT_MAX_ROUNDS = 10
+_DEFAULT_MAX_RESULT_TOKENS = 4000
 
 
 class NodeParser:
@@ -45,16 +45,17 @@ class NodeParser:
         self._tools = ToolParser(head.servers, registry, findings)
 
     def body(self, item: Item, output: spec.OutputSpec) -> spec.FlowSpec:
-        """The flow with the `slots` and `steps` that this item has."""
+        """Return the flow with the item's `slots` and `steps`, and with this output."""
         steps = {entry[0]: self._step(*entry) for entry in item.entries("steps")}
-        models = dict(reversed(list(_reading_models(steps))))
+        # The pairs are reversed so that the first step that reads a slot wins.
+        models = dict(reversed(list(_slot_readers(steps))))
         slots = {
             name: self._slot(name, slot, at, models.get(name, "default"))
             for name, slot, at in item.entries("slots")
         }
         return replace(self._head, slots=slots, steps=steps, output=output)
 
-    def _common(self, item: Item, timeout: float, retries: int) -> dict[str, Any]:
+    def _task_fields(self, item: Item, timeout: float, retries: int) -> dict[str, Any]:
         when = item.child("when")
         return {
             "read_options": spec.ReadOptions(**settings.read_options(item)),
@@ -67,6 +68,7 @@ class NodeParser:
         }
 
     def source(self, item: Item) -> spec.SlotSpec:
+        """Parse `conversation.source`, which is written like a slot."""
         return replace(
             self._slot("", item, item.at, "default"), id="conversation.source", lazy=False
         )
@@ -83,15 +85,16 @@ class NodeParser:
             lazy=item.get("lazy", bool(producer and producer.lazy)),
             max_tokens=settings.count(item, "max_tokens"),
             counted_by=counted_by,
-            **self._common(item, timeout=300.0, retries=0),
+            **self._task_fields(item, timeout=300.0, retries=0),
         )
         if item.child("outside"):
-            patience = slot.timeout if item.child("timeout") else _OUTSIDE_SECONDS
+            timeout = slot.timeout if item.child("timeout") else _DEFAULT_OUTSIDE_TIMEOUT
             slot = replace(
-                slot, producer=OUTSIDE, arguments={"slot": name}, timeout=patience, cache=None
+                slot, producer=OUTSIDE, arguments={"slot": name}, timeout=timeout, cache=None
             )
         if producer and slot.cache:
-            producer.code_digest  # noqa: B018  (taken now, while the files match the loaded code)
+            # Compute the digest now, while the files on disk still match the loaded code.
+            producer.code_digest  # noqa: B018
             if slot.cache.scope == "shared" and producer.signature.context_name:
                 message = f"`{producer.name}` takes the run context, so its value cannot be shared"
                 at = item.value["cache"].value["scope"].at
@@ -107,14 +110,14 @@ class NodeParser:
         }
         step: spec.Step
         if loop := item.child("repeat"):
-            step = self._repeat(loop, own | self._common(item, timeout=math.inf, retries=0))
+            step = self._repeat(loop, own | self._task_fields(item, timeout=math.inf, retries=0))
         elif item.child("flow"):
-            step = self._call(item, own | self._common(item, timeout=math.inf, retries=0))
+            step = self._sub_flow(item, own | self._task_fields(item, timeout=math.inf, retries=0))
         elif item.child("tool"):
-            common = self._common(item, timeout=600.0, retries=0)
+            common = self._task_fields(item, timeout=600.0, retries=0)
             step = spec.ToolStepSpec(call=self._tools.called(item), **own, **common)
         else:
-            step = self._model_step(item, own | self._common(item, timeout=600.0, retries=2))
+            step = self._model_step(item, own | self._task_fields(item, timeout=600.0, retries=2))
         return self._for_each(step, item) if item.child("for_each") else step
 
     def _model_step(self, item: Item, common: dict[str, Any]) -> spec.StepSpec:
@@ -126,10 +129,10 @@ class NodeParser:
             window=settings.count(item, "window"),
             schema=parse_schema(item.child("schema"), self._folder, self._findings),
             checks=tuple(parse_checks(item, model, self._folder, self._registry, self._findings)),
-            repairs=int(item.get("repairs", _REPAIRS)),
+            repairs=int(item.get("repairs", _DEFAULT_REPAIRS)),
             tools=tuple(self._tools.offered(item)),
-            max_rounds=int(item.get("max_rounds", _ROUNDS)),
-            max_result_tokens=int(item.get("max_result_tokens", _RESULT_TOKENS)),
+            max_rounds=int(item.get("max_rounds", _DEFAULT_MAX_ROUNDS)),
+            max_result_tokens=int(item.get("max_result_tokens", _DEFAULT_MAX_RESULT_TOKENS)),
             join_late=item.get("join_late", False),
             **common,
         )
@@ -145,19 +148,23 @@ class NodeParser:
             **common,
         )
 
-    def _call(self, item: Item, common: dict[str, Any]) -> spec.SubFlowSpec:
+    def _sub_flow(self, item: Item, common: dict[str, Any]) -> spec.SubFlowSpec:
         flow, given = self._read_sub_flow(item.value["flow"]), list(item.entries("with"))
         return spec.SubFlowSpec(
             body=flow or self._head,
             path=spec.Name(item.value["flow"].value, item.value["flow"].at),
-            is_readable=flow is not None,
+            is_parsed=flow is not None,
             arguments={name: templates_in(value, self._findings) for name, value, _ in given},
-            places={name: at for name, _, at in given},
+            positions={name: at for name, _, at in given},
             **common,
         )
 
     def _for_each(self, step: spec.Step, item: Item) -> spec.ForEachSpec:
-        """The terms, `when`, `needs` and `publish` are the whole's. The rest is each item's."""
+        """Wrap a step in a `for_each`.
+
+        The read options, `when`, `needs` and `publish` apply to the `for_each` as a whole. The
+        other settings apply to each item.
+        """
         inner = replace(step, read_options=spec.ReadOptions(), when=None, needs=(), publish=None)
         parse = templates_in if isinstance(item.get("for_each"), list) else parse_expression
         return spec.ForEachSpec(
@@ -169,16 +176,16 @@ class NodeParser:
             cache=None,
             body=replace(self._head, steps={step.name: inner}),
             items=parse(item.value["for_each"], self._findings),
-            concurrency=int(item.get("concurrency", _ITEMS_AT_ONCE)),
+            concurrency=int(item.get("concurrency", _DEFAULT_CONCURRENCY)),
             on_error=item.get("on_error", "fail"),
         )
 
 
-def _reading_models(steps: dict[str, spec.Step]) -> Iterator[tuple[str, str]]:
-    """Each slot that a step reads, with that step's model."""
+def _slot_readers(steps: dict[str, spec.Step]) -> Iterator[tuple[str, str]]:
+    """Yield the name of each slot that a model step reads, with the name of that step's model."""
     for step in steps.values():
         if isinstance(step, spec.StepSpec):
             read = (each for each in step.body_references() if each.root == "slots" and each.path)
             yield from ((each.path[0], step.model.text) for each in read)
         elif isinstance(step, spec.ForEachSpec | spec.RepeatSpec):
-            yield from _reading_models(step.body.steps)
+            yield from _slot_readers(step.body.steps)

@@ -1,6 +1,6 @@
 """Turns a flow's file into a `FlowSpec`.
 
-It builds what it can of a faulty document, so that the checks after it still have their say.
+It builds what it can of an invalid document, so that validation can report the other problems too.
 """
 
 import os
@@ -26,6 +26,8 @@ from ctxflow.plugins.registry import PluginError, Registry
 
 @dataclass
 class Parser:
+    """Reads a flow and its sub-flows, adding their problems to `findings`."""
+
     findings: Findings
     workspace: Path
     import_plugins: bool
@@ -33,8 +35,9 @@ class Parser:
     _sub_flows: int = 0
 
     def read(self, path: Path, callers: tuple[spec.FlowSpec, ...] = ()) -> spec.FlowSpec | None:
+        """Parse a flow file, or return None if it is unusable. `callers` are the parent flows."""
         document = read_yaml(path, self.findings)
-        if document is None or not self._is_workable(document):
+        if document is None or not self._check_top_level(document):
             return None
         check_shape(document, "flow", self.findings)
         if document.broken:
@@ -48,14 +51,15 @@ class Parser:
         flow = nodes.body(
             document, replace(head.output, value=output and templates_in(output, self.findings))
         )
-        talk = document.child("conversation")
-        if flow.conversation and talk and (source := talk.child("source")):
+        conversation = document.child("conversation")
+        if flow.conversation and conversation and (source := conversation.child("source")):
             flow = replace(
                 flow, conversation=replace(flow.conversation, source=nodes.source(source))
             )
         return flow
 
-    def _is_workable(self, document: Item) -> bool:
+    def _check_top_level(self, document: Item) -> bool:
+        """Check that the document is a mapping within the node limit, and return whether it is."""
         if not isinstance(document.value, dict):
             fix = "a flow is a mapping with keys such as `steps`; `ctxflow init` writes an example"
             self.findings.error(document.at, "this is not a flow", fix)
@@ -68,6 +72,7 @@ class Parser:
         return count <= limits.NODES
 
     def _head(self, path: Path, document: Item, caller: spec.FlowSpec | None) -> spec.FlowSpec:
+        """Parse the flow's top-level settings into a `FlowSpec` that has no nodes yet."""
         name = document.get("name", os.fsencode(path.stem).decode(errors="replace"))
         file = path.absolute()
         secrets = tuple(item.value for item in document.elements("secrets"))
@@ -87,7 +92,7 @@ class Parser:
                 key: self._input(key, item, file.parent)
                 for key, item, _ in document.entries("inputs")
             },
-            models=_inheriting(models, caller) if caller else models,
+            models=_inherit_models(models, caller) if caller else models,
             limits=settings.run_limits(document.child("limits")),
             servers=parse_servers(document, file.parent, secrets, self.findings),
             is_confined=self.is_confined,
@@ -107,7 +112,7 @@ class Parser:
         for item in document.elements("plugins"):
             self.findings.files.add(resolve_path(item.value, folder))
             try:
-                registry.add_file(resolve_path(item.value, folder), run_it=self.import_plugins)
+                registry.add_file(resolve_path(item.value, folder), execute=self.import_plugins)
             except PluginError as error:
                 self.findings.error(item.at, str(error), error.fix)
         return registry
@@ -159,31 +164,35 @@ class Parser:
         return None
 
 
-def _inheriting(
+def _inherit_models(
     models: dict[str, spec.ModelSpec], caller: spec.FlowSpec
 ) -> dict[str, spec.ModelSpec]:
-    """An alias that names no model is the caller's alias of that name, under its own settings."""
+    """Return a sub-flow's aliases, completed from its caller's.
+
+    An alias that names no model inherits the caller's alias of the same name, and its own settings
+    take precedence.
+    """
     found = {"default": spec.ModelSpec(), **models}
     for alias, own in found.items():
-        if not own.model and not own.api_base and (theirs := caller.models.get(alias)):
+        if not own.model and not own.api_base and (inherited := caller.models.get(alias)):
             fallbacks = tuple(
                 replace(each, text=f"{caller.name}/{each.text}")
                 if each.text in caller.models
                 else each
-                for each in theirs.fallbacks
+                for each in inherited.fallbacks
             )
             found[alias] = replace(
-                theirs,
-                parameters=spec.merge_parameters(theirs.parameters, own.parameters),
-                headers={**theirs.headers, **own.headers},
-                transport=own.transport or theirs.transport,
-                concurrency=own.concurrency or theirs.concurrency,
-                window=own.window or theirs.window,
+                inherited,
+                parameters=spec.merge_parameters(inherited.parameters, own.parameters),
+                headers={**inherited.headers, **own.headers},
+                transport=own.transport or inherited.transport,
+                concurrency=own.concurrency or inherited.concurrency,
+                window=own.window or inherited.window,
                 fallbacks=own.fallbacks or fallbacks,
             )
-    # Under names that the flow cannot have declared itself.
-    spare = {each.text for model in caller.models.values() for each in model.fallbacks}
+    # The caller's fallbacks are added as `CALLER/ALIAS`, a name that the sub-flow cannot declare.
+    fallback_names = {each.text for model in caller.models.values() for each in model.fallbacks}
     return found | {
         f"{caller.name}/{alias}": replace(caller.models[alias], fallbacks=())
-        for alias in spare & caller.models.keys()
+        for alias in fallback_names & caller.models.keys()
     }

@@ -1,4 +1,4 @@
-"""`use` and `with`: finding the plugin, and holding the arguments to its signature."""
+"""Parses `use` and `with`: finds the plugin, and checks the arguments against its signature."""
 
 import re
 from collections.abc import Iterable
@@ -17,15 +17,15 @@ from ctxflow.templates.template import Template
 
 P = TypeVar("P", bound=Plugin)
 
-_OF_OTHER_KIND = {
+_WRONG_KIND_FIXES = {
     "producer": "that is a tool; call it from a step, with `tool:` or `tools:`",
     "tool": "that is a producer; fill a slot with it, with `use:`",
 }
-_MEANT_AS_TEMPLATE = re.compile(rf"\{{%|\{{\{{[^{{}}]*?\b({'|'.join(ROOTS)})\b")
+_LOOKS_LIKE_TEMPLATE = re.compile(rf"\{{%|\{{\{{[^{{}}]*?\b({'|'.join(ROOTS)})\b")
 
 
 def templates_in(item: Item, findings: Findings) -> Any:
-    """The item as lists and mappings in which text with tags has become a template."""
+    """Return the item as plain data, with each string that has Jinja tags as a `Template`."""
     if item.broken:
         return None
     if isinstance(item.value, dict):
@@ -41,7 +41,10 @@ def templates_in(item: Item, findings: Findings) -> Any:
 def find_plugin(
     use: Item, kind: type[P], registry: Registry, findings: Findings, others: Iterable[str] = ()
 ) -> P | None:
-    """`others` are names that may have been meant."""
+    """Return the plugin that `use` names, or report it as unknown and return None.
+
+    `others` are further names to suggest for a misspelling.
+    """
     try:
         plugin = registry.find(use.value, kind)
     except PluginError as error:
@@ -50,7 +53,7 @@ def find_plugin(
     if plugin is None and registry.complete:
         fix = f"mark it with @ctxflow.{kind.kind} and list its file in `plugins`, or install it"
         if use.value in registry.names(Producer if kind is Tool else Tool):
-            fix = _OF_OTHER_KIND[kind.kind]
+            fix = _WRONG_KIND_FIXES[kind.kind]
         elif match := closest(use.value, [*registry.names(kind), *others]):
             fix = f"did you mean `{match}`?"
         findings.error(use.at, f"unknown {kind.kind} `{use.value}`", fix)
@@ -58,11 +61,11 @@ def find_plugin(
 
 
 def parse_arguments(
-    holder: Item, plugin: Plugin | None, findings: Findings, supplied: Iterable[str] = ()
+    call: Item, plugin: Plugin | None, findings: Findings, supplied: Iterable[str] = ()
 ) -> dict[str, Any]:
-    """`supplied` names arguments that need not be in `with`."""
+    """Parse and check a call's `with`. `supplied` names arguments that come from elsewhere."""
     arguments = {}
-    for name, item, _at in holder.entries("with"):
+    for name, item, _at in call.entries("with"):
         parameter = plugin.signature.parameters.get(name) if plugin else None
         if parameter and parameter.verbatim:
             _refuse_template(parameter, item, findings)
@@ -71,13 +74,13 @@ def parse_arguments(
             arguments[name] = templates_in(item, findings)
         if parameter and not item.broken and not isinstance(arguments[name], Template):
             _check_literal(parameter, item, findings)
-    if plugin and ("with" not in holder.value or holder.child("with")):
-        _check_names(holder, plugin, {*supplied}, findings)
+    if plugin and ("with" not in call.value or call.child("with")):
+        _check_names(call, plugin, {*supplied}, findings)
     return arguments
 
 
 def _refuse_template(parameter: Parameter, item: Item, findings: Findings) -> None:
-    if isinstance(item.value, str) and (tag := _MEANT_AS_TEMPLATE.search(item.value)):
+    if isinstance(item.value, str) and (tag := _LOOKS_LIKE_TEMPLATE.search(item.value)):
         message = f"`{parameter.name}` is never filled in as a template"
         findings.error(item.locate(tag.start()), message, parameter.verbatim or "")
 
@@ -90,9 +93,9 @@ def _check_literal(parameter: Parameter, item: Item, findings: Findings) -> None
         findings.error(item.at, message, fix)
 
 
-def _check_names(holder: Item, plugin: Plugin, given: set[str | None], findings: Findings) -> None:
+def _check_names(call: Item, plugin: Plugin, given: set[str | None], findings: Findings) -> None:
     parameters, label = plugin.signature.parameters, f"{plugin.kind} `{plugin.name}`"
-    for name, _item, at in holder.entries("with"):
+    for name, _item, at in call.entries("with"):
         given.add(name)
         is_context = name == plugin.signature.context_name
         if is_context or (name not in parameters and not plugin.signature.takes_any):
@@ -101,5 +104,5 @@ def _check_names(holder: Item, plugin: Plugin, given: set[str | None], findings:
             findings.error(at, f"{label} has no argument `{name}`", fix)
     for name, parameter in parameters.items():
         if parameter.required and name not in given:
-            at = (holder.value.get("use") or holder.value["tool"]).at
+            at = (call.value.get("use") or call.value["tool"]).at
             findings.error(at, f"{label} needs the argument `{name}`", f"add `{name}` under `with`")

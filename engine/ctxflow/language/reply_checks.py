@@ -1,4 +1,4 @@
-"""A step's `checks`."""
+"""Parses a step's `checks`."""
 
 import re
 from collections.abc import Iterator
@@ -40,5 +40,6 @@ def parse_checks(
                 findings.error(use.at, f"`{producer.name}` would never see the reply", fix)
             if producer:
                 if step.child("cache"):
-                    producer.code_digest  # noqa: B018  (taken while the files match the code)
+                    # Compute the digest now, while the files on disk still match the loaded code.
+                    producer.code_digest  # noqa: B018
                 yield spec.PluginCheck(producer, arguments)

@@ -1,4 +1,4 @@
-"""A step's `schema`: JSON Schema, in the flow or in a file."""
+"""Parses a step's `schema`, a JSON Schema that is written in the flow or in a file."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,16 +19,17 @@ from ctxflow.language.input_types import resolve_path
 from ctxflow.language.spec import REGEX_ERRORS
 from ctxflow.language.yaml_reader import read_yaml
 
-_HOLD_SCHEMAS = (
+_SUBSCHEMA_KEYWORDS = (
     *("items", "prefixItems", "contains", "additionalProperties", "propertyNames"),
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
 )
-_NAME_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+# The value of each of these keywords maps names to subschemas.
+_MAP_KEYWORDS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _KEYWORDS = frozenset(
     (
         *Draft202012Validator.VALIDATORS,
-        *_HOLD_SCHEMAS,
-        *_NAME_SCHEMAS,
+        *_SUBSCHEMA_KEYWORDS,
+        *_MAP_KEYWORDS,
         *("$schema", "$id", "$anchor", "$comment", "title", "description", "default", "examples"),
         *("minContains", "maxContains", "additionalItems", "dependencies"),
     )
@@ -53,9 +54,9 @@ def parse_schema(item: Item | None, folder: Path, findings: Findings) -> Validat
     kind = validator_for(declared, default=Draft202012Validator)
     if not _is_well_formed(item, kind, findings):
         return None
-    for part in _parts(item):
-        _check_part(part, schema, findings)
-    # With an empty registry, since the usual one would fetch a remote `$ref`.
+    for subschema in _subschemas(item):
+        _check_subschema(subschema, schema, findings)
+    # The registry is empty because the default one would fetch a remote `$ref`.
     return kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
 
 
@@ -63,8 +64,8 @@ def _is_well_formed(item: Item, kind: Any, findings: Findings) -> bool:
     checker = kind(kind.META_SCHEMA, format_checker=kind.FORMAT_CHECKER)
     try:
         errors = [best_match([error]) for error in checker.iter_errors(item.plain())]
-    except REGEX_ERRORS as fault:  # The library expects only the first of them.
-        findings.error(item.at, f"in the schema, a pattern cannot be used: {fault}", "correct it")
+    except REGEX_ERRORS as cause:  # jsonschema itself catches only `re.error`.
+        findings.error(item.at, f"in the schema, a pattern cannot be used: {cause}", "correct it")
         return False
     for error in errors:
         place, message, fix = item, error.message, "correct it as JSON Schema"
@@ -78,25 +79,25 @@ def _is_well_formed(item: Item, kind: Any, findings: Findings) -> bool:
     return not errors
 
 
-def _parts(schema: Item) -> Iterator[Item]:
+def _subschemas(schema: Item) -> Iterator[Item]:
     if isinstance(schema.value, dict):
         yield schema
-        inner = [each for key in _HOLD_SCHEMAS for each in schema.elements(key)]
-        for key in _NAME_SCHEMAS:
+        inner = [each for key in _SUBSCHEMA_KEYWORDS for each in schema.elements(key)]
+        for key in _MAP_KEYWORDS:
             if (named := schema.child(key)) and isinstance(named.value, dict):
                 inner += named.value.values()
         for each in inner:
-            yield from _parts(each)
+            yield from _subschemas(each)
 
 
-def _check_part(part: Item, whole: dict[str, Any], findings: Findings) -> None:
-    for key in part.value.keys() - _KEYWORDS:
+def _check_subschema(subschema: Item, root: dict[str, Any], findings: Findings) -> None:
+    for key in subschema.value.keys() - _KEYWORDS:
         if not key.startswith("x-"):
             meant = closest(key, _KEYWORDS)
             fix = f"did you mean `{meant}`?" if meant else "a field belongs under `properties`"
-            findings.warning(part.keys[key], f"JSON Schema ignores the key `{key}`", fix)
-    if target := part.child("$ref"):
-        resolver = Registry().resolver_with_root(DRAFT202012.create_resource(whole))
+            findings.warning(subschema.keys[key], f"JSON Schema ignores the key `{key}`", fix)
+    if target := subschema.child("$ref"):
+        resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
         try:
             resolver.lookup(target.value)
         except (Unresolvable, ValueError):

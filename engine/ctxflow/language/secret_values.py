@@ -1,4 +1,4 @@
-"""Mappings whose values may read secrets and nothing else: headers, and a server's environment."""
+"""Parses headers and a server's environment, whose values may read only secrets."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -26,6 +26,7 @@ def parse_secret_values(
 
 
 def secrets_in(values: Mapping[str, Any]) -> list[str]:
+    """Return the names of the secrets that the values read."""
     return [reference.path[0] for reference in references_in(values)]
 
 

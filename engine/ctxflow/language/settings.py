@@ -1,4 +1,4 @@
-"""The keys of models, slots and steps that hold plain settings."""
+"""Parses the plain settings of models, slots and steps."""
 
 from collections.abc import Collection
 from typing import Any
@@ -22,10 +22,12 @@ MODEL_PARAMETERS = {
 
 
 def durations(item: Item, *keys: str) -> dict[str, Any]:
+    """Return, in seconds, each of these keys that the item has."""
     return {key: parse_duration(item.get(key)) for key in keys if item.child(key)}
 
 
 def count(item: Item, key: str) -> int | None:
+    """Return the integer at `key`, or None if there is none."""
     return int(item.get(key)) if item.child(key) else None
 
 
@@ -42,6 +44,7 @@ def read_options(item: Item) -> dict[str, Any]:
 
 
 def overrides(step: Item) -> dict[str, spec.Override]:
+    """Parse a step's `slots`, which override those slots' read options for that step."""
     return {
         f"slots.{name}": spec.Override(at, read_options(own))
         for name, own, at in step.entries("slots")
@@ -75,7 +78,7 @@ def model_parameters(item: Item) -> dict[str, Any]:
 
 
 def model(item: Item, secrets: Collection[str] | None, findings: Findings) -> spec.ModelSpec:
-    """Parse a model's settings. `secrets` are those that its headers may read; None for any."""
+    """Parse a model's settings. Its headers may read the `secrets`, or any if that is None."""
     if isinstance(item.value, str):
         return spec.ModelSpec(item.value)
     return spec.ModelSpec(

@@ -1,4 +1,4 @@
-"""Checks a document against a JSON Schema, and words what the schema finds."""
+"""Checks a document against a JSON Schema, and turns each violation into a plain message."""
 
 import json
 from functools import cache
@@ -14,8 +14,8 @@ from ctxflow.errors.diagnostics import Findings, Position, closest, suggest
 from ctxflow.language.document import Item
 
 _PACKAGE = Path(__file__).parent.parent
-# Names that other tools use for the same thing, which spelling alone would not find.
-_OTHER_NAMES = {
+# Other tools use these names for the same keys. A spelling check alone would not suggest ours.
+_KEY_SYNONYMS = {
     "args": "with",
     "base_url": "api_base",
     "depends_on": "needs",
@@ -33,7 +33,7 @@ _OTHER_NAMES = {
     "retries": "retry",
     "user": "prompt",
 }
-_OTHER_FIXES = {
+_FIXES_BY_KEY = {
     "allow": "a flow cannot approve its own tools; run it with --allow write or --allow run",
     "optional": "write `required: false`",
     "api_key": "keep keys out of this file: set the provider's environment variable",
@@ -43,7 +43,10 @@ _BOUNDS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "mor
 
 @cache
 def _validator(name: str) -> Draft202012Validator:
-    """The registry holds only the flow's schema, for the others to refer to. None is fetched."""
+    """Return the validator for one of ctxflow's schemas.
+
+    Its registry holds only the flow's schema, which the others refer to, so nothing is fetched.
+    """
     flow = DRAFT202012.create_resource(_read_schema("flow"))
     registry = Registry().with_resource("flow.schema.json", flow)
     return Draft202012Validator(_read_schema(name), registry=registry)
@@ -58,7 +61,7 @@ def _read_schema(name: str) -> Any:
 
 
 def check_shape(document: Item, schema_name: str, findings: Findings) -> None:
-    """Report each misfit, and mark the items that later stages must not trust as broken."""
+    """Report each violation, and mark the items that later stages must not trust as broken."""
     rejected = []
     for error in _validator(schema_name).iter_errors(document.plain()):
         item, name, key_at = document, "the file", document.at
@@ -92,19 +95,19 @@ def _schema(error: ValidationError) -> dict[str, Any]:
     return error.schema
 
 
-def _meant(key: str, schema: dict[str, Any]) -> str | None:
+def _intended_key(key: str, schema: dict[str, Any]) -> str | None:
     known = schema["properties"]
-    return _OTHER_NAMES[key] if _OTHER_NAMES.get(key) in known else closest(key, known)
+    return _KEY_SYNONYMS[key] if _KEY_SYNONYMS.get(key) in known else closest(key, known)
 
 
 def _unknown_keys(item: Item, schema: dict[str, Any], findings: Findings) -> None:
     for key in item.value.keys() - schema["properties"].keys():
-        if key in _OTHER_FIXES:
-            fix = _OTHER_FIXES[key]
+        if key in _FIXES_BY_KEY:
+            fix = _FIXES_BY_KEY[key]
         elif ":" in key or "：" in key:
             fix = "write a plain colon and a space after the key"
-        elif meant := _meant(key, schema):
-            fix = f"did you mean `{meant}`?"
+        elif intended := _intended_key(key, schema):
+            fix = f"did you mean `{intended}`?"
         elif item.value[key].value is None:
             fix = "if this is part of the text before it, put that text in quotes"
         else:
@@ -122,7 +125,7 @@ def _missing_keys(
     # A misspelt key has been reported as unknown; it is not also missing.
     given = {
         *item.value,
-        *(_meant(key, schema) for key in item.value.keys() - schema["properties"]),
+        *(_intended_key(key, schema) for key in item.value.keys() - schema["properties"]),
     }
     if error.validator == "required":
         for key in set(rule) - given:

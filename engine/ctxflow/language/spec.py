@@ -1,4 +1,4 @@
-"""A flow, as its file declares it."""
+"""The dataclasses that describe a flow as its file declares it."""
 
 import math
 import random
@@ -27,6 +27,8 @@ REGEX_ERRORS = (re.error, OverflowError, RecursionError, ValueError)
 
 @dataclass(frozen=True, slots=True)
 class Name:
+    """A name from a flow file, with the position at which it was written."""
+
     text: str
     at: Position
 
@@ -41,7 +43,10 @@ class InputSpec:
     choices: tuple[Any, ...] = ()
 
     def convert(self, value: object, folder: Path) -> Any:
-        """Raises ValueError with the rest of a sentence that begins with the input's name."""
+        """Convert a value to this input's type, and check it against the `choices`.
+
+        Raises ValueError with the rest of a sentence that begins with the input's name.
+        """
         converted = convert_input(value, self.type, folder)
         if self.choices and converted not in self.choices:
             fix = suggest(str(converted), map(str, self.choices)) or "see its `enum`"
@@ -72,6 +77,8 @@ def merge_parameters(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True, slots=True)
 class ExtractionSpec:
+    """The settings for extracting memories from a user's messages."""
+
     model: Name
     prompt: str | None
 
@@ -84,21 +91,25 @@ class ConversationSpec:
     retention: float | None
     memory: ExtractionSpec | None
     source: "SlotSpec | None" = None
-    """Where the turns are kept, if the flow's runs are not to save them."""
+    """The slot that supplies the turns, if they are kept elsewhere and runs do not save them."""
 
     def expiry(self, now: float) -> float | None:
-        """Rounded up, so that turns expire in batches: each costs the session its summary."""
+        """Return when a turn that is saved now expires, or None if it never does.
+
+        The time is rounded up so that turns expire in batches, because each expiry discards the
+        session's summary.
+        """
         if self.retention is None:
             return None
-        grain = min(self.retention / 10, 86400)
-        return math.ceil((now + self.retention) / grain) * grain
+        interval = min(self.retention / 10, 86400)
+        return math.ceil((now + self.retention) / interval) * interval
 
 
 @dataclass(frozen=True, slots=True)
 class PublishSpec:
     name: Name
     field: str | None
-    """None for a slot's value, or a step's text."""
+    """The field to publish, or None for a slot's whole value or a step's text."""
     public: bool
     for_session_only: bool
 
@@ -117,7 +128,11 @@ class Retry:
     max_delay: float = 60.0
 
     def pause(self, failures: int) -> float:
-        """Exponential, less up to half at random so that callers do not return together."""
+        """Return the seconds to wait before the next attempt.
+
+        The backoff is exponential, with up to half taken off at random so that callers do not all
+        retry at once.
+        """
         return min(self.max_delay, self.delay * 2.0 ** (failures - 1)) * random.uniform(0.5, 1)
 
 
@@ -130,7 +145,7 @@ class CachePolicy:
 
 @dataclass(frozen=True, slots=True)
 class ReadOptions:
-    """On what terms a slot or step is read."""
+    """How a reader waits for a slot or step, and what it does without the value."""
 
     required: bool = True
     wait: float = 0.0
@@ -140,9 +155,11 @@ class ReadOptions:
 
 @dataclass(frozen=True, slots=True)
 class Override:
+    """A step's own read options for one slot."""
+
     at: Position
     changes: Mapping[str, Any]
-    """The fields of `Terms` that a step replaces."""
+    """The fields of `ReadOptions` that the step replaces."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -164,6 +181,7 @@ class NodeSpec:
         return label_of(self.id)
 
     def body_references(self) -> Iterator[Reference]:
+        """Yield the references of the node's templates, apart from its `when`."""
         raise NotImplementedError
 
     def references(self) -> Iterator[Reference]:
@@ -189,7 +207,7 @@ class SlotSpec(TaskSpec):
     lazy: bool = False
     max_tokens: int | None = None
     counted_by: str = "default"
-    """The model of the first step that reads it."""
+    """The model whose tokenizer measures the slot: that of the first step that reads it."""
 
     @property
     def takes_context(self) -> bool:
@@ -201,18 +219,18 @@ class SlotSpec(TaskSpec):
 
 @dataclass(frozen=True, slots=True)
 class TemplateUse:
-    """A template of the library, with the values for its variables."""
+    """A use of a library template, with the values for its variables."""
 
     id: Name
     arguments: Mapping[str, Any]
-    places: Mapping[str, Position]
+    positions: Mapping[str, Position]
     max_length: int | None
 
 
 @dataclass(frozen=True, slots=True)
 class MessageSpec:
     role: str | None
-    """None if `content` is an expression that gives a history."""
+    """The message's role, or None if `content` is an expression that gives a history."""
     content: Template | TemplateUse
 
 
@@ -226,7 +244,7 @@ class RegexCheck:
 @dataclass(frozen=True, slots=True)
 class SyntaxCheck:
     language: str | None
-    """None for each block in the language of its fence."""
+    """The language to parse, or None to parse each block in the language of its fence."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -257,14 +275,14 @@ class McpServerSpec:
 
 @dataclass(frozen=True, slots=True)
 class ToolRef:
-    """A plugin's tool, one of a server's, or all of a server's."""
+    """A reference to a plugin's tool, to one tool of an MCP server, or to all of a server's."""
 
     name: Name
     tool: Tool | None
     server: McpServerSpec | None
     name_at_server: str | None
     arguments: Mapping[str, Any]
-    """Those that the flow gives, and not the model."""
+    """The arguments that the flow sets, which the model does not choose."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -307,14 +325,14 @@ class ToolStepSpec(TaskSpec):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class BlockSpec(TaskSpec):
-    """A step that runs other nodes. `body_references` leaves out theirs."""
+    """A step that runs other nodes. `body_references` omits the references of those nodes."""
 
     body: "FlowSpec"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ForEachSpec(BlockSpec):
-    """Its body has one step, of the same name."""
+    """A step that runs once for each item. Its body has a single step, of the same name."""
 
     items: Any
     """An expression, or a list that may hold templates."""
@@ -327,10 +345,12 @@ class ForEachSpec(BlockSpec):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RepeatSpec(BlockSpec):
-    """Its body's output is a mapping that holds `until`, if it has one."""
+    """A loop. The output of its body is a mapping that holds `until`, if the loop has one."""
 
     most: int
+    """The maximum number of rounds."""
     keeps_at_most: bool
+    """Whether reaching that maximum keeps the last round's result instead of failing."""
 
     def body_references(self) -> Iterator[Reference]:
         return iter(())
@@ -339,9 +359,10 @@ class RepeatSpec(BlockSpec):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SubFlowSpec(BlockSpec):
     path: Name
-    is_readable: bool
+    is_parsed: bool
+    """Whether the sub-flow's file could be parsed. If not, `body` is an empty placeholder."""
     arguments: Mapping[str, Any]
-    places: Mapping[str, Position]
+    positions: Mapping[str, Position]
 
     def body_references(self) -> Iterator[Reference]:
         return references_in(self.arguments)
@@ -353,7 +374,7 @@ Step = StepSpec | ToolStepSpec | ForEachSpec | RepeatSpec | SubFlowSpec
 @dataclass(frozen=True, slots=True, kw_only=True)
 class OutputSpec(NodeSpec):
     value: Any
-    """Templates, or None for the text of the last step that ran."""
+    """Data that may hold templates, or None for the text of the last step that ran."""
 
     def body_references(self) -> Iterator[Reference]:
         return references_in(self.value)
@@ -366,7 +387,7 @@ class FlowSpec:
     file: Path
     workspace: Path
     projects: tuple[Path, ...]
-    """The folders of the flows that call it, then its own."""
+    """The folders of the flows that call this one, followed by its own."""
     secrets: tuple[str, ...]
     inputs: Mapping[str, InputSpec]
     conversation: ConversationSpec | None
@@ -378,11 +399,12 @@ class FlowSpec:
     servers: Mapping[str, McpServerSpec]
     hooks: tuple[Hook, ...] = ()
     is_confined: bool = False
+    """Whether inputs are untrusted, as when served, and so may not choose any path or host."""
     folders: tuple[Path, ...] = ()
-    """Those in which a request may choose a path, if it `is_confined`."""
+    """The folders in which a request may choose a path, if the flow `is_confined`."""
 
     def expiry(self, now: float) -> float | None:
-        """When what the flow saves now is to be deleted."""
+        """Return when data that the flow saves now expires, or None if it never does."""
         return self.conversation.expiry(now) if self.conversation else None
 
     @property
@@ -394,7 +416,7 @@ class FlowSpec:
 
 
 def label_of(node_id: str) -> str:
-    """A node as messages name it."""
+    """Return a node's name as error messages write it, such as: slot `table`."""
     kind, _, name = node_id.partition(".")
     if kind in ("slots", "steps"):
         return f"{kind[:-1]} `{name}`"

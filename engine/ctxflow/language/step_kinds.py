@@ -1,14 +1,14 @@
-"""Which keys go with which kind of step."""
+"""Checks that a step has only the keys that its kind allows."""
 
 from ctxflow.errors.diagnostics import Findings
 from ctxflow.language.document import Item
 from ctxflow.language.settings import MODEL_PARAMETERS
 
-_MODEL_STEPS = ("prompt", "template", "messages")
-_GOES_WITH = {
-    **dict.fromkeys(("model", "window", "cache", "schema", "checks", "tools"), _MODEL_STEPS),
+_MODEL_STEP_KEYS = ("prompt", "template", "messages")
+_REQUIRES_ONE_OF = {
+    **dict.fromkeys(("model", "window", "cache", "schema", "checks", "tools"), _MODEL_STEP_KEYS),
     **dict.fromkeys(("max_rounds", "max_result_tokens", "join_late"), ("tools",)),
-    **dict.fromkeys(MODEL_PARAMETERS, _MODEL_STEPS),
+    **dict.fromkeys(MODEL_PARAMETERS, _MODEL_STEP_KEYS),
     **dict.fromkeys(("system", "history"), ("prompt", "template")),
     **dict.fromkeys(("concurrency", "on_error"), ("for_each",)),
     "with": ("template", "flow", "tool"),
@@ -19,14 +19,14 @@ _GOES_WITH = {
 
 def check_kind(step: Item, findings: Findings) -> None:
     if not isinstance(step.value, dict) or step.value.keys().isdisjoint(
-        (*_MODEL_STEPS, "flow", "repeat", "tool")
+        (*_MODEL_STEP_KEYS, "flow", "repeat", "tool")
     ):
-        return  # That it is of no kind has been reported.
-    for key in _GOES_WITH.keys() & step.value.keys():
-        partners = _GOES_WITH[key]
+        return  # The schema check has already reported that the step is of no known kind.
+    for key in _REQUIRES_ONE_OF.keys() & step.value.keys():
+        partners = _REQUIRES_ONE_OF[key]
         if step.value.keys().isdisjoint(partners):
             wanted = " or ".join(f"`{each}`" for each in partners)
-            is_inner = partners is _MODEL_STEPS and "tool" not in step.value
+            is_inner = partners is _MODEL_STEP_KEYS and "tool" not in step.value
             fix = "move it to the steps inside" if is_inner else f"add {wanted}, or remove `{key}`"
             if key == "params" and step.value.keys() & {"tool", "flow"}:
                 fix = "give its arguments in `with`"

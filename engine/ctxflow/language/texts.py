@@ -1,4 +1,4 @@
-"""Expressions, and the texts of a step's messages."""
+"""Parses expressions, and the texts of a step's messages."""
 
 import json
 import re
@@ -43,7 +43,7 @@ def parse_expression(item: Item, findings: Findings) -> Template:
 
 
 def parse_text(item: Item, folder: Path, findings: Findings) -> Template:
-    """Text, or `{file: NAME}`."""
+    """Parse a template that is written inline or as `{file: NAME}`."""
     if isinstance(item.value, str):
         if not item.style and re.search(r"\S #\S", item.at.line_text[item.at.column - 1 :]):
             message = "YAML takes the # on this line as a comment, and drops the rest"
@@ -68,6 +68,6 @@ def _template_use(item: Item, findings: Findings) -> TemplateUse | None:
     return TemplateUse(
         name,
         arguments={key: templates_in(value, findings) for key, value, _ in given},
-        places={key: at for key, _, at in given},
+        positions={key: at for key, _, at in given},
         max_length=count(item, "max_length"),
     )

@@ -1,4 +1,4 @@
-"""A flow's `mcp` servers, and the tools that its steps name."""
+"""Parses a flow's `mcp` servers, and the tools that its steps name."""
 
 import shlex
 from collections.abc import Collection, Iterator, Mapping
@@ -26,7 +26,7 @@ def parse_servers(
         command = item.child("command")
         servers[name] = spec.McpServerSpec(
             name=name,
-            command=_words(command, findings) if command else (),
+            command=_split_command(command, findings) if command else (),
             url=item.get("url"),
             values=values,
             folder=folder,
@@ -35,12 +35,14 @@ def parse_servers(
     return servers
 
 
-def _words(command: Item, findings: Findings) -> tuple[str, ...]:
+def _split_command(command: Item, findings: Findings) -> tuple[str, ...]:
     written = command.plain()
     try:
         words = tuple(shlex.split(written) if isinstance(written, str) else map(str, written))
     except ValueError as error:
-        findings.error(command.at, f"this is no command: {error}", "write it as a list of words")
+        findings.error(
+            command.at, f"the command cannot be parsed: {error}", "write it as a list of words"
+        )
         return ()
     if any("{{" in word for word in words):
         findings.error(command.at, "a command cannot be a template", "pass secrets in `env`")
@@ -54,7 +56,7 @@ class ToolParser:
         self._findings = findings
 
     def offered(self, step: Item) -> Iterator[spec.ToolRef]:
-        """Those in `tools`, whose other arguments the model will give."""
+        """Parse a step's `tools`. The model supplies the arguments that the flow leaves out."""
         seen = set()
         for item in step.elements("tools"):
             name = item if isinstance(item.value, str) else item.child("use")
@@ -63,23 +65,25 @@ class ToolParser:
             if name.value in seen:
                 self._findings.error(name.at, f"`{name.value}` is listed twice", "keep one")
             seen.add(name.value)
-            found = self._named(name, item, for_model=True)
+            found = self._tool_ref(name, item, for_model=True)
             try:
                 if found.tool:
-                    found.tool.contract  # noqa: B018  (made now, so that its faults are found)
+                    # Build the schema now, so that validation reports an unusable signature.
+                    found.tool.contract  # noqa: B018
             except TypeError as error:
                 fix = "annotate it with a JSON type, a Path, a dataclass or a pydantic model"
                 self._findings.error(name.at, f"in tool `{name.value}`, {error}", fix)
             yield found
 
     def called(self, step: Item) -> spec.ToolRef:
+        """Parse the `tool` of a step that calls one directly."""
         name = step.value["tool"]
         if name.value in self._servers:
             fix = f"name one of its tools, as in `{name.value}.TOOL`"
             self._findings.error(name.at, f"`{name.value}` is a server", fix)
-        return self._named(name, step, for_model=False)
+        return self._tool_ref(name, step, for_model=False)
 
-    def _named(self, name: Item, holder: Item, *, for_model: bool) -> spec.ToolRef:
+    def _tool_ref(self, name: Item, call: Item, *, for_model: bool) -> spec.ToolRef:
         prefix, dot, rest = name.value.partition(".")
         server, tool = self._servers.get(prefix), None
         if server is None and dot:
@@ -88,6 +92,6 @@ class ToolParser:
         elif server is None:
             tool = find_plugin(name, Tool, self._registry, self._findings, self._servers)
         supplied = tool.signature.parameters if tool and for_model else ()
-        has_with = isinstance(holder.value, dict)
-        arguments = parse_arguments(holder, tool, self._findings, supplied) if has_with else {}
+        has_with = isinstance(call.value, dict)
+        arguments = parse_arguments(call, tool, self._findings, supplied) if has_with else {}
         return spec.ToolRef(spec.Name(name.value, name.at), tool, server, rest or None, arguments)

@@ -18,7 +18,7 @@ from ctxflow.language.document import Item
 from ctxflow.plugins.text_files import read_text
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_WORDS = {
+_KEYWORD_VALUES = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
@@ -28,7 +28,7 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]{1,100}(\.[0-9]*)?)([eE][-+]?[0-9]+)?"
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _QUOTE_TEMPLATE = 'put the template in quotes, as in "{{ inputs.name }}"; YAML reads { as a mapping'
 _TOO_DEEP = f"nesting is over the limit of {limits.NESTING} levels"
-# Tried in order on the lines that the parser blames.
+# These patterns are tried in order on the lines that the parser's error points at.
 _LIKELY_FIXES = (
     (r"\\u[dD][89abAB]", "write the character itself; YAML has no surrogate pairs"),
     (r"^```", "remove the ``` lines around the text"),
@@ -47,12 +47,12 @@ _LIKELY_FIXES = (
 )
 
 
-class _Refused(Exception):
+class _FatalError(Exception):
     """The rest of the file cannot be read. Its arguments are a position, message and fix."""
 
 
 def read_yaml(path: Path, findings: Findings) -> Item | None:
-    """The document, or None if it could not be read at all."""
+    """Return the document in a file, or None if it could not be read at all."""
     findings.files.add(path.absolute())
     try:
         source = Source(str(path), read_text(path, max_bytes=limits.YAML_BYTES))
@@ -66,11 +66,12 @@ def parse_yaml(source: Source, findings: Findings) -> Item | None:
     builder = _Builder(source, findings)
     try:
         return builder.document()
-    except _Refused as refusal:
-        findings.error(*refusal.args)
+    except _FatalError as fatal:
+        findings.error(*fatal.args)
     except yaml.MarkedYAMLError as error:
         at, message, fix = _explain(error, source)
-        if at.line not in builder.unquoted_lines:  # else it is the same fault, met again
+        # An unquoted template on this line has already been reported, and is the cause.
+        if at.line not in builder.unquoted_lines:
             findings.error(at, message, fix)
     except yaml.YAMLError as error:
         bad = _UNPRINTABLE.search(source.text)
@@ -82,10 +83,10 @@ def parse_yaml(source: Source, findings: Findings) -> Item | None:
 def _explain(error: yaml.MarkedYAMLError, source: Source) -> tuple[Position, str, str]:
     marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
     if re.search("simple key|quoted scalar|flow (sequence|mapping)", error.context or ""):
-        marks.reverse()  # These are noticed some lines after the place where they began.
+        marks.reverse()  # The parser notices these errors some lines after they begin.
     places = [Position(source, mark.line + 1, mark.column + 1) for mark in marks]
     message = f"YAML: {error.problem}" + (f" {error.context}" if error.context else "")
-    if "nesting depth" in message:  # libyaml looks ahead, and meets its own limit before ours.
+    if "nesting depth" in message:  # libyaml looks ahead, so it hits its own limit before ours.
         return places[0], _TOO_DEEP, "flatten it"
     above = Position(source, max(places[0].line - 1, 1))
     for place in (*places, above):
@@ -96,8 +97,8 @@ def _explain(error: yaml.MarkedYAMLError, source: Source) -> tuple[Position, str
 
 
 def _plain_scalar(text: str) -> Any:
-    if text in _WORDS:
-        return _WORDS[text]
+    if text in _KEYWORD_VALUES:
+        return _KEYWORD_VALUES[text]
     if match := _INTEGER.fullmatch(text):
         return int(text, 0 if match[1] else 10)
     if _FLOAT.fullmatch(text) and math.isfinite(number := float(text)):
@@ -106,6 +107,8 @@ def _plain_scalar(text: str) -> Any:
 
 
 class _Builder:
+    """Builds `Item`s from the parser's events, counting the size with aliases expanded."""
+
     def __init__(self, source: Source, findings: Findings) -> None:
         self._source = source
         self._findings = findings
@@ -123,7 +126,7 @@ class _Builder:
                 item = self._item(next(self._events), 0)
                 if found and item.value is not None:
                     fix = "remove the `---` line, or move what follows it to another file"
-                    raise _Refused(self._at(event), "the file has a second YAML document", fix)
+                    raise _FatalError(self._at(event), "the file has a second YAML document", fix)
                 found = found or item
         return found or Item(None, Position(self._source))
 
@@ -160,7 +163,7 @@ class _Builder:
         if event.anchor not in self._anchors:
             message = f"the alias `*{event.anchor}` is unknown here, or refers to itself"
             fix = f"define `&{event.anchor}` above it, or quote text that begins with *"
-            raise _Refused(self._at(event), message, fix)
+            raise _FatalError(self._at(event), message, fix)
         item, values, characters, height = self._anchors[event.anchor]
         self._count(self._at(event), values, characters, depth + height)
         return item
@@ -170,13 +173,13 @@ class _Builder:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > limits.NESTING:
-            raise _Refused(at, _TOO_DEEP, "flatten it")
+            raise _FatalError(at, _TOO_DEEP, "flatten it")
         if self._values > limits.YAML_VALUES or self._characters > limits.YAML_EXPANDED_CHARACTERS:
             message = (
                 f"with its aliases expanded, the file is over the limit of {limits.YAML_VALUES:,} "
                 f"values or {limits.YAML_EXPANDED_CHARACTERS:,} characters"
             )
-            raise _Refused(at, message, "move large data to a file that a slot reads")
+            raise _FatalError(at, message, "move large data to a file that a slot reads")
 
     def _mapping(self, at: Position, depth: int) -> Item:
         mapping = Item({}, at)

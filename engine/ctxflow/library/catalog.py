@@ -1,4 +1,4 @@
-"""The library as it is at one moment."""
+"""Looks up library templates by id, and validates them and their uses."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -6,16 +6,18 @@ from pathlib import Path
 
 from ctxflow.errors.diagnostics import Findings, Position, Source, meant_names, suggest
 from ctxflow.language.spec import TemplateUse
-from ctxflow.library.definition import GIVEN, Definition, parse_definition
+from ctxflow.library.definition import BUILT_IN_VARIABLES, Definition, parse_definition
 from ctxflow.library.sources import TemplateFile, template_files
-from ctxflow.templates.template import Template, shape_of
+from ctxflow.templates.template import Template, without_contents
 
 BUILT_IN = "built-in"
 
 
 class TemplateCatalog:
+    """A snapshot of the built-in templates and those of some projects."""
+
     def __init__(self, projects: Iterable[Path], findings: Findings) -> None:
-        """Among equals, a later project's template wins."""
+        """Between templates of the same id and priority, that of the later project wins."""
         self._files: dict[str, list[TemplateFile]] = {}
         self._chosen: dict[str, Definition] = {}
         for file in template_files(projects, findings):
@@ -33,15 +35,15 @@ class TemplateCatalog:
         self._chosen[id] = definition
 
     def candidates(self, id: str) -> list[Definition]:
-        """The one that is used, then those that it overrides."""
-        ranked = sorted(self._files[id], key=_standing, reverse=True)
+        """Return the definition that is in effect, followed by those that it overrides."""
+        ranked = sorted(self._files[id], key=_precedence, reverse=True)
         return [
             _parsed(file) if file.rank else replace(_parsed(file), source=BUILT_IN)
             for file in ranked
         ]
 
     def needed(self, ids: Iterable[str]) -> list[Definition]:
-        """These templates, and all that they include."""
+        """Return these templates and all that they include, directly or indirectly."""
         found: dict[str, Definition] = {}
         pending = list(ids)
         while pending:
@@ -51,6 +53,7 @@ class TemplateCatalog:
         return list(found.values())
 
     def check_use(self, use: TemplateUse, findings: Findings) -> None:
+        """Check a template, and the arguments that a step gives it."""
         if not self.check(use.id.text, use.id.at, findings):
             return
         id, variables = use.id.text, self[use.id.text].variables
@@ -59,22 +62,27 @@ class TemplateCatalog:
             if name in overridden and name not in variables:
                 if overridden[name].required:
                     message = f"{self[id].source} overrides `{id}`, and does not use `{name}`"
-                    findings.warning(use.places[name], message, "declare that variable there")
+                    findings.warning(use.positions[name], message, "declare that variable there")
             elif name not in variables:
                 fix = suggest(name, variables, "remove it")
-                findings.error(use.places[name], f"`{id}` has no variable `{name}`", fix)
+                findings.error(use.positions[name], f"`{id}` has no variable `{name}`", fix)
             elif not isinstance(value, Template):
                 try:
-                    variables[name].typed(shape_of(value))
+                    variables[name].convert(without_contents(value))
                 except ValueError as error:
-                    findings.error(use.places[name], f"`{name}` {error}", "change the value")
+                    findings.error(use.positions[name], f"`{name}` {error}", "change the value")
         given = meant_names(use.arguments, variables)
-        for name in (n for n, each in variables.items() if each.required and n not in given):
-            message = f"template `{id}` ({self[id].source}) needs the variable `{name}`"
-            findings.error(use.id.at, message, f"add `{name}` under `with`")
+        for name, variable in variables.items():
+            if variable.required and name not in given:
+                message = f"template `{id}` ({self[id].source}) needs the variable `{name}`"
+                findings.error(use.id.at, message, f"add `{name}` under `with`")
 
     def check(self, id: str, at: Position, findings: Findings, chain: tuple[str, ...] = ()) -> bool:
-        """Report its faults and those of what it includes. False if its variables are in doubt."""
+        """Report the problems of a template and of those that it includes.
+
+        Returns False if the template is unknown, includes itself or has errors, since its variables
+        cannot be trusted then.
+        """
         if id not in self._files:
             fix = suggest(id, self, "add it to a `templates` folder beside the flow")
             findings.error(at, f"unknown template `{id}`", fix)
@@ -82,22 +90,22 @@ class TemplateCatalog:
         if id in chain:
             findings.error(at, f"cycle: {' -> '.join((*chain, id))}", "remove one `include`")
             return False
-        self._check_rivals(id, findings)
+        self._check_duplicates(id, findings)
         own = self[id]
         problems = [p for each in (own, *self.candidates(id)[1:]) for p in each.problems]
         findings.include(problems)
         for include in own.content.includes:
             if self.check(include.id, include.at, findings, (*chain, id)):
-                offered = {*own.variables, *own.content.own_names, *GIVEN}
+                available = {*own.variables, *own.content.local_names, *BUILT_IN_VARIABLES}
                 for name, variable in self[include.id].variables.items():
-                    if variable.required and name not in offered:
+                    if variable.required and name not in available:
                         message = f"template `{include.id}` needs the variable `{name}`"
                         findings.error(include.at, message, "declare it in this template too")
         return all(each.severity != "error" for each in problems)
 
-    def _check_rivals(self, id: str, findings: Findings) -> None:
-        first, *others = sorted(self._files[id], key=_standing, reverse=True)
-        if others and _standing(first) == _standing(others[0]):
+    def _check_duplicates(self, id: str, findings: Findings) -> None:
+        first, *others = sorted(self._files[id], key=_precedence, reverse=True)
+        if others and _precedence(first) == _precedence(others[0]):
             message = f"{others[0].path.name} is also `{id}`, with the same priority"
             at = Source(str(first.path), first.text).at(0)
             findings.error(at, message, "raise the `priority` of one, or change its `id`")
@@ -107,5 +115,5 @@ def _parsed(file: TemplateFile) -> Definition:
     return parse_definition(str(file.path), file.text)
 
 
-def _standing(file: TemplateFile) -> tuple[int, int]:
+def _precedence(file: TemplateFile) -> tuple[int, int]:
     return _parsed(file).priority, file.rank

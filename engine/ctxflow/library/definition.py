@@ -1,4 +1,4 @@
-"""One template of the library, as its file declares it."""
+"""Parses the file of one library template."""
 
 import re
 from collections.abc import Mapping
@@ -16,8 +16,8 @@ from ctxflow.templates.analysis import ROOTS, RUN_FIELDS
 from ctxflow.templates.environment import Placeholder
 from ctxflow.templates.template import Locate, Template
 
-GIVEN = ("user", "session", "date", "time")
-"""Variables that each run fills, unless the template declares its own of that name."""
+BUILT_IN_VARIABLES = ("user", "session", "date", "time")
+"""The variables that each run fills, unless the template declares its own of that name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +27,11 @@ class Variable:
     default: Any
     description: str
 
-    def typed(self, value: Any) -> Any:
-        """Raises ValueError with the rest of a sentence that begins with the variable's name."""
+    def convert(self, value: Any) -> Any:
+        """Convert a value to this variable's type, or return the default for None.
+
+        Raises ValueError with the rest of a sentence that begins with the variable's name.
+        """
         if value is None and self.required:
             raise ValueError("has no value")
         if value is None:
@@ -41,7 +44,7 @@ class Variable:
 
 
 @dataclass(frozen=True, slots=True)
-class Remote:
+class LangfuseSource:
     name: str
     label: str | None
     cache_seconds: int
@@ -49,6 +52,8 @@ class Remote:
 
 @dataclass(frozen=True, slots=True)
 class Definition:
+    """A library template, as its file declares it."""
+
     id: str
     name: str
     description: str
@@ -57,13 +62,13 @@ class Definition:
     variables: Mapping[str, Variable]
     content: Template
     max_length: int | None
-    remote: Remote | None
+    remote: LangfuseSource | None
     source: str
     problems: tuple[Diagnostic, ...] = ()
 
     def with_content(self, text: str, source: str, version: str) -> "Definition":
         findings = Findings()
-        content = _content(text, Source(source, text).at, self.variables, findings)
+        content = _parse_content(text, Source(source, text).at, self.variables, findings)
         return replace(
             self, content=content, source=source, version=version, problems=findings.sorted()
         )
@@ -71,18 +76,19 @@ class Definition:
 
 @lru_cache(maxsize=512)
 def parse_definition(path: str, text: str) -> Definition:
-    """As much of it as can be made out."""
+    """Parse as much of a template file as possible. Its diagnostics go in `problems`."""
     findings, source = Findings(), Source(path, text)
     item = parse_yaml(source, findings) or Item({}, source.at(0), broken=True)
     check_shape(item, "template", findings)
     variables = {
-        name: _variable(name, own, at, findings) for name, own, at in item.entries("variables")
+        name: _parse_variable(name, own, at, findings)
+        for name, own, at in item.entries("variables")
     }
     written = item.child("content") or Item("", item.at)
     id = item.get("id", "")
     version = item.child("version")
     if version and isinstance(version.value, float):  # YAML would read 1.10 as 1.1.
-        version = replace(version, value=re.split(r"[\s,}]", _written(version))[0])
+        version = replace(version, value=re.split(r"[\s,}]", _source_text(version))[0])
     return Definition(
         id=id,
         name=item.get("name", id),
@@ -90,25 +96,27 @@ def parse_definition(path: str, text: str) -> Definition:
         version=str(version.value) if version else "1",
         priority=int(item.get("priority", 0)),
         variables=variables,
-        content=_content(written.value, written.locate, variables, findings),
+        content=_parse_content(written.value, written.locate, variables, findings),
         max_length=item.get("max_length"),
-        remote=_remote(item.child("langfuse"), id),
+        remote=_parse_langfuse(item.child("langfuse"), id),
         source=path,
         problems=findings.sorted(),
     )
 
 
-def _written(item: Item) -> str:
+def _source_text(item: Item) -> str:
     return item.at.line_text[item.at.column - 1 :]
 
 
-def _remote(item: Item | None, id: str) -> Remote | None:
+def _parse_langfuse(item: Item | None, id: str) -> LangfuseSource | None:
     if item is None or item.value is False:
         return None
-    return Remote(item.get("name", id), item.get("label"), int(item.get("cache_seconds", 60)))
+    return LangfuseSource(
+        item.get("name", id), item.get("label"), int(item.get("cache_seconds", 60))
+    )
 
 
-def _variable(name: str, item: Item, at: Position, findings: Findings) -> Variable:
+def _parse_variable(name: str, item: Item, at: Position, findings: Findings) -> Variable:
     if name in ROOTS:
         findings.error(at, f"`{name}` cannot be a variable", "give it another name")
     required = item.get("required", True) and "default" not in item.keys
@@ -116,17 +124,17 @@ def _variable(name: str, item: Item, at: Position, findings: Findings) -> Variab
     if item.get("default") is None:
         return variable
     try:
-        return replace(variable, default=variable.typed(item.get("default")))
+        return replace(variable, default=variable.convert(item.get("default")))
     except ValueError as error:
         fix = "change the default, or the variable's `type`"
         findings.error(item.value["default"].at, f"the default of `{name}` {error}", fix)
         return variable
 
 
-def _content(
+def _parse_content(
     text: str, locate: Locate, variables: Mapping[str, Variable], findings: Findings
 ) -> Template:
-    known = [*variables, *GIVEN]
+    known = [*variables, *BUILT_IN_VARIABLES]
     content = Template(text, locate, findings, variables=known)
     for reference in content.references:
         root, field = reference.root, "".join(reference.path[:1])
@@ -136,7 +144,7 @@ def _content(
             )
         elif root in ROOTS and root not in ("run", "now"):
             fix = "declare a variable, and fill it in the step's `with`"
-            findings.error(reference.at, f"a template of the library cannot read `{root}`", fix)
+            findings.error(reference.at, f"a library template cannot read `{root}`", fix)
         elif root not in (*known, *ROOTS):
             fix = suggest(root, variables, "declare it under `variables`")
             findings.error(reference.at, f"unknown variable `{root}`", fix)

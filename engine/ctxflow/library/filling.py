@@ -1,4 +1,4 @@
-"""Fills a template of the library with a run's values."""
+"""Renders a library template with a run's values."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ Sources = Mapping[str, tuple[str, ...]]
 def fill_use(
     use: TemplateUse, catalog: TemplateCatalog, scope: Scope
 ) -> tuple[tuple[Segment, ...], tuple[TemplateUsed, ...]]:
-    """The text, and the templates that made it, the outermost first."""
+    """Render a template. Return its segments and the templates used, the outermost first."""
     filling = Filling(catalog, scope.names["run"], scope.names["now"])
     sources = {name: sources_in(value) for name, value in use.arguments.items()}
     values = evaluate_all(dict(use.arguments), scope)
@@ -39,6 +39,8 @@ def check_length(used: TemplateUsed) -> None:
 
 @dataclass
 class Filling:
+    """One rendering of a library template, which records in `used` each template involved."""
+
     catalog: TemplateCatalog
     run: Mapping[str, Any]
     now: Any
@@ -47,20 +49,24 @@ class Filling:
     def fill(
         self, id: str, values: Mapping[str, Any], sources: Sources, max_length: int | None = None
     ) -> tuple[Segment, ...]:
-        """Raises ValueError if a value is missing or of the wrong type."""
+        """Render a template. Raises ValueError if a value is missing or of the wrong type."""
 
         def include(other: str, names: Mapping[str, Any], made_from: Sources) -> Any:
             return self.fill(other, names, made_from)
 
-        found = self.catalog[id]
-        segments = found.content.render(Scope(self._names(found, values), include=include))
+        definition = self.catalog[id]
+        segments = definition.content.render(
+            Scope(self._names(definition, values), include=include)
+        )
         length = sum(len(segment.text) for segment in segments)
         if id not in self.used or length > self.used[id].length:
-            limit = max_length or found.max_length
-            self.used[id] = TemplateUsed(id, found.version, found.source, length, limit)
-        return tuple(Segment(each.text, _traced(each.sources, sources)) for each in segments)
+            limit = max_length or definition.max_length
+            self.used[id] = TemplateUsed(id, definition.version, definition.source, length, limit)
+        return tuple(
+            Segment(each.text, _resolve_sources(each.sources, sources)) for each in segments
+        )
 
-    def _names(self, found: Definition, values: Mapping[str, Any]) -> dict[str, Any]:
+    def _names(self, definition: Definition, values: Mapping[str, Any]) -> dict[str, Any]:
         names = {
             "run": self.run,
             "now": self.now,
@@ -69,17 +75,20 @@ class Filling:
             "date": self.now.date().isoformat(),
             "time": self.now.strftime("%H:%M"),
         }
-        for name, variable in found.variables.items():
+        for name, variable in definition.variables.items():
             try:
-                names[name] = variable.typed(values.get(name))
+                names[name] = variable.convert(values.get(name))
             except ValueError as error:
                 fix = "give it one, or declare it with `required: false`"
                 advice = f"; {fix}" if values.get(name) is None else ""
-                raise ValueError(f"`{name}` of template `{found.id}` {error}{advice}") from None
+                raise ValueError(
+                    f"`{name}` of template `{definition.id}` {error}{advice}"
+                ) from None
         return names
 
 
-def _traced(marks: tuple[str, ...], sources: Sources) -> tuple[str, ...]:
-    """From the template's own variables to what they were filled from."""
-    found = (source for mark in marks for source in sources.get(mark.removeprefix(VARIABLE), ()))
+def _resolve_sources(variables: tuple[str, ...], sources: Sources) -> tuple[str, ...]:
+    """Map the template's own variables to the inputs, slots and steps that filled them."""
+    names = (variable.removeprefix(VARIABLE) for variable in variables)
+    found = (source for name in names for source in sources.get(name, ()))
     return tuple(dict.fromkeys(found))

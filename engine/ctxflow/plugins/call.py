@@ -16,7 +16,7 @@ class CacheOwner:
 
     tag: str
     is_current: Callable[[], bool]
-    """Returns False once any of the user's data has been deleted during the run."""
+    """A function that returns False once any of the user's data is deleted during the run."""
 
 
 @dataclass(slots=True)
@@ -28,9 +28,9 @@ class Call:
     node: str = ""
     optional: bool = False
     saw_file: Callable[[str, bool], None] | None = None
-    """If the slot is cached, receives each path that is read (False) or written (True)."""
+    """A cached slot's callback, which receives each path that is read (False) or written (True)."""
     tell: Callable[[str], None] | None = None
-    """Shows a progress message. Unlike a warning, it is not repeated on a cache hit."""
+    """A callback that shows progress. Unlike a warning, progress is not repeated on a cache hit."""
     owner: Callable[[], CacheOwner | None] | None = None
     confinement: Confinement | None = None
 
@@ -47,7 +47,7 @@ def warn(message: str) -> None:
 
 
 def tell(message: str) -> None:
-    """Tell the user what is taking time."""
+    """Show the user a progress message, such as what is taking time."""
     call = current_call.get()
     (call.tell if call and call.tell else warn)(message)
 

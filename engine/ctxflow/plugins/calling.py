@@ -19,7 +19,8 @@ from ctxflow.plugins.declared import Plugin
 
 BLOCKING_SECONDS = 0.2
 
-# Late optional producers pile up in a busy process, and must not take the required ones' threads.
+# Optional producers have their own pool: late ones pile up in a busy process, and would otherwise
+# take the threads that required ones need.
 _threads = {optional: DaemonPool(limits.PRODUCER_THREADS) for optional in (False, True)}
 
 
@@ -32,7 +33,10 @@ def call_producer(
 async def call_plugin(
     plugin: Plugin, bind: Callable[[], dict[str, Any]], call: Call, context: RunContext | None
 ) -> Any:
-    """`bind` gives its arguments, less the run context."""
+    """Call a plugin and return its frozen value. A crash is raised as a ProducerError.
+
+    `bind` returns the plugin's arguments, apart from the run context.
+    """
     token = current_call.set(call)
     try:
         bound = bind()
@@ -43,11 +47,11 @@ async def call_plugin(
         else:
             returned = await _threads[call.optional].run(lambda: _call_sync(plugin, bound))
         if plugin.is_async or inspect.isawaitable(returned):
-            returned = plugin.value_of(await _watched(returned, plugin.kind, call.warn))
+            returned = plugin.value_of(await _warn_if_blocking(returned, plugin.kind, call.warn))
         return returned
     except (CtxflowError, GeneratorExit):
         raise
-    except BaseException as error:  # SystemExit too, and the panics of Rust extensions
+    except BaseException as error:  # This includes SystemExit and Rust extensions' panics.
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             raise
@@ -59,16 +63,16 @@ async def call_plugin(
 def _call_sync(plugin: Plugin, bound: dict[str, Any]) -> Any:
     try:
         returned = plugin.function(**bound)
-    except StopIteration as error:  # A future cannot carry this one.
+    except StopIteration as error:  # A future cannot be given StopIteration as its exception.
         raise ProducerError(describe_crash(error, plugin.filename)) from error
     return returned if inspect.isawaitable(returned) else plugin.value_of(returned)
 
 
 @types.coroutine
-def _watched(
+def _warn_if_blocking(
     awaitable: Awaitable[Any], kind: str, warn: Callable[[str], None]
 ) -> Generator[Any, Any, Any]:
-    """Await it, timing each stretch for which it keeps the event loop to itself."""
+    """Await a plugin, and warn once if it blocks the event loop for `BLOCKING_SECONDS`."""
     steps = awaitable.__await__()
     resume: Callable[[Any], Any] = steps.send
     sent: Any = None

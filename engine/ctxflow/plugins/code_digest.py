@@ -1,4 +1,4 @@
-"""A digest of a producer's code, so that editing the code misses the cache."""
+"""Hashes a plugin's code, so that editing the code invalidates what it has produced."""
 
 import ast
 import hashlib
@@ -11,19 +11,19 @@ from typing import Any
 
 
 def digest_code(function: Callable[..., Any]) -> str:
-    """Covers the function's file, and whatever that imports from its own package or folder."""
+    """Hash the function's file, and whatever that imports from its own package or folder."""
     inner = inspect.unwrap(function)
     digest = hashlib.sha256(getattr(inner, "__qualname__", "").encode())
     code = getattr(inner, "__code__", None)
     if code is None:
         return digest.hexdigest()
     file = Path(code.co_filename)
-    if not file.is_file():  # typed into a notebook or a prompt
+    if not file.is_file():  # The function was typed into a notebook or the REPL.
         return hashlib.sha256(marshal.dumps(code)).hexdigest()
     root = file.parent
     while (root / "__init__.py").is_file():
         root = root.parent
-    # An installed package's neighbours are other people's libraries.
+    # In site-packages, stay inside the plugin's own package: the others are unrelated libraries.
     within = root
     if root.name in ("site-packages", "dist-packages"):
         within = root / file.relative_to(root).parts[0]
@@ -38,28 +38,33 @@ def digest_code(function: Callable[..., Any]) -> str:
 
 
 def digest_function(function: Callable[..., Any]) -> str:
-    """Covers only the function, and the functions and CONSTANTS of its module that it names. So
-    the repair of one plugin leaves a run with what the others in its file have given."""
+    """Hash only the function, and the functions and CONSTANTS of its module that it refers to.
+
+    After one plugin is fixed, a resumed run can then still reuse the values of the other plugins in
+    the same file.
+    """
     digest, functions = hashlib.sha256(), [inspect.unwrap(function)]
     for each in filter(inspect.isfunction, functions):
-        codes, plain = [each.__code__], [each.__defaults__, each.__kwdefaults__]
+        codes, constants = [each.__code__], [each.__defaults__, each.__kwdefaults__]
         for code in codes:
             digest.update(code.co_code + repr(code.co_names).encode())
             codes += filter(inspect.iscode, code.co_consts)
-            plain += code.co_consts
+            constants += code.co_consts
             for name, value in ((name, each.__globals__.get(name)) for name in code.co_names):
-                plain += [value] if name.isupper() else []
+                if name.isupper():
+                    constants.append(value)
                 is_own = inspect.isfunction(value) and value.__globals__ is each.__globals__
-                functions += [value] if is_own and value not in functions else []
-        digest.update(_spelt(plain).encode())
+                if is_own and value not in functions:
+                    functions.append(value)
+        digest.update(_stable_repr(constants).encode())
     return digest.hexdigest()
 
 
-def _spelt(value: Any, depth: int = 0) -> str:
-    """Plain data, in the same words in every process. Anything else is left out."""
+def _stable_repr(value: Any, depth: int = 0) -> str:
+    """Return a text for plain data that is the same in every process. Other objects are omitted."""
     if isinstance(value, dict | list | tuple | set | frozenset) and depth < 10:
         items = [
-            _spelt(each, depth + 1)
+            _stable_repr(each, depth + 1)
             for each in (value.items() if isinstance(value, dict) else value)
         ]
         return f"[{','.join(sorted(items) if isinstance(value, set | frozenset) else items)}]"

@@ -1,4 +1,4 @@
-"""Converts between text and numbers for a producer's arguments, by the rules that tools have."""
+"""Converts a producer's arguments between text and numbers, by the same rules as a tool's."""
 
 import unicodedata
 from collections.abc import Iterator

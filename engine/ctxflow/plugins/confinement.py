@@ -1,4 +1,4 @@
-"""What a plugin may be pointed at, when its arguments can come from a stranger's request."""
+"""Restricts the paths and URLs that a plugin may use when a request can set its arguments."""
 
 import os
 import re
@@ -8,19 +8,23 @@ from pathlib import Path
 
 from ctxflow.errors import ProducerError
 
-# It must be followed by the end, a slash, a query or a tag. A backslash is a slash to some.
+# An origin must be followed by the end of the text, a path, a query, a quote or a template tag.
+# It may not contain a backslash, which some URL parsers read as a slash.
 _ORIGIN = re.compile(r"""https?://[^\s/?#{}"'\\]+(?=$|[/?#{"'])""", re.IGNORECASE)
 _SQLITE = re.compile(r"sqlite(\+\w+)?:///|\?.*")
 
 
 @dataclass(frozen=True, slots=True)
 class Confinement:
+    """The paths and hosts that one plugin call is allowed to use."""
+
     folder: Path
     named: Collection[str]
-    """The call's texts that the flow's author or the operator gave."""
+    """The strings in the call's arguments that come from the flow's author or the operator."""
     paths: Collection[str]
-    """Those that are meant as paths, and so may be folders; and the request's own uploads."""
+    """The trusted strings that are typed as paths, which may be folders, and uploaded files."""
     folders: Collection[Path]
+    """The folders in which a request may choose any path."""
 
     def check_path(self, path: Path) -> None:
         is_named = path in self._resolved(self.named) and not os.path.isdir(path)  # noqa: PTH112
@@ -40,7 +44,10 @@ class Confinement:
         return {self.folder / os.path.expanduser(each) for each in files}  # noqa: PTH111
 
     def check_url(self, url: str) -> None:
-        """A database's URL must be named whole, since its query can name another host."""
+        """Check that the flow names the URL or its HTTP origin.
+
+        A database URL must match in full, since its query string can name another host.
+        """
         wanted = _ORIGIN.match(url)
         known = {each.lower() for text in self.named for each in _ORIGIN.findall(text)}
         ends_host = wanted and url[wanted.end() : wanted.end() + 1] in ("", "/", "?", "#")

@@ -1,4 +1,4 @@
-"""What a plugin can ask of the run that called it."""
+"""The run context, through which a plugin uses the run that called it."""
 
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping
@@ -27,7 +27,7 @@ def _no_run(*_arguments: object) -> NoReturn:
 
 @dataclass(frozen=True, kw_only=True)
 class RunContext:
-    """Annotate a plugin's parameter with this class to be given one."""
+    """A plugin's access to its run. Annotate a parameter with this class to be given one."""
 
     run_id: str = ""
     user: str = "local"
@@ -59,17 +59,20 @@ class RunContext:
         return await self._complete(CompletionRequest(prompt, system, model, max_output_tokens))
 
     def count_tokens(self, text: str) -> int:
-        """As the model of the first step that reads the slot would. The first call can block."""
+        """Count tokens as the model of the first step that reads the slot would.
+
+        The first call can block.
+        """
         return self._count_tokens(text)
 
     def in_workspace(self, path: str | os.PathLike[str]) -> Path:
-        """The real path of a file in the workspace. Raises ToolError if it leads out."""
+        """Return the real path of a file in the workspace. Raises ToolError if it is outside."""
         return confined(self.workspace, path)
 
     def environment(self) -> dict[str, str]:
-        """For a subprocess: this one's, less keys, tokens, passwords and the flow's secrets."""
+        """Return the environment for a subprocess, without credentials or the flow's secrets."""
         return without_credentials(os.environ, self._hidden())
 
     async def read_resource(self, server: str, uri: str) -> Any:
-        """The text of a resource of one of the flow's MCP servers."""
+        """Return the text of a resource on one of the flow's MCP servers."""
         return await self._read_resource(server, uri)

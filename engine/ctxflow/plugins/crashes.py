@@ -1,11 +1,11 @@
-"""Saying where in a plugin an exception came from."""
+"""Describes where in a plugin an exception came from."""
 
 import traceback
 
 
 def describe_crash(error: BaseException, filename: str) -> str:
-    """The exception, then the last line of `filename` that it passed through."""
-    if isinstance(error.__cause__, StopIteration):  # as a coroutine passes that one on
+    """Describe an exception, with the last line of `filename` that it passed through."""
+    if isinstance(error.__cause__, StopIteration):  # A coroutine wraps it in a RuntimeError.
         error = error.__cause__
     summary = f"{type(error).__name__}: {error}".rstrip(": ")
     if isinstance(error, SyntaxError) and error.filename:

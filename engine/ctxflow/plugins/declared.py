@@ -1,4 +1,4 @@
-"""What producers, tools and hooks have in common: a function, marked by a decorator."""
+"""The base class of producers, tools and hooks: a function that a decorator has marked."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ from ctxflow.plugins.signature import Signature, read_signature
 _in_plugin_import: ContextVar[bool] = ContextVar("ctxflow_plugin_import", default=False)
 
 program_plugins: dict[tuple[str, str], "Plugin"] = {}
-"""By kind and key, those that the running program declared itself. All its flows may use them."""
+"""The plugins that the running program declared, by kind and key. All its flows may use them."""
 
 
 class Plugin:
@@ -30,7 +30,7 @@ class Plugin:
 
     @property
     def key(self) -> str:
-        """No two of a kind share it."""
+        """The identifier that is unique among the plugins of one kind."""
         return self.name
 
     @cached_property
@@ -39,15 +39,17 @@ class Plugin:
 
     @cached_property
     def signature(self) -> Signature:
-        # Not read at decoration: annotations may name things defined further down the file.
+        # This is read lazily, because annotations may name things defined further down the file.
         return read_signature(self.function)
 
     @cached_property
     def code_digest(self) -> str:
+        """The hash of the plugin's file and its local imports, which is part of its cache keys."""
         return digest_code(self.function)
 
     @cached_property
     def own_digest(self) -> str:
+        """The hash of the function alone, which decides whether a recorded value is reused."""
         return digest_function(self.function)
 
     @property
@@ -56,6 +58,7 @@ class Plugin:
         return code.co_filename if code else ""
 
     def value_of(self, returned: object) -> Any:
+        """Convert what the function returned to a frozen value."""
         try:
             return freeze(returned)
         except NotDataError as error:
@@ -64,12 +67,14 @@ class Plugin:
             ) from None
 
     def declare(self) -> None:
+        """Mark the function as this plugin, and register it unless a plugin is being imported."""
         setattr(self.function, f"__ctxflow_{self.kind}__", copy(self))
         if not _in_plugin_import.get():
             program_plugins[self.kind, self.key] = self
 
     @classmethod
     def declared_on(cls, candidate: Any) -> Self | None:
+        """Return the plugin of this kind that an object is marked as, if any."""
         found = inspect.getattr_static(candidate, f"__ctxflow_{cls.kind}__", None)
         if not isinstance(found, cls):
             return None
@@ -81,7 +86,10 @@ class Plugin:
 
 @contextmanager
 def importing_plugin() -> Iterator[None]:
-    """Keep what a plugin declares out of other flows' reach."""
+    """Keep the plugins that are declared in this block out of `program_plugins`.
+
+    Otherwise every other flow could use them.
+    """
     token = _in_plugin_import.set(True)
     try:
         yield

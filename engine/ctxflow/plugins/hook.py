@@ -33,8 +33,8 @@ def hook(*moments: Moment) -> Callable[[F], F]:
         raise TypeError('write @ctxflow.hook("before_run"), "after_tool" or "after_run"')
 
     def declare(function: F) -> F:
-        below = Hook.declared_on(function)
-        Hook(function, (*moments, *(below.moments if below else ()))).declare()
+        existing = Hook.declared_on(function)
+        Hook(function, (*moments, *(existing.moments if existing else ()))).declare()
         return function
 
     return declare

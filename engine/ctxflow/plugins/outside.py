@@ -11,6 +11,8 @@ _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 0.25
 
 
+# Polls the store until a value is pushed, because another process may receive the push.
+# Records hold a hash of this function, docstring included, so an edit stops their reuse.
 async def _wait_for_push(context: RunContext, slot: str) -> Any:
     """It asks the store again and again, since the push may reach another process."""
     pause = _FIRST_PAUSE_SECONDS

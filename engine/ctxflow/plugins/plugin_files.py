@@ -21,6 +21,8 @@ _packages: dict[str, "PluginFolder"] = {}
 
 
 class PluginFolder:
+    """A folder of plugin files, which is imported as a package with a unique name."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._package = f"ctxflow_plugins_{hashlib.sha256(bytes(folder)).hexdigest()[:12]}"
@@ -53,28 +55,32 @@ class PluginFolder:
         level: int = 0,
     ) -> ModuleType:
         top = name.partition(".")[0]
-        if level or not self._is_beside(top, (globals or {}).get("__file__")):
+        if level or not self._is_sibling(top, (globals or {}).get("__file__")):
             return __import__(name, globals, locals, fromlist, level)
         module = __import__(f"{self._package}.{name}", globals, locals, fromlist)
         return module if fromlist else sys.modules[f"{self._package}.{top}"]
 
-    def _is_beside(self, name: str, importer: str | None) -> bool:
-        """As for a script, a neighbour comes first; but `csv.py` may import the real `csv`."""
+    def _is_sibling(self, name: str, importer: str | None) -> bool:
+        """Return whether an import refers to a module in the plugin's folder.
+
+        As for a script, such a module takes precedence. However, a plugin named `csv.py` can still
+        import the real `csv`.
+        """
         if name in sys.stdlib_module_names or name == "ctxflow":
             return False
-        beside = PathFinder.find_spec(name, [str(self._folder)])
-        if beside is None:
+        sibling = PathFinder.find_spec(name, [str(self._folder)])
+        if sibling is None:
             return False
-        usual = None
+        regular = None
         with suppress(ImportError, ValueError):
-            usual = find_spec(name)
+            regular = find_spec(name)
         # If the program can import that very file, both must share its state.
-        return usual is None or beside.origin not in (None, importer, usual.origin)
+        return regular is None or sibling.origin not in (None, importer, regular.origin)
 
 
 class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
-        """From the source each time: bytecode can miss an edit made within the same second."""
+        """Compile the source each time, since cached bytecode can miss an edit within a second."""
         linecache.checkcache(self.path)
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
 

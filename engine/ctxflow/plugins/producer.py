@@ -40,11 +40,12 @@ def producer(
 ) -> F | Callable[[F], F]:
     """Make a function, sync or async, usable as `use: NAME`. It stays an ordinary function.
 
-    `ahead=True` is for one that keeps its own work in the store: it is also run after each turn,
-    if its arguments do not depend on the next question. A function given as `ahead` is run then
-    in its place, with those of its arguments that the function names and that are known.
+    `ahead=True` is for a producer that saves its own work in the store. It is then also run after
+    each turn, provided that its arguments do not depend on the next question. If `ahead` is a
+    function, that is run after each turn instead, with the slot's arguments that it accepts and
+    that are already known.
 
-    `lazy` is the default of its slots' `lazy`.
+    `lazy` is the default for the `lazy` of the slots that use this producer.
     """
 
     def declare(function: F) -> F:

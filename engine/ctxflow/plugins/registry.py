@@ -29,19 +29,22 @@ class PluginError(CtxflowError):
 
 
 class Registry:
+    """The plugins that one flow can use."""
+
     def __init__(self) -> None:
         self.complete = True
-        """False once a plugin file has gone unread: an unknown name may then be in that file."""
+        """Whether every plugin file was imported. If not, an unknown name may be in one."""
         self._local: dict[tuple[str, str], Plugin] = {}
         self._folders: dict[Path, PluginFolder] = {}
         self._loaded: dict[str, list[Plugin]] = {}
 
-    def add_file(self, path: Path, *, run_it: bool = True) -> None:
+    def add_file(self, path: Path, *, execute: bool = True) -> None:
+        """Import a plugin file. Without `execute`, only check that the file exists."""
         was_complete, self.complete = self.complete, False
         if path.suffix != ".py" or not _is_file(path):
-            fix = "name a .py file, relative to the flow; installed plugins need no mention"
+            fix = "name a .py file, relative to the flow; installed plugins need not be listed"
             raise PluginError(f"there is no Python file {path}", fix)
-        if not run_it:
+        if not execute:
             return
         if path.parent not in self._folders:
             self._folders[path.parent] = PluginFolder(path.parent)
@@ -57,17 +60,22 @@ class Registry:
                 self._local[found.kind, found.key] = found
 
     def names(self, kind: type[Plugin]) -> list[str]:
-        """It imports the installed ones, to see their kind. Broken ones pass for producers."""
+        """Return the names of all plugins of a kind.
+
+        Installed plugins are imported to learn their kind. One that fails to import is listed as a
+        producer.
+        """
         names = {each.name for each in self._declared() if isinstance(each, kind)}
         for name in self._installed:
             try:
                 names.update(name for each in self._load(name) if isinstance(each, kind))
             except PluginError:
-                names.update([name] if kind is Producer else [])
+                if kind is Producer:
+                    names.add(name)
         return sorted(names)
 
     def find(self, name: str, kind: type[P]) -> P | None:
-        own = self._own(name, kind)
+        own = self._find_declared(name, kind)
         for found in [own] if own else self._load(name):
             if isinstance(found, kind):
                 _check_signature(found)
@@ -75,7 +83,7 @@ class Registry:
         return None
 
     def hooks(self) -> Iterator[Hook | PluginError]:
-        """All that apply. A hook that cannot be used is no reason not to run."""
+        """Yield every hook. An unusable one is yielded as an error, so that the flow still runs."""
         found = list(self._declared())
         for entry in self._entry_points.select(group=HOOKS_GROUP):
             try:
@@ -90,10 +98,11 @@ class Registry:
                 yield error
 
     def origin(self, name: str, kind: type[Plugin]) -> str:
-        own = self._own(name, kind)
+        """Return the file or the package that provides a plugin."""
+        own = self._find_declared(name, kind)
         return own.filename if own else ", ".join(map(_package, self._installed[name]))
 
-    def _own(self, name: str, kind: type[Plugin]) -> Plugin | None:
+    def _find_declared(self, name: str, kind: type[Plugin]) -> Plugin | None:
         return self._local.get((kind.kind, name)) or program_plugins.get((kind.kind, name))
 
     def _declared(self) -> list[Plugin]:
@@ -101,7 +110,7 @@ class Registry:
 
     @cached_property
     def _entry_points(self) -> EntryPoints:
-        return _scan_entry_points(tuple((folder, _changed_at(folder)) for folder in sys.path))
+        return _scan_entry_points(tuple((folder, _modified_at(folder)) for folder in sys.path))
 
     @cached_property
     def _installed(self) -> dict[str, list[EntryPoint]]:
@@ -167,7 +176,7 @@ def _load_entry(entry: EntryPoint) -> list[Plugin]:
     if not found:
         wanted = ("hook",) if for_hooks else ("producer", "tool")
         raise PluginError(
-            f"{_package(entry)} points `{entry.name}` at {entry.value}, which is no "
+            f"{_package(entry)} points `{entry.name}` at {entry.value}, which is not a "
             + " or ".join(wanted),
             f"put {' or '.join(f'@ctxflow.{kind}' for kind in wanted)} on the function",
         )
@@ -194,7 +203,7 @@ def _scan_entry_points(_folders: object) -> EntryPoints:
     return found
 
 
-def _changed_at(folder: str) -> int | None:
+def _modified_at(folder: str) -> int | None:
     try:
         return Path(folder).stat().st_mtime_ns
     except OSError:

@@ -1,4 +1,4 @@
-"""A plugin's signature, read once: it is the contract for its `with`."""
+"""Reads a plugin's signature, against which its `with` is checked and converted."""
 
 import collections.abc
 import inspect
@@ -28,7 +28,7 @@ _KINDS: tuple[tuple[type, str], ...] = (
     (collections.abc.Sequence, "array"),
     (type(None), "null"),
 )
-_WORDS = {**TYPE_WORDS, "path": "a path", "duration": "a duration such as 30s"}
+_KIND_WORDS = {**TYPE_WORDS, "path": "a path", "duration": "a duration such as 30s"}
 
 
 @dataclass(frozen=True)
@@ -47,21 +47,23 @@ class Parameter:
     required: bool
     default: Any
     kinds: tuple[str, ...] = ()
-    """Empty if the annotation is missing, or says more than can be checked."""
+    """The accepted types. This is empty if the annotation is missing or cannot be checked."""
     choices: tuple[Any, ...] = ()
     verbatim: str | None = None
-    least: float | None = None
+    """The `Verbatim` advice, if the argument must not be a template."""
+    minimum: float | None = None
 
     @property
     def wanted(self) -> str:
+        """The accepted values, in words for an error message."""
         words = [f"`{choice}`" for choice in self.choices]
-        words += [_WORDS[kind] for kind in self.kinds if kind != "null"]
-        bound = "" if self.least is None else f" of at least {self.least}"
+        words += [_KIND_WORDS[kind] for kind in self.kinds if kind != "null"]
+        bound = "" if self.minimum is None else f" of at least {self.minimum}"
         return (" or ".join(words) or "anything") + bound
 
     def accepts(self, value: Any) -> bool:
         kind = json_type(value)
-        if self.least is not None and kind in ("integer", "number") and value < self.least:
+        if self.minimum is not None and kind in ("integer", "number") and value < self.minimum:
             return False
         if not (self.kinds or self.choices) or kind in self.kinds or value in self.choices:
             return True
@@ -71,8 +73,8 @@ class Parameter:
         return {"integer": "number", "string": "path"}.get(kind) in self.kinds
 
     def convert(self, value: Any) -> Any:
-        """The argument for a template's value. Text and numbers may stand for each other."""
-        if json_type(value) in self.kinds and self.least is None and "path" not in self.kinds:
+        """Convert a template's value to the argument. Text and numbers are interchangeable."""
+        if json_type(value) in self.kinds and self.minimum is None and "path" not in self.kinds:
             return thaw(value)
         if value is None and "path" not in self.kinds:
             return None
@@ -100,10 +102,12 @@ class Parameter:
 class Signature:
     parameters: Mapping[str, Parameter]
     context_name: str | None
+    """The name of the parameter that receives the `RunContext`, if there is one."""
     takes_any: bool
+    """Whether the function has `**kwargs`."""
 
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Keyword arguments for a call. An absent value leaves a parameter at its default."""
+        """Return the keyword arguments for a call. An absent value leaves a parameter's default."""
         bound = {}
         for name, value in arguments.items():
             parameter = self.parameters.get(name)
@@ -124,7 +128,7 @@ def read_signature(function: Callable[..., Any]) -> Signature:
         annotation = annotation_of(function, found)
         if found.kind in (found.VAR_KEYWORD, found.VAR_POSITIONAL):
             takes_any |= found.kind is found.VAR_KEYWORD
-        elif RunContext in _alternatives(annotation):
+        elif RunContext in _union_members(annotation):
             context_name = name
         else:
             parameters[name] = _parameter(found, annotation)
@@ -132,7 +136,11 @@ def read_signature(function: Callable[..., Any]) -> Signature:
 
 
 def annotation_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
-    """One at a time, so that a name imported only for type checkers spoils only its own."""
+    """Resolve one parameter's annotation.
+
+    Each is resolved separately, so that a name which is imported only for type checkers does not
+    break the others.
+    """
     annotation = parameter.annotation
     if not isinstance(annotation, str):
         return annotation
@@ -144,19 +152,19 @@ def annotation_of(function: Callable[..., Any], parameter: inspect.Parameter) ->
         return {"RunContext": RunContext, "Path": Path}.get(annotation.split(".")[-1], Any)
 
 
-def _alternatives(annotation: Any) -> list[Any]:
+def _union_members(annotation: Any) -> list[Any]:
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Annotated:
-        return _alternatives(args[0])
+        return _union_members(args[0])
     if origin in (typing.Union, types.UnionType):
-        return [each for arg in args for each in _alternatives(arg)]
+        return [each for arg in args for each in _union_members(arg)]
     return [type(None) if annotation is None else annotation]
 
 
 def _parameter(found: inspect.Parameter, annotation: Any) -> Parameter:
     kinds: list[str] = []
     choices: list[Any] = []
-    for each in _alternatives(annotation):
+    for each in _union_members(annotation):
         base = typing.get_origin(each) or each
         if base is typing.Literal:
             choices += typing.get_args(each)
@@ -179,5 +187,5 @@ def _parameter(found: inspect.Parameter, annotation: Any) -> Parameter:
         kinds=tuple(dict.fromkeys(kinds)),
         choices=tuple(choices),
         verbatim=marks[0].advice if marks else None,
-        least=next((mark.ge for mark in metadata if hasattr(mark, "ge")), None),
+        minimum=next((mark.ge for mark in metadata if hasattr(mark, "ge")), None),
     )

@@ -72,7 +72,7 @@ def _detect(data: bytes, name: str, given: str | None) -> str | None:
     sample = data if b"\0" in data else b"".join(lines)
     if not sample:
         return given or "utf-8"
-    import chardet  # It takes a tenth of a second to load.
+    import chardet  # This is imported late, because it takes a tenth of a second to load.
 
     found = chardet.detect(
         sample, max_bytes=len(sample), include_encodings=_CANDIDATES, compat_names=False

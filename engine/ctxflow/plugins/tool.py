@@ -33,8 +33,8 @@ class Tool(Plugin):
 
     @cached_property
     def contract(self) -> "Contract":
-        """Raises TypeError if a parameter has no form in JSON."""
-        from ctxflow.plugins.tool_contract import Contract  # It brings pydantic.
+        """The tool's schema and argument check. Raises TypeError if a parameter is not JSON."""
+        from ctxflow.plugins.tool_contract import Contract  # pydantic is slow to import.
 
         return Contract(self.function, self.signature)
 
@@ -64,9 +64,10 @@ def tool(
 ) -> F | Callable[[F], F]:
     """Make a function, sync or async, usable in `tools:` and as `tool: NAME`.
 
-    The model is shown its docstring, and a schema made from its signature. One that `needs`
-    "write" or "run" is called only with the user's approval, and never beside another call of
-    its round. `preview` takes the arguments that it names, and gives the text to approve.
+    The model is shown the function's docstring, and a schema made from its signature. A tool that
+    `needs` "write" or "run" is called only with the user's approval, and never concurrently with
+    another call of its round. `preview` receives the arguments that it names, and returns the text
+    that the user is asked to approve.
     """
 
     def declare(function: F) -> F:

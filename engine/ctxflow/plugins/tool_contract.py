@@ -1,4 +1,4 @@
-"""A tool's signature and docstring, as a JSON Schema and as a check of its arguments."""
+"""Turns a tool's signature and docstring into a JSON Schema and a check of its arguments."""
 
 import dataclasses
 import inspect
@@ -19,8 +19,8 @@ from ctxflow.plugins.signature import Signature, annotation_of
 from ctxflow.plugins.workspace import confined
 
 
-class _Plain(GenerateJsonSchema):
-    """Titles cost tokens and say nothing, and some providers refuse a format they do not know."""
+class _MinimalSchema(GenerateJsonSchema):
+    """Omits titles, which only cost tokens, and the `path` format, which some providers refuse."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -31,6 +31,8 @@ class _Plain(GenerateJsonSchema):
 
 
 class Contract:
+    """The description and schema that a model is shown for a tool, and the check of its calls."""
+
     def __init__(self, function: Callable[..., Any], signature: Signature) -> None:
         docstring = docstring_parser.parse(inspect.getdoc(function) or "")
         about = {each.arg_name: each.description for each in docstring.params}
@@ -49,13 +51,18 @@ class Contract:
         )
         try:
             self._model = pydantic.create_model("arguments", __config__=config, **fields)
-            schema = self._model.model_json_schema(schema_generator=_Plain)
+            schema = self._model.model_json_schema(schema_generator=_MinimalSchema)
         except pydantic.PydanticUserError as error:
-            raise TypeError(f"a parameter has no form in JSON: {_first(error.message)}") from None
+            raise TypeError(
+                f"a parameter has no form in JSON: {_first_sentence(error.message)}"
+            ) from None
         self.schema: dict[str, Any] = {k: v for k, v in schema.items() if k != "title"}
 
     def bind(self, arguments: Mapping[str, Any], workspace: Path) -> dict[str, Any]:
-        """Keyword arguments. Null leaves a parameter that cannot be none at its default."""
+        """Validate a call's arguments, and confine its paths to the workspace.
+
+        A null leaves a parameter at its default, unless the parameter accepts None.
+        """
         parameters = self._signature.parameters
         given = {
             name: thaw(value)
@@ -68,16 +75,18 @@ class Contract:
         try:
             checked = self._model.model_validate(given)
         except pydantic.ValidationError as error:
-            faults = "; ".join(map(self._fault, error.errors()[:10]))
-            raise ToolError(f"wrong arguments: {faults}") from None
+            problems = "; ".join(map(self._describe_error, error.errors()[:10]))
+            raise ToolError(f"wrong arguments: {problems}") from None
         bound = dict(checked.model_extra or {})
         for number, name in enumerate(parameters):
             value = getattr(checked, f"field_{number}")
-            is_authors = name not in given and isinstance(value, PurePath) and value.is_absolute()
-            bound[name] = value if is_authors else _within(workspace, value)
+            is_trusted_default = (
+                name not in given and isinstance(value, PurePath) and value.is_absolute()
+            )
+            bound[name] = value if is_trusted_default else _confine_paths(workspace, value)
         return bound
 
-    def _fault(self, error: Mapping[str, Any]) -> str:
+    def _describe_error(self, error: Mapping[str, Any]) -> str:
         name = ".".join(map(str, error["loc"]))
         if error["type"] == "missing":
             return f"`{name}` is missing"
@@ -87,7 +96,7 @@ class Contract:
 
     @staticmethod
     def as_data(returned: object) -> object:
-        """For dataclasses, pydantic's models, sets and the like."""
+        """Convert dataclasses, pydantic models, sets and the like to JSON data, if possible."""
         try:
             return to_jsonable_python(returned)
         except (PydanticSerializationError, ValueError):
@@ -102,20 +111,23 @@ def _field(function: Callable[..., Any], parameter: inspect.Parameter, about: st
     return Annotated[Any if annotation is parameter.empty else annotation, own], default
 
 
-def _within(workspace: Path, value: Any) -> Any:
+def _confine_paths(workspace: Path, value: Any) -> Any:
     if isinstance(value, PurePath):
         return confined(workspace, value)
     if isinstance(value, list | tuple | set | frozenset | deque):
         make = getattr(value, "_make", type(value))
-        return make(_within(workspace, item) for item in value)
+        return make(_confine_paths(workspace, item) for item in value)
     if isinstance(value, dict):
-        return {_within(workspace, k): _within(workspace, item) for k, item in value.items()}
+        return {
+            _confine_paths(workspace, k): _confine_paths(workspace, item)
+            for k, item in value.items()
+        }
     if dataclasses.is_dataclass(value) or isinstance(value, pydantic.BaseModel):
         for name in list(getattr(value, "__dataclass_fields__", None) or vars(value)):
             if hasattr(value, name):
-                object.__setattr__(value, name, _within(workspace, getattr(value, name)))
+                object.__setattr__(value, name, _confine_paths(workspace, getattr(value, name)))
     return value
 
 
-def _first(message: str) -> str:
+def _first_sentence(message: str) -> str:
     return message.split("\n")[0].split(". ")[0]

@@ -8,16 +8,21 @@ from ctxflow.errors import ToolError
 
 
 def confined(workspace: Path, path: str | os.PathLike[str]) -> Path:
-    """The real path, with every link followed. It need not exist."""
+    """Return the real path, with links followed, or raise ToolError if tools may not use it.
+
+    The path need not exist.
+    """
     try:
         root, found = Path(os.path.realpath(workspace)), Path(os.path.realpath(workspace / path))
     except ValueError:
         raise ToolError(f"{os.fspath(path)!r} cannot be the name of a file") from None
     if not found.is_relative_to(root):
         raise ToolError(f"{path} is outside the workspace; give a path inside it, relative to it")
-    # Its config grants approvals, and its store holds every user's conversations.
-    own = Path(os.path.realpath(home()))
-    is_own = found.parent == own and found.name == "config.yaml"
-    if is_own or (found.is_relative_to(own) and (own == root or not root.is_relative_to(own))):
+    # ctxflow's home is off limits: its config grants approvals, and its store holds every user's
+    # conversations.
+    home_folder = Path(os.path.realpath(home()))
+    is_config = found.parent == home_folder and found.name == "config.yaml"
+    is_workspace_under_home = root != home_folder and root.is_relative_to(home_folder)
+    if is_config or (found.is_relative_to(home_folder) and not is_workspace_under_home):
         raise ToolError(f"{path} is part of ctxflow's own folder, which tools may not touch")
     return found

@@ -1,1 +1,1 @@
-"""From a step's templates to messages, and from a reply to a value."""
+"""Renders a step's templates into messages, and fits them to token budgets."""

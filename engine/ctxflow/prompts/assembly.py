@@ -1,4 +1,4 @@
-"""A step's messages."""
+"""Renders a step's messages."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -21,6 +21,7 @@ _HISTORY_SHAPE = 'a list of messages such as {"role": "user", "content": "..."}'
 
 
 def assemble(step: StepSpec, scope: Scope, catalog: TemplateCatalog | None) -> tuple[Message, ...]:
+    """Render a step's messages, leaving out a system message that is empty."""
     messages: list[Message] = []
     for part in step.messages:
         if isinstance(part.content, TemplateUse):
@@ -37,15 +38,16 @@ def assemble(step: StepSpec, scope: Scope, catalog: TemplateCatalog | None) -> t
     check_size(sum(len(segment.text) for message in messages for segment in message.segments))
     if not messages:
         raise RenderError(f"{step.at}: every message came out empty; add a user message")
-    return _asking_for(step.schema, messages) if step.schema else tuple(messages)
+    return _with_schema_request(step.schema, messages) if step.schema else tuple(messages)
 
 
 def schema_request(schema: Validator) -> str:
+    """Return the instruction that asks a model for JSON which fits the schema."""
     return f"Reply with JSON alone. It must fit this JSON Schema:\n{to_json(schema.schema)}"
 
 
-def _asking_for(schema: Validator, messages: list[Message]) -> tuple[Message, ...]:
-    """Even a provider that enforces the schema may not show it to the model."""
+def _with_schema_request(schema: Validator, messages: list[Message]) -> tuple[Message, ...]:
+    """Add the schema to the system message: a provider may enforce it without showing the model."""
     first, request = messages[0], schema_request(schema)
     if first.role != "system":
         return Message("system", (Segment(request),)), *messages

@@ -1,4 +1,4 @@
-"""Holds a slot to its `max_tokens`, and a step's messages to its model's window."""
+"""Fits a slot to its `max_tokens`, and a step's messages to its model's window."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -14,16 +14,18 @@ from ctxflow.templates.template import Scope
 
 Count = Callable[[str], int]
 
-_UNRENDERABLE = 10**12
+_UNRENDERABLE_SIZE = 10**12
 
 
 @dataclass(frozen=True, slots=True)
 class Cut:
+    """A report of how far one slot was cut."""
+
     slot: str
     tokens_before: int
     tokens_after: int
     kept: str | None
-    """None if the slot was left out."""
+    """A description such as `3 of 40 rows`, or None if the slot was left out."""
 
 
 class Overflow(CtxflowError):
@@ -31,7 +33,7 @@ class Overflow(CtxflowError):
 
 
 def capped(slot: str, value: Any, cap: int, count: Count) -> tuple[Any, Cut | None]:
-    """A value is measured as it prints."""
+    """Cut a value to `cap` tokens, measured as it prints. Return it with the cut, if any."""
     before = count(printed(value))
     if before <= cap:
         return value, None
@@ -52,30 +54,33 @@ class PromptFitter:
     cuts: list[Cut] = field(default_factory=list)
 
     def fit(self, optional: Mapping[str, ReadOptions], about_window: str) -> tuple[Message, ...]:
-        """`optional` has the slots that may be cut, in the order in which they give way."""
+        """Return the messages, cut to fit, or raise Overflow.
+
+        `optional` holds the slots that may be cut, in the order in which to cut them.
+        """
         for slot, read_options in optional.items():
             if self._size(self.scope) <= self.room:
                 break
-            self._give_way(slot, read_options.default)
+            self._cut_slot(slot, read_options.default)
         messages = self.assemble(self.scope)
         if size_of(messages, self.count) > self.room:
-            raise Overflow(self._table(messages, about_window))
+            raise Overflow(self._overflow_message(messages, about_window))
         return messages
 
-    def _give_way(self, slot: str, default: Any) -> None:
+    def _cut_slot(self, slot: str, default: Any) -> None:
         value = self.scope.names["slots"][slot.removeprefix("slots.")]
         without = self._scope_with(slot, default, absent=True)
-        if self._size(without) == _UNRENDERABLE:
+        if self._size(without) == _UNRENDERABLE_SIZE:
             without = self._scope_with(slot, emptied(value))
-        before, least = self._size(self.scope), self._size(without)
-        if least >= before:
-            return  # This prompt does not print it, or cannot do without it.
+        before, size_without = self._size(self.scope), self._size(without)
+        if size_without >= before:
+            return  # The prompt does not print this slot, or cannot be rendered without it.
         shrunk = None
-        if least <= self.room:
+        if size_without <= self.room:
             shrunk = shrink(value, lambda v: self._size(self._scope_with(slot, v)) <= self.room)
         self.scope = self._scope_with(slot, shrunk.value) if shrunk else without
-        after = self._size(self.scope) - least
-        self.cuts.append(Cut(slot, before - least, after, shrunk.kept if shrunk else None))
+        after = self._size(self.scope) - size_without
+        self.cuts.append(Cut(slot, before - size_without, after, shrunk.kept if shrunk else None))
 
     def _scope_with(self, slot: str, value: Any, *, absent: bool = False) -> Scope:
         slots = {**self.scope.names["slots"], slot.removeprefix("slots."): value}
@@ -86,9 +91,9 @@ class PromptFitter:
         try:
             return size_of(self.assemble(scope), self.count)
         except RenderError:  # The template reads what the cut took away.
-            return _UNRENDERABLE
+            return _UNRENDERABLE_SIZE
 
-    def _table(self, messages: Sequence[Message], about_window: str) -> str:
+    def _overflow_message(self, messages: Sequence[Message], about_window: str) -> str:
         texts: dict[str, list[str]] = {}
         for segment in (segment for message in messages for segment in message.segments):
             if segment.sources and segment.text:

@@ -17,11 +17,11 @@ def is_message(item: object) -> bool:
 
 
 def exchanges(messages: Iterable[Mapping[str, Any]]) -> list[list[dict[str, Any]]]:
-    """Groups of a call with its results, or of one other message.
+    """Group messages, so that each group is a tool call with its results or one other message.
 
-    Providers refuse a call with no result, a result with no call and an empty message, so
-    those are left out. A result that came after other messages is moved up to its call. An
-    empty message of the user's gets some words, since some models need the roles to alternate.
+    Providers refuse a call with no result, a result with no call and an empty message, so those are
+    left out. A result that came after other messages is moved up to its call. An empty user message
+    gets placeholder text instead, since some models need the roles to alternate.
     """
     groups: list[list[dict[str, Any]]] = []
     awaited: dict[str, list[dict[str, Any]]] = {}

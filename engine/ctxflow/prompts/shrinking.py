@@ -1,4 +1,4 @@
-"""Making a value smaller at its own boundaries: parts, items, paragraphs and sentences."""
+"""Shortens a value at its natural boundaries: parts, items, paragraphs and sentences."""
 
 import re
 from collections.abc import Callable
@@ -18,11 +18,11 @@ _BOUNDARIES = (r"\n\s*\n", r"\n", r"(?<=[.!?])\s|(?<=[。！？；])", r"\s|(?<=
 class Shrunk:
     value: Any
     kept: str
-    """Such as `3 of 40 rows`."""
+    """A description of what was kept, such as `3 of 40 rows`."""
 
 
 def shrink(value: Any, fits: Fits) -> Shrunk | None:
-    """As much of the value as fits, or None if that would be nothing."""
+    """Return as much of the value as fits, or None if nothing does."""
     if layout := layout_of(value):
         return _shrink_parts(value, layout, fits)
     if isinstance(value, Text):
@@ -35,6 +35,7 @@ def shrink(value: Any, fits: Fits) -> Shrunk | None:
 
 
 def emptied(value: Any) -> Any:
+    """Return an empty value of the same type, or None for a number or a boolean."""
     if layout_of(value):
         return with_parts(value, ())
     if isinstance(value, Text):
@@ -42,8 +43,11 @@ def emptied(value: Any) -> Any:
     return freeze(type(value)()) if isinstance(value, str | list | dict) else None
 
 
-def _most(limit: int, fits: Callable[[int], bool]) -> int:
-    """The largest count under `limit` that fits, or 0. Small ones, being cheap, go first."""
+def _largest_fitting(limit: int, fits: Callable[[int], bool]) -> int:
+    """Return the largest count under `limit` that fits, or 0.
+
+    Small counts are tried first, because they are cheap to measure.
+    """
     low, high = 0, 1
     while high < limit and fits(high):
         low, high = high, high * 4
@@ -69,7 +73,8 @@ def _shrink_parts(text: Text, layout: Layout, fits: Fits) -> Shrunk | None:
         chosen = sorted(pinned + ranked[:1])
         return with_parts(text, (cut_part if at == ranked[0] else parts[at] for at in chosen))
 
-    count, total = _most(len(ranked), lambda n: fits(keeping(n))), len(text.fields[layout.field])
+    count = _largest_fitting(len(ranked), lambda n: fits(keeping(n)))
+    total = len(text.fields[layout.field])
     if not count and ranked and parts[ranked[0]].divisible:
         cut = _shrink_text(parts[ranked[0]].text, fits, beginning)
         return cut and Shrunk(cut.value, f"the beginning of 1 of {total:,} {layout.field}")
@@ -80,9 +85,10 @@ def _shrink_parts(text: Text, layout: Layout, fits: Fits) -> Shrunk | None:
 
 
 def _shrink_text(text: str, fits: Fits, make: Callable[[str], Any]) -> Shrunk | None:
-    longest = _most(len(text), lambda length: fits(make(text[:length])))
+    longest = _largest_fitting(len(text), lambda length: fits(make(text[:length])))
     ends = []
-    for boundary in _BOUNDARIES:  # The strongest one that does not waste half of the room.
+    # Prefer the strongest boundary that keeps more than half of what would fit.
+    for boundary in _BOUNDARIES:
         found = re.compile(boundary).finditer(text, longest // 2 + 1, longest + 2)
         ends += [match.start() for match in found if match.start() <= longest][-1:]
     for end in (*ends, longest):
@@ -92,7 +98,7 @@ def _shrink_text(text: str, fits: Fits, make: Callable[[str], Any]) -> Shrunk | 
 
 
 def _shrink_list(items: list[Any], fits: Fits) -> Shrunk | None:
-    """A history keeps its last whole turns, and any other list its beginning."""
+    """Keep the last whole turns of a history, or the first items of any other list."""
     is_history = all(map(is_message, items))
     messages = [message for group in exchanges(items) for message in group] if is_history else []
     starts = [at for at, each in enumerate(messages) if each["role"] == "user" or not at]
@@ -100,14 +106,15 @@ def _shrink_list(items: list[Any], fits: Fits) -> Shrunk | None:
     def keeping(count: int) -> Any:
         return freeze(messages[starts[-count] :]) if is_history else FrozenList(items[:count])
 
-    if count := _most(len(starts) + 1 if is_history else len(items), lambda n: fits(keeping(n))):
+    limit = len(starts) + 1 if is_history else len(items)
+    if count := _largest_fitting(limit, lambda n: fits(keeping(n))):
         unit = "messages" if is_history else "items"
         return Shrunk(keeping(count), f"{len(keeping(count)):,} of {len(items):,} {unit}")
     return None
 
 
 def _shrink_mapping(mapping: dict[str, Any], fits: Fits) -> Shrunk | None:
-    """The largest members give way, and every key stays, so that templates still find them."""
+    """Shrink the largest members first. Every key is kept, so that templates still find it."""
     sizes = {key: len(printed(v)) for key, v in mapping.items() if isinstance(v, str | list | dict)}
     cuts, current = [], dict(mapping)
     for key in sorted(sizes, key=lambda key: -sizes[key])[:20]:

@@ -1,1 +1,1 @@
-"""Finding what is wrong with a reply. Nothing here calls a model."""
+"""Parses and checks a model's reply. Nothing here calls a model."""

@@ -1,4 +1,4 @@
-"""Regular expressions, and code that must parse. Nothing is ever run."""
+"""Checks a reply against a regular expression, or checks that its code parses. No code is run."""
 
 import ast
 import json
@@ -13,19 +13,19 @@ from ctxflow.language.spec import RegexCheck
 from ctxflow.replies.step_value import code_blocks
 
 
-def _python(code: str) -> None:
+def _parse_python(code: str) -> None:
     with warnings.catch_warnings(action="ignore"):
         compile(code, "<reply>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
 
 
 _PARSERS: dict[str, Callable[[str], object]] = {
-    "python": _python,
+    "python": _parse_python,
     "json": json.loads,
     "yaml": lambda code: list(yaml.compose_all(code, yaml.SafeLoader)),
     "toml": tomllib.loads,
     "xml": lambda code: expat.ParserCreate().Parse(code.strip(), True),
 }
-_FAULTS = (
+_PARSE_ERRORS = (
     SyntaxError,
     ValueError,
     OverflowError,
@@ -34,7 +34,7 @@ _FAULTS = (
     yaml.YAMLError,
     expat.ExpatError,
 )
-_OTHER_NAMES = {"py": "python", "python3": "python", "yml": "yaml"}
+_LANGUAGE_ALIASES = {"py": "python", "python3": "python", "yml": "yaml"}
 
 
 def regex_findings(check: RegexCheck, reply: str) -> Iterator[str]:
@@ -46,7 +46,11 @@ def regex_findings(check: RegexCheck, reply: str) -> Iterator[str]:
 
 
 def syntax_findings(wanted: str | None, reply: str) -> Iterator[str]:
-    """With no language wanted, each block is checked in its own, if there is a parser for that."""
+    """Yield the syntax errors in the reply's code.
+
+    If no language is `wanted`, each block is checked in its own language, provided that there is a
+    parser for it.
+    """
     blocks = [(_language(each), each) for each in code_blocks(reply)]
     if wanted and not blocks:
         blocks = [(wanted, {"path": None, "code": reply})]
@@ -58,13 +62,13 @@ def syntax_findings(wanted: str | None, reply: str) -> Iterator[str]:
     for language, block in blocks:
         try:
             _PARSERS.get(language or "", str)(block["code"])
-        except _FAULTS as error:
+        except _PARSE_ERRORS as error:
             yield f"{block['path'] or 'the code'} is not valid {language}: {_reason(error)}"
 
 
 def _language(block: dict[str, str]) -> str | None:
     name = block["language"] or (block["path"] or "").rpartition(".")[2]
-    return _OTHER_NAMES.get(name, name) or None
+    return _LANGUAGE_ALIASES.get(name, name) or None
 
 
 def _reason(error: BaseException) -> str:

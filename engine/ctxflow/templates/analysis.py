@@ -1,4 +1,4 @@
-"""What a template refers to, read from its syntax tree."""
+"""Finds what a template refers to, and any unsupported syntax, from its syntax tree."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,16 +13,16 @@ ROOTS = ("inputs", "slots", "steps", "secrets", "run", "now")
 RUN_FIELDS = ("id", "user", "session", "agent", "client")
 LOOP_FIELDS = ("previous", "round")
 LOOP = "ctxflow_loop"
-"""Holds those fields of `loop`, which inside `{% for %}` is Jinja's own."""
+"""The variable that holds a `repeat`'s fields, since inside `{% for %}` `loop` is Jinja's own."""
 VARIABLE = "$"
-"""Marks a source that is a variable of a template of the library."""
-_NAMED_STATICALLY = ("slots", "steps", "secrets")
-_GIVEN_BY_JINJA = frozenset({"caller", "varargs", "kwargs", *ENVIRONMENT.globals})
+"""The prefix that marks a source as a variable of a library template."""
+_NEED_CONSTANT_NAME = ("slots", "steps", "secrets")
+_JINJA_NAMES = frozenset({"caller", "varargs", "kwargs", *ENVIRONMENT.globals})
 
 
 @dataclass(frozen=True, slots=True)
-class Mention:
-    """A name that a template does not define itself, with the constant fields after it."""
+class NameRead:
+    """A name that a template reads, with the constant fields that follow it."""
 
     root: str
     path: tuple[str, ...]
@@ -30,7 +30,7 @@ class Mention:
 
 
 @dataclass(frozen=True, slots=True)
-class Misuse:
+class Unsupported:
     word: str
     line: int
     message: str
@@ -38,7 +38,7 @@ class Misuse:
 
 
 def split_chain(node: nodes.Node) -> tuple[nodes.Node, list[nodes.Expr]]:
-    """`a.b[c]` as its base `a` and its keys `"b"` and `c`."""
+    """Split `a.b[c]` into its base `a` and its keys `"b"` and `c`."""
     keys: list[nodes.Expr] = []
     while isinstance(node, nodes.Getattr | nodes.Getitem):
         key = nodes.Const(node.attr) if isinstance(node, nodes.Getattr) else node.arg
@@ -50,6 +50,7 @@ def split_chain(node: nodes.Node) -> tuple[nodes.Node, list[nodes.Expr]]:
 
 
 def constant_path(keys: list[nodes.Expr]) -> tuple[str, ...]:
+    """Return the leading keys that are string constants."""
     path = []
     for key in keys:
         if not (isinstance(key, nodes.Const) and isinstance(key.value, str)):
@@ -58,51 +59,55 @@ def constant_path(keys: list[nodes.Expr]) -> tuple[str, ...]:
     return tuple(path)
 
 
-def mentions(node: nodes.Node) -> Iterator[Mention]:
-    """Every name that is read under `node`, whether or not its branch would run."""
+def name_reads(node: nodes.Node) -> Iterator[NameRead]:
+    """Yield every name that is read under `node`, whether or not its branch would run."""
     base, keys = split_chain(node)
     if isinstance(base, nodes.Name):
         if base.ctx == "load":
-            yield Mention(base.name, constant_path(keys), base.lineno)
+            yield NameRead(base.name, constant_path(keys), base.lineno)
     else:
         for child in base.iter_child_nodes():
             is_method = isinstance(base, nodes.Call) and child is base.node
-            # The `strip` of `steps.a.text.strip()` is no field.
-            yield from mentions(
+            # In `steps.a.text.strip()`, `strip` is a method and not part of the path.
+            yield from name_reads(
                 child.node if is_method and isinstance(child, nodes.Getattr) else child
             )
     for key in keys:
-        yield from mentions(key)
+        yield from name_reads(key)
 
 
-def own_names(tree: nodes.Template) -> frozenset[str]:
+def local_names(tree: nodes.Template) -> frozenset[str]:
+    """Return the names that the template defines itself, by assignment or as macros."""
     assigned = (name.name for name in tree.find_all(nodes.Name) if name.ctx != "load")
     return frozenset((*assigned, *(macro.name for macro in tree.find_all(nodes.Macro))))
 
 
-def outside_mentions(tree: nodes.Template) -> list[Mention]:
-    own = own_names(tree) | _GIVEN_BY_JINJA | ({"loop"} if tree.find(nodes.For) else set())
+def external_reads(tree: nodes.Template) -> list[NameRead]:
+    """Return the reads of names that must come from outside the template."""
+    own = local_names(tree) | _JINJA_NAMES | ({"loop"} if tree.find(nodes.For) else set())
     return [
         found
-        for found in mentions(tree)
-        if found.root in ROOTS or found.root not in own or is_of_repeat(found.root, found.path)
+        for found in name_reads(tree)
+        if found.root in ROOTS or found.root not in own or is_repeat_field(found.root, found.path)
     ]
 
 
-def is_of_repeat(root: str, path: tuple[str, ...]) -> bool:
+def is_repeat_field(root: str, path: tuple[str, ...]) -> bool:
     return root == "loop" and bool(path) and path[0] in LOOP_FIELDS
 
 
-def misuses(tree: nodes.Template, *, may_include: bool) -> Iterator[Misuse]:
-    """Syntax that Jinja accepts and a flow does not."""
-    for found in mentions(tree):
-        if found.root in _NAMED_STATICALLY and not found.path:
+def unsupported_syntax(tree: nodes.Template, *, may_include: bool) -> Iterator[Unsupported]:
+    """Yield each use of syntax that Jinja accepts and a flow does not."""
+    for found in name_reads(tree):
+        if found.root in _NEED_CONSTANT_NAME and not found.path:
             message = f"ctxflow cannot tell which of the {found.root} this reads"
-            yield Misuse(found.root, found.line, message, f"name one, as in `{found.root}.NAME`")
+            yield Unsupported(
+                found.root, found.line, message, f"name one, as in `{found.root}.NAME`"
+            )
     for name in tree.find_all(nodes.Name):
         if name.ctx != "load" and name.name in ROOTS:
             message = f"`{name.name}` cannot be assigned to"
-            yield Misuse(name.name, name.lineno, message, "give the variable another name")
+            yield Unsupported(name.name, name.lineno, message, "give the variable another name")
     for kind, word, known in (
         (nodes.Filter, "filter", FILTERS),
         (nodes.Test, "test", ENVIRONMENT.tests),
@@ -110,16 +115,16 @@ def misuses(tree: nodes.Template, *, may_include: bool) -> Iterator[Misuse]:
         for use in tree.find_all(kind):
             if use.name not in known:
                 fix = suggest(use.name, known, "use one that Jinja has built in")
-                yield Misuse(use.name, use.lineno, f"unknown {word} `{use.name}`", fix)
+                yield Unsupported(use.name, use.lineno, f"unknown {word} `{use.name}`", fix)
     for load in tree.find_all((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)):
         if not may_include:
-            fix = "use `template:` for one of the library, which can; or the `file` producer"
-            yield Misuse("{%", load.lineno, "a template cannot load another", fix)
+            fix = "use a library template (`template:`), which can, or the `file` producer"
+            yield Unsupported("{%", load.lineno, "a template cannot load another", fix)
         elif not _is_plain_include(load):
             fix = 'write {% include "ID" %}, with the id in quotes and nothing after it'
-            yield Misuse("{%", load.lineno, "another template cannot be loaded this way", fix)
+            yield Unsupported("{%", load.lineno, "another template cannot be loaded this way", fix)
     for escape in tree.find_all(nodes.ScopedEvalContextModifier):
-        yield Misuse(
+        yield Unsupported(
             "{%", escape.lineno, "`autoescape` is not supported", "use the `escape` filter"
         )
 

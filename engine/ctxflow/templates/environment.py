@@ -16,19 +16,19 @@ from ctxflow.errors.diagnostics import suggest
 from ctxflow.templates.filters import FILTERS, check_growth
 from ctxflow.templates.printing import check_size, printed
 
-STATE = "ctxflow rendering"  # not an identifier, so no template can name it
+STATE = "ctxflow rendering"  # This is not an identifier, so no template can refer to it.
 
 Include = Callable[[str, Mapping[str, Any], Mapping[str, tuple[str, ...]]], Iterable[Segment]]
-"""Renders another template by id, given the names in scope and what each was made from."""
+"""A function that renders a template by id, given the names in scope and their sources."""
 
 
 class Placeholder(Text):
-    """Stands in a dry run for a value that only a model can give. Any field of it is itself."""
+    """A dry run's substitute for a value that only a model can give. Every field returns itself."""
 
 
 @dataclass(slots=True)
 class Rendering:
-    """What one rendering has used up, and which nodes it has no value for."""
+    """The state of one rendering: its use of the limits, and the nodes that have no value."""
 
     absent: frozenset[str]
     include: Include | None = None
@@ -46,7 +46,7 @@ class Rendering:
 
 
 class Printed(str):
-    """The output of one `{{ }}`, with the names of what it was made from."""
+    """The output of one `{{ }}`, with the names of the values that it came from."""
 
     sources: tuple[str, ...] = ()
 
@@ -61,7 +61,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return self.getitem(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        """Data has fields and never methods, so a key named `items` or `title` is just a key."""
+        """Look up a field. Methods of data are never returned, so `items` is an ordinary key."""
         if obj is None or isinstance(obj, Placeholder):
             return obj
         if isinstance(obj, Text) and isinstance(argument, str):
@@ -173,7 +173,8 @@ def _include(context: Context, id: str, local: Context, made_from: Any) -> list[
 
 
 @pass_context
-def _keep(context: Context, value: Any) -> str:
+def _capture(context: Context, value: Any) -> str:
+    """Save the value of a template's sole expression instead of printing it."""
     context[STATE].result = value
     return ""
 
@@ -188,7 +189,7 @@ def _build() -> _Sandbox:
         "ctxflow.each": _each,
         "ctxflow.print": _print,
         "ctxflow.include": _include,
-        "ctxflow.keep": _keep,
+        "ctxflow.capture": _capture,
         "ctxflow.sliceable": lambda value: "" if value is None else value,
     }
     environment.tests["in"] = lambda item, container: container is not None and item in container

@@ -16,24 +16,24 @@ from ctxflow.data.values import describe
 from ctxflow.errors import RenderError
 from ctxflow.templates.printing import check_size, printed, to_json
 
-_ON_TEXT = (
+_TEXT_FILTERS = (
     *("capitalize", "center", "e", "escape", "forceescape", "format", "indent", "lower"),
     *("replace", "safe", "string", "striptags", "title", "trim", "truncate", "upper", "urlize"),
     *("wordcount", "wordwrap"),
 )
-_ON_LISTS = (
+_LIST_FILTERS = (
     *("batch", "count", "first", "groupby", "last", "length", "list", "map", "max", "min"),
     *("random", "reject", "rejectattr", "reverse", "select", "selectattr", "slice", "sort"),
     *("sum", "unique"),
 )
-_ON_MAPPINGS = ["dictsort", "items"]
-_WIDENING = {"batch", "center", "expandtabs", "indent", "ljust", "rjust", "slice", "zfill"}
+_MAPPING_FILTERS = ["dictsort", "items"]
+_TAKE_A_WIDTH = {"batch", "center", "expandtabs", "indent", "ljust", "rjust", "slice", "zfill"}
 _FORMAT_WIDTH = re.compile(r"(?:%|\{[^{}]*:)[^\s%{}]*?([0-9]{7,})")
 
 
 def check_growth(name: str, subject: Any, arguments: tuple[Any, ...]) -> None:
     """Refuse a filter or method before it builds something far too large."""
-    if name in _WIDENING:
+    if name in _TAKE_A_WIDTH:
         width = max((each for each in arguments if isinstance(each, int)), default=0)
         repeats = {"indent": "\n", "expandtabs": "\t"}.get(name)
         check_size(width * (subject.count(repeats) + 1 if repeats else 1))
@@ -46,6 +46,7 @@ def check_growth(name: str, subject: Any, arguments: tuple[Any, ...]) -> None:
 
 
 def _adjusted(name: str, prepare: Callable[[Any], Any]) -> Callable[..., Any]:
+    """Wrap a Jinja filter so that it applies `prepare` to its value and respects the size limit."""
     original: Any = JINJA_FILTERS[name]
     # Some filters take Jinja's context or environment before the value.
     at = 1 if hasattr(original, "jinja_pass_arg") else 0
@@ -56,14 +57,14 @@ def _adjusted(name: str, prepare: Callable[[Any], Any]) -> Callable[..., Any]:
         check_growth(name, subject, (*rest, *kwargs.values()))
         result = original(*args[:at], subject, *rest, **kwargs)
         if isinstance(result, Undefined):
-            return None  # `first`, `max` and the like, of an empty list
-        return str(result) if isinstance(result, str) and name in _ON_TEXT else result
+            return None  # Filters such as `first` and `max` are undefined for an empty list.
+        return str(result) if isinstance(result, str) and name in _TEXT_FILTERS else result
 
     return adjusted
 
 
 def _strict_number(name: str) -> Callable[..., Any]:
-    """Jinja's gives 0 for text such as `1,200`, which would pass for a result."""
+    """Wrap `int` or `float` to fail on text such as `1,200`, for which Jinja silently gives 0."""
     original: Any = JINJA_FILTERS[name]
 
     def convert(value: Any, default: Any = ..., *args: Any, **kwargs: Any) -> Any:
@@ -100,16 +101,16 @@ def _from_json(value: Any) -> Any:
 
 
 def _url_encode(value: Any) -> str:
-    """Unlike Jinja's, this escapes `/` too, so that a value stays one part of a path."""
+    """Encode a value for a URL. Unlike Jinja, escape `/` too, so that it stays one path segment."""
     return urlencode(value) if isinstance(value, Mapping) else quote(printed(value), safe="")
 
 
 FILTERS: dict[str, Any] = {
     **{name: JINJA_FILTERS[name] for name in ("abs", "filesizeformat", "round")},
     **{name: _strict_number(name) for name in ("float", "int")},
-    **{name: _adjusted(name, printed) for name in _ON_TEXT},
-    **{name: _adjusted(name, lambda value: _default(value, [])) for name in _ON_LISTS},
-    **{name: _adjusted(name, lambda value: _default(value, {})) for name in _ON_MAPPINGS},
+    **{name: _adjusted(name, printed) for name in _TEXT_FILTERS},
+    **{name: _adjusted(name, lambda value: _default(value, [])) for name in _LIST_FILTERS},
+    **{name: _adjusted(name, lambda value: _default(value, {})) for name in _MAPPING_FILTERS},
     "d": _default,
     "default": _default,
     "fromjson": _from_json,

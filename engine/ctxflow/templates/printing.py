@@ -1,4 +1,4 @@
-"""How values appear in text."""
+"""Converts values to the text that templates print."""
 
 import datetime
 import json
@@ -19,13 +19,13 @@ def check_size(size: int) -> None:
         )
 
 
-def concrete(value: Any) -> Any:
-    """An expression's result with Jinja's lazy sequences turned into lists."""
+def materialize(value: Any) -> Any:
+    """Return an expression's result with Jinja's lazy sequences turned into lists."""
     remaining = limits.RENDERED_CHARACTERS
 
     def visit(item: Any) -> Any:
         nonlocal remaining
-        # Counted as it goes, because a list can hold one large value many times over.
+        # The size is checked at each item, because a list can hold one large value many times.
         remaining -= len(item) + 1 if isinstance(item, str) else 1
         check_size(limits.RENDERED_CHARACTERS - remaining)
         if isinstance(item, Undefined):
@@ -42,7 +42,7 @@ def concrete(value: Any) -> Any:
 def to_json(value: Any, indent: int | None = None) -> str:
     encoder = json.JSONEncoder(ensure_ascii=False, indent=indent, default=printed)
     pieces, size = [], 0
-    for piece in encoder.iterencode(concrete(value)):
+    for piece in encoder.iterencode(materialize(value)):
         size += len(piece)
         check_size(size)
         pieces.append(piece)
@@ -50,8 +50,8 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
 
 def printed(value: Any) -> str:
-    """None is nothing, lists and mappings are JSON, and times are ISO 8601."""
-    value = concrete(value)
+    """Return a value as text. None is empty, lists and mappings are JSON, times are ISO 8601."""
+    value = materialize(value)
     if value is None:
         return ""
     if isinstance(value, list | Mapping):

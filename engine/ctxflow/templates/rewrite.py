@@ -9,8 +9,8 @@ from ctxflow.templates.analysis import (
     LOOP,
     VARIABLE,
     constant_path,
-    is_of_repeat,
-    mentions,
+    is_repeat_field,
+    name_reads,
     split_chain,
 )
 
@@ -18,40 +18,43 @@ _TAGGED_ROOTS = ("inputs", "slots", "steps")
 
 
 def apply(operation: str, value: nodes.Node, *arguments: object) -> nodes.Filter:
-    """A call of one of the operations in `environment`."""
+    """Return a node that calls one of the `ctxflow.*` filters in `environment`."""
     args = [each if isinstance(each, nodes.Node) else nodes.Const(each) for each in arguments]
     return nodes.Filter(value, f"ctxflow.{operation}", args, [], None, None, lineno=value.lineno)
 
 
 class Rewriter(NodeTransformer):
+    """Routes lookups, loops and output through the `ctxflow.*` filters, tracking their sources."""
+
     def __init__(self, variables: Iterable[str] = ()) -> None:
-        # What each of the template's own variables was made from, so that a row printed
+        # This maps each of the template's own variables to its sources, so that a row printed
         # inside `for row in slots.table.rows` is still credited to `slots.table`.
-        self._made_from: dict[str, tuple[str, ...]] = {"item": ("item",)}
-        self._made_from |= {name: (VARIABLE + name,) for name in variables}
+        self._variable_sources: dict[str, tuple[str, ...]] = {"item": ("item",)}
+        self._variable_sources |= {name: (VARIABLE + name,) for name in variables}
 
     def sources(self, node: nodes.Node) -> tuple[str, ...]:
+        """Return the names, such as `slots.table`, of the values that a node is computed from."""
         found: list[str] = []
-        for mention in mentions(node):
-            if mention.root in _TAGGED_ROOTS and mention.path:
-                found.append(f"{mention.root}.{mention.path[0]}")
-            elif is_of_repeat(mention.root, mention.path):
-                found.append(".".join(("loop", *mention.path[:2])))
+        for read in name_reads(node):
+            if read.root in _TAGGED_ROOTS and read.path:
+                found.append(f"{read.root}.{read.path[0]}")
+            elif is_repeat_field(read.root, read.path):
+                found.append(".".join(("loop", *read.path[:2])))
             else:
-                found += self._made_from.get(mention.root, ())
+                found += self._variable_sources.get(read.root, ())
         return tuple(dict.fromkeys(found))
 
     def _bind(self, target: nodes.Node, sources: tuple[str, ...]) -> None:
         for name in (target, *target.find_all(nodes.Name)):
             if isinstance(name, nodes.Name):
-                self._made_from[name.name] = sources
+                self._variable_sources[name.name] = sources
 
     def _look_up(self, node: nodes.Node, lenient: bool = False) -> nodes.Node:
         base, keys = split_chain(node)
         label, owner = "the value", ""
         if isinstance(base, nodes.Name):
             label, owner = base.name, ".".join((base.name, *constant_path(keys)[:1]))
-            if is_of_repeat(base.name, constant_path(keys)):
+            if is_repeat_field(base.name, constant_path(keys)):
                 base = nodes.Name(LOOP, "load", lineno=base.lineno)
         else:
             base = self.visit(base)
@@ -120,7 +123,7 @@ class Rewriter(NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Macro(self, node: nodes.Macro) -> nodes.Node:
-        self._made_from[node.name] = self.sources(node)
+        self._variable_sources[node.name] = self.sources(node)
         return self.generic_visit(node)
 
     def visit_FilterBlock(self, node: nodes.FilterBlock) -> nodes.Node:
@@ -130,9 +133,9 @@ class Rewriter(NodeTransformer):
         return node
 
     def visit_Include(self, node: nodes.Include) -> nodes.Node:
-        """Piece by piece, so that each keeps its sources."""
+        """Turn an include into a loop over its segments, so that each keeps its sources."""
         pieces = apply(
-            "include", node.template, nodes.DerivedContextReference(), {**self._made_from}
+            "include", node.template, nodes.DerivedContextReference(), {**self._variable_sources}
         )
         body = [nodes.Output([nodes.Name("piece", "load")])]
         return nodes.For(

@@ -15,15 +15,17 @@ from ctxflow.errors import CtxflowError, RenderError
 from ctxflow.errors.diagnostics import Findings, Position
 from ctxflow.templates import analysis
 from ctxflow.templates.environment import ENVIRONMENT, STATE, Include, Rendering
-from ctxflow.templates.printing import check_size, concrete, printed
+from ctxflow.templates.printing import check_size, materialize, printed
 from ctxflow.templates.rewrite import Rewriter, apply
 
 Locate = Callable[[int], Position]
-"""Gives the place in a file of an offset into a template's text."""
+"""A function that maps an offset in a template's text to its position in a file."""
 
 _TAG = re.compile(r"\{[{%#]")
-_PLAIN = re.compile(r"\{\{ *((?:inputs|slots|steps)(?:\.[A-Za-z_][A-Za-z0-9_]*){1,8}) *\}\}")
-_NEARLY_A_TAG = re.compile(r"(?:(?<!\{)\{|｛+) *((?:inputs|slots|steps)\.[\w.]+) *[}｝]")
+_SIMPLE_LOOKUP = re.compile(
+    r"\{\{ *((?:inputs|slots|steps)(?:\.[A-Za-z_][A-Za-z0-9_]*){1,8}) *\}\}"
+)
+_MISTYPED_TAG = re.compile(r"(?:(?<!\{)\{|｛+) *((?:inputs|slots|steps)\.[\w.]+) *[}｝]")
 _UNCLOSED_TAG = re.compile(r"\{[{%](?:(?![}%]\}|\{[{%]).)*+(?![}%]\})", re.DOTALL)
 _MISSING = object()
 _FROZEN = frozenset({str, int, float, bool, type(None), Text, FrozenDict, FrozenList})
@@ -32,7 +34,7 @@ _SYNTAX_FIX = "complete the tag, or put literal braces inside {% raw %}...{% end
 
 @dataclass(slots=True)
 class Scope:
-    """The names that a template sees. `absent` lists the nodes that stand at their default."""
+    """The names that a template sees. `absent` lists the nodes whose default is used instead."""
 
     names: Mapping[str, Any]
     absent: frozenset[str] = frozenset()
@@ -41,6 +43,8 @@ class Scope:
 
 @dataclass(frozen=True, slots=True)
 class Included:
+    """An `{% include %}` of a library template."""
+
     id: str
     at: Position
 
@@ -61,30 +65,30 @@ class Reference:
 
 
 class Template:
-    """Problems go to `findings`, and the template is then not fit to render."""
+    """A compiled Jinja template. If it adds an error to `findings`, it must not be rendered."""
 
     def __init__(
         self, text: str, locate: Locate, findings: Findings, variables: Sequence[str] = ()
     ) -> None:
-        """Only a template of the library has `variables`, and only that can include another."""
+        """Only a library template has `variables`, and only such a template can include another."""
         self.text = text
         self.includes: tuple[Included, ...] = ()
-        self.own_names: frozenset[str] = frozenset()
+        self.local_names: frozenset[str] = frozenset()
         self.references: tuple[Reference, ...] = ()
         self.is_expression = False
         self._locate = locate
         self._compiled: jinja2.Template | None = None
-        self._plain: list[str] = []
-        """The names in such as `{{ slots.a.b }}`, which needs Jinja only to explain a miss."""
+        self._fast_path: list[str] = []
+        """The path of a template like `{{ slots.a.b }}`, which skips Jinja if the lookup works."""
         self.sources: tuple[str, ...] = ()
-        """What a sole expression is made from."""
-        if near := _NEARLY_A_TAG.search(text):
+        """The values that the template reads, if it is a single expression."""
+        if near := _MISTYPED_TAG.search(text):
             fix = f"write {{{{ {near[1]} }}}}, with two plain braces on each side"
             findings.warning(locate(near.start()), "this is sent as it is, not filled in", fix)
         if self.is_constant:
             return
-        if plain := _PLAIN.fullmatch(text):
-            root, *path = self._plain = plain[1].split(".")
+        if simple := _SIMPLE_LOOKUP.fullmatch(text):
+            root, *path = self._fast_path = simple[1].split(".")
             self.references = (Reference(root, tuple(path), self, 1),)
             self.is_expression, self.sources = True, (f"{root}.{path[0]}",)
             return
@@ -92,14 +96,14 @@ class Template:
             self._compile(findings, variables)
         except jinja2.TemplateSyntaxError as error:
             problem = str(error.message).split(". ")[0].rstrip(".")
-            at, fix = self._blame(error)
+            at, fix = self._locate_syntax_error(error)
             findings.error(at, f"template syntax: {problem}", fix)
         except (RecursionError, SyntaxError, MemoryError, ValueError):
             findings.error(locate(0), "the template is too deeply nested", "simplify it")
 
     @classmethod
     def expression(cls, text: str, locate: Locate, findings: Findings) -> "Template":
-        """One expression, written with or without braces."""
+        """Compile a single expression, which may be written with or without braces."""
         start = len(text) - len(text.lstrip())
         text = text.strip()
         if not text.startswith("{{") and not text.endswith("}}"):
@@ -122,17 +126,15 @@ class Template:
         tree = ENVIRONMENT.parse(self.text)
         self.references = tuple(
             Reference(found.root, found.path, self, found.line)
-            for found in analysis.outside_mentions(tree)
+            for found in analysis.external_reads(tree)
         )
-        misuses = list(analysis.misuses(tree, may_include=bool(variables)))
-        for misuse in misuses:
-            findings.error(
-                self.find(re.escape(misuse.word), misuse.line), misuse.message, misuse.fix
-            )
-        if misuses:
+        unsupported = list(analysis.unsupported_syntax(tree, may_include=bool(variables)))
+        for use in unsupported:
+            findings.error(self.find(re.escape(use.word), use.line), use.message, use.fix)
+        if unsupported:
             return
         if variables:
-            self.own_names = analysis.own_names(tree)
+            self.local_names = analysis.local_names(tree)
             self.includes = tuple(
                 Included(cast(nodes.Const, each.template).value, self.find("include", each.lineno))
                 for each in tree.find_all(nodes.Include)
@@ -141,7 +143,7 @@ class Template:
         if expression := self._sole_expression(tree):
             self.is_expression = True
             self.sources = rewriter.sources(expression)
-            tree.body = [nodes.Output([apply("keep", rewriter.visit(expression))], lineno=1)]
+            tree.body = [nodes.Output([apply("capture", rewriter.visit(expression))], lineno=1)]
         else:
             rewriter.visit(tree)
         self._compiled = ENVIRONMENT.from_string(tree.set_lineno(1).set_environment(ENVIRONMENT))  # type: ignore[arg-type]
@@ -153,8 +155,11 @@ class Template:
                 return output.nodes[0]
         return None
 
-    def _blame(self, error: jinja2.TemplateSyntaxError) -> tuple[Position, str]:
-        """Jinja notices an unclosed block at the end of the text; the user needs its start."""
+    def _locate_syntax_error(self, error: jinja2.TemplateSyntaxError) -> tuple[Position, str]:
+        """Return the position of a syntax error, and a fix.
+
+        Jinja reports an unclosed block at the end of the text, but the user needs its start.
+        """
         unclosed = re.search(r"end of template.*needs to be closed is '(\w+)'", str(error.message))
         if not unclosed:
             tag = _UNCLOSED_TAG.search(self.text)
@@ -167,7 +172,7 @@ class Template:
         return self._locate(opened[-1] if opened else 0), f"add {{% end{unclosed[1]} %}}"
 
     def find(self, pattern: str, line: int) -> Position:
-        """Where `pattern` first matches in a tag on a line of the template, else that line."""
+        """Return where `pattern` first matches on a line, preferring a tag, or the line's start."""
         lines = self.text.split("\n")
         line = min(line, len(lines))
         start = sum(len(text) + 1 for text in lines[: line - 1])
@@ -178,17 +183,20 @@ class Template:
         return self._locate(start + (match.start() if match else 0))
 
     def evaluate(self, scope: Scope) -> Any:
-        """The text, or the value itself if the template is exactly one `{{ expression }}`."""
-        if self._plain and (found := _found(scope.names, self._plain)) is not _MISSING:
+        """Return the text, or the value itself if the template is just one `{{ expression }}`."""
+        if (
+            self._fast_path
+            and (found := _follow_path(scope.names, self._fast_path)) is not _MISSING
+        ):
             return found
         if not self.is_expression:
             return "".join(segment.text for segment in self.render(scope))
-        return self._run(scope, lambda _pieces, state: freeze(concrete(state.result)))
+        return self._run(scope, lambda _pieces, state: freeze(materialize(state.result)))
 
     def render(self, scope: Scope) -> tuple[Segment, ...]:
-        if self._compiled is None and not self._plain:
+        if self._compiled is None and not self._fast_path:
             return (Segment(self.text),)
-        if self._plain and type(found := _found(scope.names, self._plain)) is str:
+        if self._fast_path and type(found := _follow_path(scope.names, self._fast_path)) is str:
             check_size(len(found))
             return (Segment(found, self.sources),)
         segments: tuple[Segment, ...] = self._run(scope, self._segments)
@@ -215,8 +223,8 @@ class Template:
             raise RenderError(f"{at}: {_explain(error)}") from None
 
 
-def _found(value: Any, keys: list[str]) -> Any:
-    """What is in a scope is frozen already."""
+def _follow_path(value: Any, keys: list[str]) -> Any:
+    """Return the value at a path, or `_MISSING`. A scope's values need no further freezing."""
     try:
         for key in keys:
             value = (value.fields if type(value) is Text else value)[key]
@@ -244,13 +252,13 @@ def evaluate_all(tree: Any, scope: Scope) -> Any:
     return tree
 
 
-def shape_of(written: object) -> object:
-    """What a list or mapping holds may be templates, and does not matter to its type."""
+def without_contents(written: object) -> object:
+    """Empty a list or mapping for a type check, since its contents may be unevaluated templates."""
     return type(written)() if isinstance(written, list | dict) else written
 
 
 def sources_in(tree: Any) -> tuple[str, ...]:
-    """The inputs, slots and steps that its templates read."""
+    """Return the inputs, slots and steps that the templates in nested data read."""
     read = (each for each in references_in(tree) if each.root not in ("run", "now"))
     depths = {"item": 0, "loop": 2}
     paths = ((each.root, *each.path[: depths.get(each.root, 1)]) for each in read)
@@ -258,6 +266,7 @@ def sources_in(tree: Any) -> tuple[str, ...]:
 
 
 def references_in(tree: Any) -> Iterator[Reference]:
+    """Yield the references of the templates in nested lists and mappings."""
     if isinstance(tree, Template):
         yield from tree.references
     elif isinstance(tree, dict | list):

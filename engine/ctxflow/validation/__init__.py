@@ -1,4 +1,4 @@
-"""Checks on a whole flow, one to a module."""
+"""Validates a whole flow. Each module holds one check."""
 
 from ctxflow.errors.diagnostics import Findings
 from ctxflow.graph.dag import Dag

@@ -1,9 +1,9 @@
-"""Loops keep their names apart, and a sub-flow is given the inputs that it takes."""
+"""Checks that names in a loop do not shadow others, and that a sub-flow gets its inputs."""
 
 from ctxflow.errors.diagnostics import Findings, meant_names, suggest
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import OUTPUT, RepeatSpec, SubFlowSpec
-from ctxflow.templates.template import Template, shape_of
+from ctxflow.templates.template import Template, without_contents
 
 
 def check(dag: Dag, findings: Findings) -> None:
@@ -13,7 +13,7 @@ def check(dag: Dag, findings: Findings) -> None:
                 message = f"there is also a {node.label} outside this loop"
                 findings.error(node.at, message, "rename one of them")
     for step in dag.flow.steps.values():
-        if isinstance(step, SubFlowSpec) and step.is_readable:
+        if isinstance(step, SubFlowSpec) and step.is_parsed:
             _check_call(step, dag, findings)
 
 
@@ -22,13 +22,14 @@ def _check_call(call: SubFlowSpec, dag: Dag, findings: Findings) -> None:
     for name, value in call.arguments.items():
         if name not in inputs:
             fix = suggest(name, inputs, "declare it there under `inputs`")
-            findings.error(call.places[name], f"{call.path.text} has no input `{name}`", fix)
+            findings.error(call.positions[name], f"{call.path.text} has no input `{name}`", fix)
         elif value is not None and not isinstance(value, Template):
             try:
-                inputs[name].convert(shape_of(value), dag.flow.folder)
+                inputs[name].convert(without_contents(value), dag.flow.folder)
             except ValueError as error:
-                findings.error(call.places[name], f"`{name}` {error}", "change the value")
+                findings.error(call.positions[name], f"`{name}` {error}", "change the value")
     given = meant_names(call.arguments, inputs)
-    for name in (name for name, each in inputs.items() if each.required and name not in given):
-        message = f"{call.path.text} needs the input `{name}`"
-        findings.error(call.path.at, message, f"add `{name}` under `with`")
+    for name, declared in inputs.items():
+        if declared.required and name not in given:
+            message = f"{call.path.text} needs the input `{name}`"
+            findings.error(call.path.at, message, f"add `{name}` under `with`")

@@ -1,4 +1,4 @@
-"""`conversation` names an input and a reply that exist, and no two nodes publish one note."""
+"""Checks the names that `conversation` uses, and that no two nodes publish the same note."""
 
 from ctxflow.errors.diagnostics import Findings, suggest
 from ctxflow.graph.dag import Dag
@@ -8,19 +8,21 @@ from ctxflow.validation.step_fields import field_problem
 
 def check(dag: Dag, findings: Findings) -> None:
     flow = dag.flow
-    is_whole = dag.block is None or (isinstance(dag.block, SubFlowSpec) and dag.block.is_readable)
-    if flow.conversation and is_whole:
+    is_whole_flow = dag.block is None or (
+        isinstance(dag.block, SubFlowSpec) and dag.block.is_parsed
+    )
+    if flow.conversation and is_whole_flow:
         _check_input(flow, flow.conversation, findings)
         _check_output(flow, flow.conversation, findings)
         _check_source(flow, flow.conversation, findings)
     publishers: dict[str, str] = {}
-    for step in (*flow.slots.values(), *flow.steps.values()):
-        field = step.publish and step.publish.field
-        if field and not isinstance(step, SlotSpec) and (problem := field_problem(step, [field])):
-            findings.error(step.at, *problem)
-        if step.publish and not (step.when or step.needs):
-            name = step.publish.name
-            if (first := publishers.setdefault(name.text, step.label)) != step.label:
+    for node in (*flow.slots.values(), *flow.steps.values()):
+        field = node.publish and node.publish.field
+        if field and not isinstance(node, SlotSpec) and (problem := field_problem(node, [field])):
+            findings.error(node.at, *problem)
+        if node.publish and not (node.when or node.needs):
+            name = node.publish.name
+            if (first := publishers.setdefault(name.text, node.label)) != node.label:
                 message = f"{first} publishes `{name.text}` too, and this would always replace it"
                 findings.warning(name.at, message, "give one of the notes another name")
 
@@ -45,7 +47,8 @@ def _check_source(flow: FlowSpec, conversation: ConversationSpec, findings: Find
         if not reference.path or reference.path[0] not in known.get(reference.root, ()):
             name = ".".join((reference.root, *reference.path[:1]))
             names = [f"{root}.{each}" for root, fields in known.items() for each in fields]
-            findings.error(reference.at, f"a source cannot read `{name}`", suggest(name, names))
+            message = f"the conversation's `source` cannot read `{name}`"
+            findings.error(reference.at, message, suggest(name, names))
 
 
 def _check_output(flow: FlowSpec, conversation: ConversationSpec, findings: Findings) -> None:

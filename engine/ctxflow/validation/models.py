@@ -1,4 +1,4 @@
-"""Steps and fallbacks name models that the flow has, or that look like a provider's."""
+"""Checks that each model name is one of the flow's aliases or looks like a provider's model."""
 
 import re
 
@@ -14,7 +14,7 @@ def check(dag: Dag, findings: Findings) -> None:
         judges = (each.model for each in step.checks if isinstance(each, JudgeCheck))
         for model_name in (step.model, *judges):
             _check_name(model_name, aliases, findings)
-        _check_room(step, models.get(step.model.text, ModelSpec()), findings)
+        _check_window(step, models.get(step.model.text, ModelSpec()), findings)
     for slot in dag.flow.slots.values():
         if slot.takes_context and isinstance(name := slot.arguments.get("model"), str):
             _check_name(Name(name, slot.at), aliases, findings)
@@ -29,11 +29,11 @@ def check(dag: Dag, findings: Findings) -> None:
                 findings.error(fallback.at, message, "name a real model")
 
 
-def _check_room(step: StepSpec, model: ModelSpec, findings: Findings) -> None:
+def _check_window(step: StepSpec, model: ModelSpec, findings: Findings) -> None:
     window = step.window or model.window
-    reply = {**model.parameters, **step.parameters}.get("max_output_tokens", 0)
-    if window and reply >= window:
-        message = f"{step.label} keeps {reply:,} tokens of a window of {window:,} for its reply"
+    reserved = {**model.parameters, **step.parameters}.get("max_output_tokens", 0)
+    if window and reserved >= window:
+        message = f"{step.label} keeps {reserved:,} tokens of a window of {window:,} for its reply"
         findings.error(step.at, message, "lower `max_output_tokens`, to leave room for the prompt")
 
 

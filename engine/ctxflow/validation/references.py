@@ -1,4 +1,4 @@
-"""Every name that a flow reads exists, and secrets stay inside `with`."""
+"""Checks that every name a flow reads exists, and that secrets are read only inside `with`."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -30,25 +30,26 @@ def check(dag: Dag, findings: Findings) -> None:
         "secrets": dag.flow.secrets,
     }
     for node in dag.nodes.values():
-        for_producers = set(references_in(_arguments_of_producers(node)))
+        in_plugin_arguments = set(references_in(_plugin_arguments(node)))
         for reference in node.references():
             root, path = reference.root, reference.path
             problem: Problem | None
-            if root == "secrets" and reference not in for_producers:
+            if root == "secrets" and reference not in in_plugin_arguments:
                 message = "secrets can be used only in the `with` of a producer or tool"
                 problem = message, "pass it to the plugin that needs it"
             elif root in ("item", "loop"):
-                problem = _of_block(reference, dag)
+                problem = _item_or_loop_problem(reference, dag)
             elif root == "steps" and path and path[0] in steps:
                 problem = field_problem(steps[path[0]], path[1:])
             else:
-                problem = _inside_loop(reference, steps) or _problem(reference, declared)
+                problem = _step_in_loop_problem(reference, steps)
+                problem = problem or _unknown_name_problem(reference, declared)
             if problem:
                 findings.error(reference.at, *problem)
         _check_named_nodes(node, declared, findings)
 
 
-def _arguments_of_producers(node: NodeSpec) -> list[Any]:
+def _plugin_arguments(node: NodeSpec) -> list[Any]:
     if isinstance(node, StepSpec):
         checks = (check for check in node.checks if isinstance(check, PluginCheck))
         return [*(check.arguments for check in checks), *(tool.arguments for tool in node.tools)]
@@ -57,14 +58,20 @@ def _arguments_of_producers(node: NodeSpec) -> list[Any]:
     return [node.arguments] if isinstance(node, SlotSpec) else []
 
 
-def _problem(reference: Reference, declared: dict[str, Collection[str]]) -> tuple[str, str] | None:
+def _unknown_name_problem(
+    reference: Reference, declared: dict[str, Collection[str]]
+) -> tuple[str, str] | None:
     root, path = reference.root, reference.path
     if root not in ROOTS:
         if _follows_hyphen(root, reference, declared):
             return None
-        fix = "write `true` or `false`" if root.lower() in ("yes", "no", "on", "off") else ""
-        fix = f"did you mean `run.{root}`?" if root in RUN_FIELDS else fix
-        return f"unknown name `{root}`", _elsewhere(root, declared) or fix or suggest(root, ROOTS)
+        if root in RUN_FIELDS:
+            fix = f"did you mean `run.{root}`?"
+        elif root.lower() in ("yes", "no", "on", "off"):
+            fix = "write `true` or `false`"
+        else:
+            fix = suggest(root, ROOTS)
+        return f"unknown name `{root}`", _suggest_other_root(root, declared) or fix
     if not path or root == "now":
         return None
     name = path[0]
@@ -77,12 +84,12 @@ def _problem(reference: Reference, declared: dict[str, Collection[str]]) -> tupl
             fix = f"write `{root}['{hyphenated}']`; after a dot, a hyphen is a minus"
         else:
             declare = f"declare it under `{root}`"
-            fix = _elsewhere(name, declared) or suggest(name, declared[root], declare)
+            fix = _suggest_other_root(name, declared) or suggest(name, declared[root], declare)
         return f"unknown {root[:-1]} `{name}`", fix
     return None
 
 
-def _inside_loop(reference: Reference, steps: Mapping[str, Step]) -> Problem | None:
+def _step_in_loop_problem(reference: Reference, steps: Mapping[str, Step]) -> Problem | None:
     name = "".join(reference.path[:1]) if reference.root == "steps" else ""
     for loop in steps.values() if name else ():
         if isinstance(loop, RepeatSpec) and name in loop.body.steps:
@@ -90,15 +97,15 @@ def _inside_loop(reference: Reference, steps: Mapping[str, Step]) -> Problem | N
     return None
 
 
-def _of_block(reference: Reference, dag: Dag) -> Problem | None:
+def _item_or_loop_problem(reference: Reference, dag: Dag) -> Problem | None:
     blocks = [each.block for each in dag.enclosing()]
     if reference.root == "item":
         if any(isinstance(block, ForEachSpec) for block in blocks):
             return None
-        return "there is no `item` here", "a step with `for_each` has it, but not in its `when`"
+        return "there is no `item` here", "use it in a `for_each` step, outside its `when`"
     loop = next((block for block in blocks if isinstance(block, RepeatSpec)), None)
     if loop is None:
-        return "there is no `loop` here", "only what is inside a `repeat` has it"
+        return "there is no `loop` here", "use it only inside a `repeat`"
     field, *rest = reference.path or ("",)
     if field not in LOOP_FIELDS:
         return f"`loop` has no field `{field}`", suggest(field, LOOP_FIELDS)
@@ -109,13 +116,16 @@ def _of_block(reference: Reference, dag: Dag) -> Problem | None:
     return field_problem(loop.body.steps[rest[0]], rest[1:])
 
 
-def _elsewhere(name: str, declared: dict[str, Collection[str]]) -> str:
-    homes = (root for root, names in declared.items() if name in names)
-    return next((f"did you mean `{root}.{name}`?" for root in homes), "")
+def _suggest_other_root(name: str, declared: dict[str, Collection[str]]) -> str:
+    roots = (root for root, names in declared.items() if name in names)
+    return next((f"did you mean `{root}.{name}`?" for root in roots), "")
 
 
 def _follows_hyphen(word: str, reference: Reference, declared: dict[str, Collection[str]]) -> bool:
-    """The `code` of `steps.write-code`, which is reported once, at `write`."""
+    """Return whether `word` is like the `code` of `steps.write-code`.
+
+    Jinja reads that as a subtraction of two unknown names. It is reported once, at `write`.
+    """
     return f"-{word}" in reference.template.text and any(
         f"-{word}" in name and f"{root}.{name}" in reference.template.text
         for root, names in declared.items()

@@ -1,4 +1,4 @@
-"""What is read of a step is something that it will have."""
+"""Checks that a step will have the fields that are read from it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,11 +7,13 @@ from ctxflow.errors.diagnostics import closest, suggest
 from ctxflow.language import spec
 
 Problem = tuple[str, str]
+"""An error message and its fix."""
 
-_OF_ANY = ("text", "code", "blocks")
+_COMMON_FIELDS = ("text", "code", "blocks")
 
 
 def field_problem(step: spec.Step, path: Sequence[str]) -> Problem | None:
+    """Return the problem with reading this path of fields from a step, if there is one."""
     if not path:
         return None
     field, rest = path[0], path[1:]
@@ -24,7 +26,7 @@ def field_problem(step: spec.Step, path: Sequence[str]) -> Problem | None:
         return f"{step.label} has no field `{field}`", fix
     if isinstance(step, spec.StepSpec) and step.schema and field == "data":
         return _data_problem(step.schema.schema, rest)
-    if isinstance(step, spec.SubFlowSpec) and field == "output" and rest and step.is_readable:
+    if isinstance(step, spec.SubFlowSpec) and field == "output" and rest and step.is_parsed:
         keys = step.body.output.value
         if isinstance(keys, dict) and rest[0] not in keys:
             return f"the output of {step.path.text} has no `{rest[0]}`", suggest(rest[0], keys)
@@ -34,19 +36,23 @@ def field_problem(step: spec.Step, path: Sequence[str]) -> Problem | None:
 def fields_of(step: spec.Step) -> tuple[str, ...]:
     if isinstance(step, spec.ForEachSpec):
         data = ("data",) if "data" in fields_of(step.body.steps[step.name]) else ()
-        return ("results", "errors", *data, *_OF_ANY)
+        return ("results", "errors", *data, *_COMMON_FIELDS)
     if isinstance(step, spec.RepeatSpec):
-        return (*step.body.steps, "rounds", *_OF_ANY)
+        return (*step.body.steps, "rounds", *_COMMON_FIELDS)
     if isinstance(step, spec.SubFlowSpec):
-        return ("output", *_OF_ANY)
+        return ("output", *_COMMON_FIELDS)
     if isinstance(step, spec.ToolStepSpec):
-        return ("result", *_OF_ANY)
-    own = ("reasoning", *["data"] * bool(step.schema), *["tool_calls"] * bool(step.tools))
-    return (*_OF_ANY, *own)
+        return ("result", *_COMMON_FIELDS)
+    fields = [*_COMMON_FIELDS, "reasoning"]
+    if step.schema:
+        fields.append("data")
+    if step.tools:
+        fields.append("tool_calls")
+    return tuple(fields)
 
 
 def _data_problem(schema: Any, path: Sequence[str]) -> Problem | None:
-    """A schema that is open may have other fields, so there only a near miss is a fault."""
+    """Check a path against a schema. If that allows other fields, only a likely typo fails."""
     known = schema.get("properties") if isinstance(schema, Mapping) else None
     if not path or not known or schema.keys() & {"allOf", "anyOf", "oneOf", "$ref", "if"}:
         return None

@@ -1,4 +1,4 @@
-"""The library has the templates that steps use, and they are given their variables."""
+"""Checks that the library templates which steps use exist and are given their variables."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ Projects = tuple[Path, ...]
 
 
 def template_uses(root: Dag) -> dict[Projects, list[TemplateUse]]:
-    """By the folders of the flow that has them, and of those that call it."""
+    """Return the uses of library templates, grouped by their flow's `projects`."""
     found: dict[Projects, list[TemplateUse]] = {}
     for dag in root.walk():
         for step in dag.flow.steps.values():
@@ -22,8 +22,10 @@ def template_uses(root: Dag) -> dict[Projects, list[TemplateUse]]:
 
 
 def checked_catalogs(root: Dag, findings: Findings) -> dict[Projects, TemplateCatalog]:
-    """The library as it is now. A caller's templates win over a sub-flow's, and the workspace's
-    over both."""
+    """Load the template catalogs from the current files, and check each use against them.
+
+    A caller's templates override a sub-flow's, and the workspace's override both.
+    """
     catalogs = {}
     for projects, uses in template_uses(root).items():
         catalogs[projects] = TemplateCatalog([*reversed(projects), root.flow.workspace], findings)

@@ -15,7 +15,7 @@ def check(dag: Dag, findings: Findings) -> None:
         ]
         if not readers:
             continue
-        if _takes_time(node) and all(_gives_no_time(dag, reader, node) for reader in readers):
+        if _takes_time(node) and all(_never_waits_for(dag, reader, node) for reader in readers):
             findings.warning(
                 node.at,
                 f"optional {node.label} cannot arrive in time: its readers do not wait for it",
@@ -36,18 +36,22 @@ def check(dag: Dag, findings: Findings) -> None:
 
 
 def _reads(dag: Dag, reader: str, node: NodeSpec, last_step: Step | None) -> bool:
-    """The default output is wired to every step, but is meant to give the last."""
+    """Return whether `reader` uses the node's value.
+
+    The default output has an edge from every step, but is meant to return only the last one.
+    """
     return reader != OUTPUT or dag.flow.output.value is not None or node is last_step
 
 
 def _takes_time(node: NodeSpec) -> bool:
-    """A cached node may be in place from the start, and a `value` slot needs no waiting."""
+    """Return whether a node may arrive late. A cached node or a `value` slot may be immediate."""
     if isinstance(node, SlotSpec):
         return node.producer is not None and node.cache is None
     return isinstance(node, Step) and node.cache is None
 
 
-def _gives_no_time(dag: Dag, reader: str, node: NodeSpec) -> bool:
+def _never_waits_for(dag: Dag, reader: str, node: NodeSpec) -> bool:
+    """Return whether the reader starts before the optional node has had any time to finish."""
     reads = dag.reads[reader]
     read_options = reads.all.get(node.id)
     if (
@@ -75,15 +79,16 @@ def _gives_no_time(dag: Dag, reader: str, node: NodeSpec) -> bool:
         if other is None or other is node:
             return False
         if isinstance(other, SlotSpec) and other.producer is None:
-            fresh = set(_awaited(dag, other.id)) - seen
-            seen |= fresh
-            pending += fresh
+            unseen = set(_awaited(dag, other.id)) - seen
+            seen |= unseen
+            pending += unseen
         elif not nx.has_path(dag.graph, other.id, node.id):
             return False  # The reader waits for something that runs alongside the node.
     return True
 
 
 def _awaited(dag: Dag, reader: str) -> list[str]:
+    """Return the nodes that the reader waits for, even if only briefly."""
     found = [
         each
         for each, read_options in dag.reads[reader].all.items()

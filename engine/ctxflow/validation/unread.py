@@ -8,34 +8,34 @@ from ctxflow.graph.dag import Dag
 
 def check(dag: Dag, findings: Findings) -> None:
     flow = dag.flow
-    excused = _meant_to_be_read(dag) if findings.has_errors else set()
+    maybe_read = _possibly_read_slots(dag) if findings.has_errors else set()
     for slot in flow.slots.values():
-        if not dag.graph.out_degree(slot.id) and not slot.publish and slot.name not in excused:
+        if not dag.graph.out_degree(slot.id) and not slot.publish and slot.name not in maybe_read:
             fix = f"use it in a template as {{{{ {slot.id} }}}}, or remove it"
             findings.warning(slot.at, f"nothing reads {slot.label}", fix)
     for step in flow.steps.values():
         for slot_id, override in step.overrides.items():
             slot_name = slot_id.removeprefix("slots.")
-            unread = slot_id not in dag.reads[step.id].all and slot_name not in excused
+            unread = slot_id not in dag.reads[step.id].all and slot_name not in maybe_read
             if unread and dag.find(slot_id):
                 message = f"{step.label} does not read slot `{slot_name}`, so this changes nothing"
                 findings.warning(override.at, message, f"use {{{{ {slot_id} }}}} in the step")
     if not flow.steps and flow.output.value is None and not findings.has_errors:
-        message = "the flow has no steps and no `output`, so a run has nothing to give"
+        message = "the flow has no steps and no `output`, so a run returns nothing"
         findings.warning(flow.output.at, message, "add a step, or an `output` that reads a slot")
 
 
-def _meant_to_be_read(dag: Dag) -> set[str | None]:
-    """Slots that a misspelt reference, or a part of the file with an error, would have read."""
-    meant: set[str | None] = set()
-    meant.update(re.findall(r"slots\W{1,2}(\w+)", dag.flow.output.at.source.text))
+def _possibly_read_slots(dag: Dag) -> set[str | None]:
+    """Return the slots that a misspelt reference, or an invalid part of the file, may read."""
+    names: set[str | None] = set()
+    names.update(re.findall(r"slots\W{1,2}(\w+)", dag.flow.output.at.source.text))
     for node in dag.nodes.values():
         for reference in node.references():
-            meant.update((reference.root, *reference.path[:1]))
+            names.update((reference.root, *reference.path[:1]))
             if (
                 reference.root == "slots"
                 and reference.path
                 and reference.path[0] not in dag.flow.slots
             ):
-                meant.add(closest(reference.path[0], dag.flow.slots))
-    return meant
+                names.add(closest(reference.path[0], dag.flow.slots))
+    return names

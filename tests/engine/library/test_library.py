@@ -137,21 +137,21 @@ def test_a_long_conversation_has_one_system_message_and_no_placeholder(load, wri
 
 
 @pytest.mark.parametrize(
-    ("value", "more", "says"),
+    ("value", "more", "message"),
     [
         ("{{ none }}", "", "`name` of template `greeting` has no value"),
         ("{{ [1] }}", "", "`name` of template `greeting` must be text"),
         ("far too long", "max_length: 10", "18 characters, over its `max_length` of 10"),
     ],
 )
-def test_a_bad_value_fails_before_the_call(load, greeting, value, more, says):
+def test_a_bad_value_fails_before_the_call(load, greeting, value, more, message):
     flow = load(f"steps: {{s: {{template: greeting, with: {{name: '{value}'}}, {more}}}}}")
     models = ScriptedReplies()
-    assert (says in flow.run(model="test/m").error, models.calls) == (True, [])
+    assert (message in flow.run(model="test/m").error, models.calls) == (True, [])
 
 
 @pytest.mark.parametrize(
-    ("step", "other", "says"),
+    ("step", "other", "message"),
     [
         ("template: greting", "", "did you mean `greeting`"),
         ("template: greeting", "", "needs the variable `name`"),
@@ -168,10 +168,10 @@ def test_a_bad_value_fails_before_the_call(load, greeting, value, more, says):
         ("prompt: \"{% include 'greeting' %}\"", "", "cannot load another"),
     ],
 )
-def test_validate_checks_templates_and_their_variables(write, greeting, step, other, says):
+def test_validate_checks_templates_and_their_variables(write, greeting, step, other, message):
     write("templates/t.yaml", other)
     found = ctxflow.validate(write("flow.yaml", f"steps: {{s: {{{step}}}}}")).diagnostics
-    assert says in "\n".join(map(str, found))
+    assert message in "\n".join(map(str, found))
 
 
 def test_the_config_cannot_name_a_file_outside_its_project(write, greeting):
@@ -218,18 +218,20 @@ def test_a_template_comes_from_langfuse(load, langfuse):
 
 
 @pytest.mark.parametrize(
-    ("answer", "says"),
+    ("answer", "message"),
     [
         (error(404), "no prompt `greeting` labelled `staging`"),
         (error(401), "refused the keys"),
         (error(500), "the request failed (500)"),
-        (prompt("Hi {{surname}}"), "version 7 has a fault: unknown variable `surname`"),
+        (prompt("Hi {{surname}}"), "version 7 has an error: unknown variable `surname`"),
     ],
 )
-def test_the_local_file_stands_in_for_langfuse_with_a_warning(load, langfuse, answer, says):
+def test_a_failed_fetch_falls_back_to_the_local_file_with_a_warning(
+    load, langfuse, answer, message
+):
     langfuse.script = [answer]
     result = load(USE).run(model="echo")
-    assert (result.output, says in result.to_dict()["notices"][0]) == ("Hello you", True)
+    assert (result.output, message in result.to_dict()["notices"][0]) == ("Hello you", True)
 
 
 def test_an_override_that_drops_a_required_variable_is_warned_of(write, greeting):

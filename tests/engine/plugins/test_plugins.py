@@ -20,14 +20,14 @@ OUT = "\noutput: '{{ slots.a }}'"
 
 
 @pytest.mark.parametrize("kind", ["def", "async def"])
-@pytest.mark.parametrize("fault", ["json.loads('{')", "raise SystemExit(3)", "next(iter([]))"])
-def test_a_crash_names_the_slot_and_the_plugins_line(write, load, kind, fault):
+@pytest.mark.parametrize("crash", ["json.loads('{')", "raise SystemExit(3)", "next(iter([]))"])
+def test_a_crash_names_the_slot_and_the_plugins_line(write, load, kind, crash):
     plugin = write(
-        "crm.py", f"import json, ctxflow\n@ctxflow.producer\n{kind} crm():\n    {fault}\n"
+        "crm.py", f"import json, ctxflow\n@ctxflow.producer\n{kind} crm():\n    {crash}\n"
     )
     error = load("plugins: [crm.py]\nslots: {a: {use: crm}}" + OUT).run().error
     assert error.startswith("slot `a`")
-    assert error.endswith(f"at {plugin}:4: {fault}")
+    assert error.endswith(f"at {plugin}:4: {crash}")
 
 
 def test_a_plugin_that_fails_to_import_is_a_diagnostic_unless_plugins_are_off(write):
@@ -92,10 +92,10 @@ def test_arguments_follow_the_signature(write, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("value", "says"), [({1}, "`set`"), (b"x", "`bytes`"), (float("nan"), "nan")]
+    ("value", "message"), [({1}, "`set`"), (b"x", "`bytes`"), (float("nan"), "nan")]
 )
-def test_a_value_that_is_not_data_is_refused(value, says):
-    with pytest.raises(ctxflow.ProducerError, match=f"must return JSON data.*{says}"):
+def test_a_value_that_is_not_data_is_refused(value, message):
+    with pytest.raises(ctxflow.ProducerError, match=f"must return JSON data.*{message}"):
         call_producer(ctxflow.producer(lambda: [value]))
 
 

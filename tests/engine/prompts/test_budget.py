@@ -1,4 +1,4 @@
-"""Slots' caps and steps' windows."""
+"""Cutting slots to their `max_tokens`, and prompts to their window."""
 
 import csv
 import io
@@ -107,7 +107,7 @@ steps:
         (210, range(1), range(40, 60), ("dropped", "filled")),
     ],
 )
-def test_optional_slots_give_way_from_the_lowest_priority(load, window, low, high, statuses):
+def test_optional_slots_are_cut_from_the_lowest_priority_up(load, window, low, high, statuses):
     flow = load(CROWDED.format(must=100, window=window))
     ScriptedReplies()
     result = flow.run()
