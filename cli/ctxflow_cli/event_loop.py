@@ -1,4 +1,4 @@
-"""An event loop for a command."""
+"""Runs a command's coroutine on a new event loop."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -8,5 +8,5 @@ T = TypeVar("T")
 
 
 def run_until_done(work: Coroutine[Any, Any, T]) -> T:
-    """As `asyncio.run`, but it does not then wait for the threads of abandoned producers."""
+    """Run a coroutine as `asyncio.run` does, without waiting for abandoned producers' threads."""
     return asyncio.Runner().run(work)

@@ -1,4 +1,4 @@
-"""Exit codes other than 0."""
+"""The command's exit codes, other than 0 for success."""
 
 FAILED = 1
 INVALID = 2

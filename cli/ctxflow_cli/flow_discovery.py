@@ -15,6 +15,7 @@ _FLOW_KEY = re.compile(
 
 
 def flows_at(path: Path) -> list[Path]:
+    """Return the flows under a folder, or just `path` if it is not a folder."""
     if not os.path.isdir(path):  # noqa: PTH112  (unlike Path.is_dir, it never raises)
         return [path]
     found = sorted(filter(_looks_like_flow, _yaml_files(path)))
@@ -24,12 +25,12 @@ def flows_at(path: Path) -> list[Path]:
 
 
 def flows_with_cases(path: Path) -> list[Path]:
-    """`path` is a folder, a flow or its file of cases."""
+    """Return the flows to test. `path` is a folder, a flow, or a flow's file of test cases."""
     if not os.path.isdir(path):  # noqa: PTH112
         return [_flow_of(path) if path.name.endswith(_CASES) else path]
     found = sorted(_flow_of(file) for file in _yaml_files(path) if file.name.endswith(_CASES))
     if not found:
-        raise ctxflow.InputError(f"there are no cases in {path}; write a flow's in NAME{_CASES}")
+        raise ctxflow.InputError(f"there are no cases in {path}; write them in FLOW{_CASES}")
     return found
 
 
@@ -47,10 +48,10 @@ def _yaml_files(folder: Path) -> Iterator[Path]:
 
 
 def _looks_like_flow(file: Path) -> bool:
-    """Folders hold other YAML too, such as templates and files of inputs."""
+    """Tell a flow from the other YAML in a folder, such as templates and files of inputs."""
     try:
         text = ctxflow.read_text(file)
     except ctxflow.InputError:
-        return True
+        return True  # Loading it will report why it cannot be read.
     is_template = all(re.search(rf"^{key}:", text, re.MULTILINE) for key in ("id", "content"))
     return bool(_FLOW_KEY.search(text)) and not is_template and not file.name.endswith(_CASES)

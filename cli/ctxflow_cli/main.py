@@ -1,4 +1,4 @@
-"""The entry point, and how the process ends."""
+"""The entry point. It runs a command, maps errors to exit codes and ends the process."""
 
 import gc
 import os
@@ -61,43 +61,48 @@ def main() -> NoReturn:
     is_short = sys.argv[1:2] in (["run"], ["validate"])
     gc.set_threshold(300_000 if is_short else 50_000)
     streams.set_up()
-    # litellm draws these from pydantic; there is nothing that a user could do about them.
+    # litellm triggers pydantic warnings that a user can do nothing about.
     warnings.filterwarnings("ignore", module="pydantic|litellm")
-    _leave(_exit_code())
+    _exit(_run_command())
 
 
-def _exit_code() -> int:
+def _run_command() -> int:
     try:
         return int(cli.main(prog_name="ctxflow", standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
         return INVALID
     except (click.Abort, KeyboardInterrupt):
-        streams.say("interrupted")
+        streams.write_message("interrupted")
         return INTERRUPTED
     except ctxflow.FlowError as error:
-        streams.say(str(error))
+        streams.write_message(str(error))
         return INVALID
     except ctxflow.CtxflowError as error:
-        streams.say_error(str(error))
+        streams.write_error(str(error))
         return FAILED if isinstance(error, ctxflow.StoreError) else INVALID
-    except OSError as error:  # Most likely from writing the result.
-        streams.say_error(
+    except OSError as error:  # This most likely comes from writing the result.
+        streams.write_error(
             f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"
         )
         return FAILED
 
 
-def _leave(code: int) -> NoReturn:
-    """Python's own exit would wait for threads that abandoned work has started, and can crash
-    while one of them is inside a compiled library."""
+def _exit(code: int) -> NoReturn:
+    """End the process, at once if it was interrupted or other threads are still working.
+
+    Python's normal exit would wait for threads that abandoned work has started, and can crash while
+    one of them is inside a compiled library.
+    """
     busy = {thread.name for thread in threading.enumerate()} - _IDLE_THREADS
     if busy or code == INTERRUPTED:
         if tracing := sys.modules.get("opentelemetry.trace"):
-            getattr(tracing.get_tracer_provider(), "force_flush", bool)()
+            provider = tracing.get_tracer_provider()
+            if hasattr(provider, "force_flush"):
+                provider.force_flush()
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError, AttributeError):
                 stream.flush()
         os._exit(code)
-    gc.freeze()  # Spares the last collection, a quarter of a short command's time.
+    gc.freeze()  # This skips the final collection, a quarter of a short command's time.
     sys.exit(code)

@@ -15,13 +15,16 @@ Option = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def name_option(flag: str, help: str) -> Option:
+    """Make an option whose text is decoded correctly in any locale, such as `--user`."""
     return click.option(
-        flag, help=help, callback=lambda _c, _p, name: name and streams.repaired(name)
+        flag, help=help, callback=lambda _c, _p, name: name and streams.decode_argument(name)
     )
 
 
-json_option: Option = click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
-user_option = name_option("--user", "Whose context this is. [local]")
+json_option: Option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as JSON."
+)
+user_option = name_option("--user", "The user whose stored context to use. [local]")
 model_option: Option = click.option(
     "--model",
     "models",
@@ -35,7 +38,7 @@ model_option: Option = click.option(
 workspace_option: Option = click.option(
     "--workspace",
     metavar="FOLDER",
-    help="The project to work on, to which tools are confined. [the working directory]",
+    help="The project folder. File tools cannot leave it. [the working directory]",
 )
 allow_option: Option = click.option(
     "--allow",
@@ -55,7 +58,9 @@ verbose_option: Option = click.option(
 
 
 input_option: Option = click.option(
-    *("-i", "--input", "pairs"),
+    "-i",
+    "--input",
+    "pairs",
     multiple=True,
     metavar="NAME=VALUE",
     help="An input. NAME=@FILE reads it from a file, @- from standard input; @@ is a literal @.",
@@ -67,19 +72,24 @@ cache_option: Option = click.option(
     "--cache", is_flag=True, help="Reuse the replies to identical requests."
 )
 queue_option: Option = click.option(
-    "--queue", default="ctxflow", help="Keeps apart the workers of flows of one name. [ctxflow]"
+    "--queue",
+    default="ctxflow",
+    help="The task queue prefix, to separate flows that have the same name. [ctxflow]",
 )
-no_record_option: Option = click.option("--no-record", is_flag=True, help="Keep no record.")
+no_record_option: Option = click.option(
+    "--no-record", is_flag=True, help="Do not save a record of the run."
+)
 
 
 def rate_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add `--rpm` and `--tpm` to a command."""
     for flag, unit in (("--tpm", "Tokens"), ("--rpm", "Requests")):
         command = click.option(
             flag,
             multiple=True,
             metavar="[MODEL=]N",
             callback=lambda _context, _parameter, given: read_rates(given),
-            help=f"{unit} a minute, for each model or for one.",
+            help=f"{unit} per minute, for each model or for the named one.",
         )(command)
     return command
 
@@ -91,18 +101,18 @@ def _log_everything() -> None:
 
 
 def flow_options(*, session_help: str) -> Option:
-    """Those of `FlowOptions`."""
+    """Return a decorator that adds the argument and options which `FlowOptions` holds."""
     options = [
         click.argument("flow"),
         input_option,
         click.option(
-            "--inputs", "inputs_file", metavar="FILE", help="Inputs from a JSON or YAML file."
+            "--inputs", "inputs_file", metavar="FILE", help="Read inputs from a JSON or YAML file."
         ),
         model_option,
         workspace_option,
         user_option,
         name_option("--session", session_help),
-        name_option("--client", "This device's name. What is saved is then private to it."),
+        name_option("--client", "The calling application. Saved context is private to it."),
         allow_option,
         verbose_option,
     ]
@@ -116,14 +126,17 @@ def flow_options(*, session_help: str) -> Option:
 
 
 def load_flow(path: str, workspace: str | None = None, *, confined: bool = False) -> "ctxflow.Flow":
+    """Load a flow, and print its warnings."""
     flow = ctxflow.load(path, workspace=workspace, confined=confined)
     for warning in flow.warnings:
-        streams.say(str(warning))
+        streams.write_message(str(warning))
     return flow
 
 
 @dataclass(frozen=True)
 class FlowOptions:
+    """The command-line values that `run` and `chat` share."""
+
     flow: str
     pairs: tuple[str, ...]
     inputs_file: str | None
@@ -138,6 +151,7 @@ class FlowOptions:
         return load_flow(self.flow, self.workspace)
 
     def inputs(self, flow: "ctxflow.Flow", scratch: Path) -> dict[str, Any]:
+        """Return the inputs from `--inputs`, overridden by those from `-i`."""
         from_file = flow.read_inputs(self.inputs_file) if self.inputs_file else {}
         files = [name for name, each in flow.inputs.items() if each.type == "file"]
         return from_file | read_inputs(self.pairs, files, scratch)

@@ -1,4 +1,4 @@
-"""One run from the command line: a new one, a resumption or a replay."""
+"""Executes one run for `run`, `resume` or `replay`, and prints its result."""
 
 import sys
 import tempfile
@@ -14,23 +14,25 @@ if TYPE_CHECKING:
     from ctxflow.events import Event
     from ctxflow_cli.terminal.display import Display
 
-Arrange = Callable[[Path], "tuple[ctxflow.Flow, dict[str, Any]]"]
-"""Given a scratch folder, it loads the flow and gives the arguments of `Flow.run`."""
+RunSetup = Callable[[Path], "tuple[ctxflow.Flow, dict[str, Any]]"]
+"""A function that takes a scratch folder, and returns the flow and arguments for `Flow.run`."""
 
 
-class OneRun:
+class RunExecutor:
     def __init__(self, *, as_json: bool, allow: tuple[str, ...] = (), prepares: bool) -> None:
+        """With `prepares`, the next turn's context is prepared after the answer is printed."""
         self._as_json = as_json
         self._allow = allow
         self._prepares = prepares
         self._result: ctxflow.Result | None = None
         self._user: str | None = None
 
-    def execute(self, arrange: Arrange) -> int:
+    def execute(self, set_up: RunSetup) -> int:
+        """Run the flow, print the result and return the exit code."""
         streams.reserve_stdout()
         with tempfile.TemporaryDirectory(prefix="ctxflow-") as scratch:
             try:
-                flow, arguments = arrange(Path(scratch))
+                flow, arguments = set_up(Path(scratch))
                 result = self._run(flow, arguments)
             except (ctxflow.CtxflowError, KeyboardInterrupt) as error:
                 if self._result:
@@ -38,7 +40,7 @@ class OneRun:
                     self._offer_to_resume(self._result, arguments)
                 if self._as_json:
                     streams.write_json(
-                        self._result.to_dict() if self._result else _unstarted(error)
+                        self._result.to_dict() if self._result else _unstarted_report(error)
                     )
                 raise
             self._show(result, arguments)
@@ -50,7 +52,7 @@ class OneRun:
         return 0 if result.status == "done" else FAILED
 
     def _run(self, flow: "ctxflow.Flow", arguments: dict[str, Any]) -> "ctxflow.Result":
-        from ctxflow_cli.terminal.approval_prompt import Asker
+        from ctxflow_cli.terminal.approval_prompt import ApprovalPrompt
 
         display = self._display = self._new_display(is_live=not arguments.get("dry_run"))
 
@@ -64,9 +66,9 @@ class OneRun:
         try:
             return flow.run(
                 **arguments,
-                prepare=False,  # Not before the answer has been printed.
+                prepare=False,  # `execute` prepares, once the answer has been printed.
                 on_event=on_event,
-                **display.approvals(Asker(self._allow)),
+                **display.approval_options(ApprovalPrompt(self._allow)),
             )
         finally:
             display.stop()
@@ -80,7 +82,7 @@ class OneRun:
 
             to_terminal = streams.result_stream().isatty() and not self._as_json
             display = LiveDisplay(stream_answer=to_terminal)
-        display.take_log()
+        display.capture_log()
         return display
 
     def _show(self, result: "ctxflow.Result", arguments: dict[str, Any]) -> None:
@@ -99,14 +101,14 @@ class OneRun:
             self._offer_to_resume(result, arguments)
 
     def _offer_to_resume(self, result: "ctxflow.Result", arguments: dict[str, Any]) -> None:
-        """Only if there is something that a new run would have to do again."""
+        """Print the `resume` command, if the run has finished work that a new run would repeat."""
         steps = result.to_dict()["steps"].values()
         has_work = any(s["status"] == "done" or s.get("tool_calls") for s in steps)
         if has_work and result.recorded and not arguments.get("replay"):
-            streams.say(f"to go on from here: ctxflow resume {result.run_id[:12]}")
+            streams.write_message(f"to continue this run: ctxflow resume {result.run_id[:12]}")
 
 
-def _unstarted(error: BaseException) -> dict[str, Any]:
-    """What `--json` prints when there was no run to report on."""
+def _unstarted_report(error: BaseException) -> dict[str, Any]:
+    """Return the report that `--json` prints for a run that never started."""
     report = ctxflow.Result("", "failed", None, str(error) or "interrupted", ()).to_dict()
     return report | {"run_id": None}

@@ -1,4 +1,4 @@
-"""Standard output carries the result, and standard error everything else."""
+"""Writes the result to standard output, and every other message to standard error."""
 
 import codecs
 import io
@@ -13,13 +13,13 @@ from typing import TextIO
 
 import ctxflow
 
-# All but tab and line feed: an escape sequence in a reply must not drive the terminal.
+# Every control character except tabs and line endings.
 _CONTROL = re.compile("\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _DIAGNOSTIC = re.compile(r".*:\d+:\d+: (error|warning): ")
 
 
 def set_up() -> None:
-    """Write UTF-8, except to a terminal that is known to want another encoding."""
+    """Make both streams write UTF-8, unless the terminal or PYTHONIOENCODING says otherwise."""
     # Python leaves a stream that the shell has closed as None.
     sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115
     sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
@@ -32,8 +32,8 @@ def set_up() -> None:
             )
 
 
-def repaired(argument: str) -> str:
-    """Text from the command line, which the C locale leaves as undecoded bytes."""
+def decode_argument(argument: str) -> str:
+    """Decode a command-line argument that the C locale has left as undecoded bytes."""
     if not re.search("[\udc80-\udcff]", argument):
         return argument
     return ctxflow.decode_text(os.fsencode(argument), name="an argument")
@@ -41,30 +41,31 @@ def repaired(argument: str) -> str:
 
 @cache
 def result_stream() -> TextIO:
-    """A copy of standard output, which `reserve_stdout` leaves alone."""
+    """Return a duplicate of standard output, which `reserve_stdout` does not redirect."""
     return os.fdopen(
         os.dup(sys.stdout.fileno()), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors
     )
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
+    """Escape control characters, so that a model's reply cannot control the terminal."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def write_result(text: str, *, end: str | None = None) -> None:
     stream = result_stream()
-    stream.write(harmless(text) if stream.isatty() else text)
+    stream.write(escape_controls(text) if stream.isatty() else text)
     stream.write(("" if text.endswith("\n") else "\n") if end is None else end)
     stream.flush()
 
 
 def write_styled(text: str) -> None:
-    """For text that has been made harmless, and then coloured."""
+    """Write coloured text as it is. The caller must have applied `escape_controls` first."""
     print(text, end="", file=result_stream(), flush=True)
 
 
 def end_result() -> None:
-    """Let the reader of a pipe go on while this process finishes other work."""
+    """Close the result stream, so that a pipe's reader need not wait for this process to end."""
     with Path(os.devnull).open("w") as nowhere:
         os.dup2(nowhere.fileno(), result_stream().fileno())
 
@@ -74,21 +75,23 @@ def write_json(data: object, *, indent: int | None = 2) -> None:
     try:
         text.encode(result_stream().encoding)
     except UnicodeEncodeError:
-        text = json.dumps(data, indent=indent)  # Python's escapes would not be JSON's.
+        text = json.dumps(data, indent=indent)  # The stream's own escapes are not valid JSON.
     write_result(text)
 
 
-def say(message: str, *, end: str = "\n") -> None:
-    with suppress(BrokenPipeError):  # Nobody is listening, which is no reason to fail.
-        print(harmless(message), end=end, file=sys.stderr, flush=True)
+def write_message(message: str, *, end: str = "\n") -> None:
+    """Write a message to standard error."""
+    with suppress(BrokenPipeError):  # A closed standard error must not fail the command.
+        print(escape_controls(message), end=end, file=sys.stderr, flush=True)
 
 
-def say_error(message: str) -> None:
-    say(message if _DIAGNOSTIC.match(message) else f"error: {message}")
+def write_error(message: str) -> None:
+    """Write an error. A diagnostic that begins with its file and line gets no `error:` prefix."""
+    write_message(message if _DIAGNOSTIC.match(message) else f"error: {message}")
 
 
 def reserve_stdout() -> None:
-    """From now on, what plugins, libraries and their subprocesses print goes to standard error."""
+    """Redirect what plugins, libraries and their subprocesses print to standard error."""
     result_stream()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     sys.stdout = sys.stderr

@@ -1,1 +1,1 @@
-"""`ctxflow batch`: its rows, its output, and the work between them."""
+"""The parts of `ctxflow batch`: reading rows, running them and writing the results."""

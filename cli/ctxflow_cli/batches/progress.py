@@ -1,4 +1,4 @@
-"""What a batch says as it goes."""
+"""Reports a batch's progress, notices and failures on standard error."""
 
 import logging
 import sys
@@ -14,21 +14,21 @@ from ctxflow_cli import streams
 from ctxflow_cli.batches.formats import Record
 from ctxflow_cli.reports.formatting import cost
 
-_MOST_NOTES = 20
+_MAX_NOTES = 20
 _SECONDS_BETWEEN_LINES = 30
 
 
 class Progress(logging.Handler):
-    """It takes the log as well, to say once what many rows have to say."""
+    """A progress bar that also handles the log, so that a notice from many rows is shown once."""
 
     def __init__(self, total: int, done: int) -> None:
         super().__init__()
         self._total = total
-        self._earlier = done
+        self._done_before = done
         self._counts = Counter({"done": done})
         self._cost = 0.0
         self._notes: Counter[str] = Counter()
-        self._said_at = time.monotonic()
+        self._reported_at = time.monotonic()
         self._bar = progress.Progress(
             progress.BarColumn(),
             progress.TextColumn("{task.description}", markup=False),
@@ -51,21 +51,21 @@ class Progress(logging.Handler):
             self._bar.stop()
         for note, times in self._notes.items():
             if times > 1:
-                streams.say(f"note: {times:,} times in all: {note}")
-        earlier = f"; {self._earlier:,} were done before" if self._earlier else ""
-        streams.say(self.summary() + earlier)
+                streams.write_message(f"note: repeated {times:,} times: {note}")
+        earlier = f"; {self._done_before:,} were done before" if self._done_before else ""
+        streams.write_message(self.summary() + earlier)
 
     def emit(self, record: logging.LogRecord) -> None:
-        """A row's failure is said with its number, by `add`."""
+        """Show a log record. Errors are skipped, since `add` shows them with the row's number."""
         message = record.getMessage()
         if record.levelno == logging.DEBUG:
-            self._say(f"log: {message}")
+            self._print(f"log: {message}")
         elif record.levelno < logging.ERROR and (
-            message in self._notes or len(self._notes) < _MOST_NOTES
+            message in self._notes or len(self._notes) < _MAX_NOTES
         ):
             self._notes[message] += 1
             if self._notes[message] == 1:
-                self._say(f"note: {message}")
+                self._print(f"note: {message}")
 
     def add(self, record: Record) -> None:
         usage = record["usage"]
@@ -73,12 +73,12 @@ class Progress(logging.Handler):
         self._counts["tokens"] += usage["input_tokens"] + usage["output_tokens"]
         self._cost += usage["cost_usd"] or 0.0
         if record["error"]:
-            self._say(f"error: row {record['row']}: {record['error']}")
+            self._print(f"error: row {record['row']}: {record['error']}")
         if not self._bar.disable:
             self._bar.update(self._task, advance=1, description=self.summary())
-        elif time.monotonic() - self._said_at > _SECONDS_BETWEEN_LINES:
-            self._said_at = time.monotonic()
-            self._say(self.summary())
+        elif time.monotonic() - self._reported_at > _SECONDS_BETWEEN_LINES:
+            self._reported_at = time.monotonic()
+            self._print(self.summary())
 
     def summary(self) -> str:
         counts = self._counts
@@ -88,8 +88,8 @@ class Progress(logging.Handler):
         rows = f"{counts['done']:,} of {self._total:,} rows done, {counts['failed']:,} failed"
         return f"{rows}, {counts['tokens']:,} tokens, {spent}"
 
-    def _say(self, line: str) -> None:
+    def _print(self, line: str) -> None:
         if self._bar.disable:
-            streams.say(line)
+            streams.write_message(line)
         else:
-            self._bar.console.print(Text(streams.harmless(line)), soft_wrap=True)
+            self._bar.console.print(Text(streams.escape_controls(line)), soft_wrap=True)

@@ -1,4 +1,4 @@
-"""Reads a batch's rows into its ledger, and runs those that are missing."""
+"""Loads a batch's rows into its `RowTracker`, and runs those that are not done."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -8,37 +8,46 @@ from typing import Any
 import ctxflow
 from ctxflow_cli import streams
 from ctxflow_cli.batches.formats import Csv, Format, JsonLines, Record
-from ctxflow_cli.batches.row_tracker import Job, Ledger
+from ctxflow_cli.batches.row_tracker import Job, RowTracker
 from ctxflow_cli.batches.rows import Row
 
-Perform = Callable[[Job], Awaitable[Record]]
-"""It gives what `outcome` does."""
+JobRunner = Callable[[Job], Awaitable[Record]]
+"""A function that runs one row, and returns a record with the keys of `empty_outcome`."""
 
-_MOST_COLUMNS = 1000
+_MAX_COLUMNS = 1000
 
 
-def take_rows(
-    flow: "ctxflow.Flow", path: Path, rows: Iterator[Row], common: dict[str, Any], ledger: Ledger
+def load_rows(
+    flow: "ctxflow.Flow",
+    path: Path,
+    rows: Iterator[Row],
+    common: dict[str, Any],
+    tracker: RowTracker,
 ) -> list[str]:
-    """It gives the columns. `common` has the inputs for rows that lack them."""
+    """Add the rows to the tracker, check their columns, and return the columns' names.
+
+    `common` holds the inputs that apply to any row which lacks them.
+    """
     columns: dict[str, None] = {}
     folder = (
         path.absolute().parent if path.is_file() and path.parts[:2] != ("/", "dev") else Path.cwd()
     )
     for row in rows:
-        if len(columns) < _MOST_COLUMNS and (row.is_text or not row.problem):
+        if len(columns) < _MAX_COLUMNS and (row.is_text or not row.problem):
             columns |= dict.fromkeys(row.values)
-        ledger.add(row, common | _inputs(flow, row, folder))
-    if not ledger.count():
+        tracker.add(row, common | _inputs(flow, row, folder))
+    if not tracker.count():
         raise ctxflow.InputError(f"{path} has no rows; a table needs a header, and rows under it")
     required = (name for name, each in flow.inputs.items() if each.required)
-    if columns and (lacking := [n for n in required if n not in columns and n not in common]):
+    if columns and (missing := [n for n in required if n not in columns and n not in common]):
         raise ctxflow.InputError(
-            f"{path} has no column `{lacking[0]}`, only {', '.join([*columns][:20])}; rename one, "
-            f"or give all rows the same with -i {lacking[0]}=VALUE"
+            f"{path} has no column `{missing[0]}`, only {', '.join([*columns][:20])}; rename one, "
+            f"or give all rows the same with -i {missing[0]}=VALUE"
         )
     if unused := [name for name in columns if name not in flow.inputs]:
-        streams.say(f"note: not inputs of the flow, so only copied: {', '.join(unused[:20])}")
+        streams.write_message(
+            f"note: not inputs of the flow, so only copied: {', '.join(unused[:20])}"
+        )
     return list(columns)
 
 
@@ -56,42 +65,50 @@ def format_for(path: Path, columns: list[str], flow: "ctxflow.Flow") -> Format:
     return Csv(columns, flow.outputs, separator) if separator else JsonLines()
 
 
-async def run_here(batch: "ctxflow.Batch", inputs: dict[str, Any], run_id: str) -> Record:
+async def run_row(batch: "ctxflow.Batch", inputs: dict[str, Any], run_id: str) -> Record:
+    """Run one row in this process, and return its output, error and usage."""
     replies = []
 
-    def listen(event: "ctxflow.events.Event") -> None:
+    def on_event(event: "ctxflow.events.Event") -> None:
         if isinstance(event, ctxflow.events.ModelReplied):
             replies.append(event.reply)
 
     try:
-        result = await batch.arun(inputs, run_id=run_id, on_event=listen)
+        result = await batch.arun(inputs, run_id=run_id, on_event=on_event)
     except (ctxflow.InputError, ctxflow.FlowError) as error:
-        return outcome(str(error).split(" (on the command line")[0])
+        return empty_outcome(str(error).split(" (on the command line")[0])
     costs = [reply.cost_usd for reply in replies]
     usage = {
         "input_tokens": sum(reply.input_tokens for reply in replies),
         "output_tokens": sum(reply.output_tokens for reply in replies),
         "cost_usd": None if None in costs else round(sum(filter(None, costs), 0.0), 10),
     }
-    return outcome(result.error) | {"output": result.output, "usage": usage, "run_id": run_id}
+    return empty_outcome(result.error) | {"output": result.output, "usage": usage, "run_id": run_id}
 
 
-def outcome(error: str | None) -> Record:
+def empty_outcome(error: str | None) -> Record:
+    """Return the outcome of a row that has no output and used no tokens."""
     usage = {"input_tokens": 0, "output_tokens": 0, "cost_usd": 0.0}
     return {"output": None, "error": error, "usage": usage, "run_id": None}
 
 
-def record_of(job: Job, ended: Record) -> Record:
-    status = "failed" if ended["error"] else "done"
-    return {"row": job.number, "status": status, "inputs": job.given, **ended, "key": job.key}
+def _result_record(job: Job, outcome: Record) -> Record:
+    status = "failed" if outcome["error"] else "done"
+    return {"row": job.number, "status": status, "inputs": job.values, **outcome, "key": job.key}
 
 
-async def work_through(
-    jobs: Iterator[Job], perform: Perform, report: Callable[[Record], None], concurrency: int
+async def run_jobs(
+    jobs: Iterator[Job], run_job: JobRunner, report: Callable[[Record], None], concurrency: int
 ) -> None:
+    """Run the jobs, `concurrency` at a time, and report each result as it arrives."""
+
     async def work() -> None:
         for job in jobs:
-            report(record_of(job, outcome(job.problem) if job.problem else await perform(job)))
+            report(
+                _result_record(
+                    job, empty_outcome(job.problem) if job.problem else await run_job(job)
+                )
+            )
             await asyncio.sleep(0)
 
     workers = [asyncio.create_task(work()) for _ in range(concurrency)]

@@ -12,27 +12,28 @@ from ctxflow_cli.exit_codes import FAILED
 from ctxflow_cli.extras import require
 
 if TYPE_CHECKING:
-    from ctxflow_cli.batches.row_tracker import Ledger
+    from ctxflow_cli.batches.row_tracker import Job, RowTracker
 
 
 @click.command()
 @click.argument("flow")
 @click.argument("rows", type=click.Path(path_type=Path))
 @click.option(
-    *("-o", "--output"),
+    "-o",
+    "--output",
     required=True,
     type=click.Path(path_type=Path, dir_okay=False),
-    help="A .jsonl, .csv or .tsv file. Rows that it has as done are not run again.",
+    help="The .jsonl, .csv or .tsv file for the results. Rows already done in it are skipped.",
 )
-@click.option("--encoding", help="That of the rows, such as gbk. [found from the text]")
-@click.option("--sheet", help="The sheet of a workbook. [the first]")
+@click.option("--encoding", help="The encoding of ROWS, such as gbk. [detected]")
+@click.option("--sheet", help="The workbook sheet to read. [the first]")
 @click.option(
     "-j",
     "--concurrency",
     type=click.IntRange(1, 1000),
-    help="Rows at once. [8; with Temporal, 200]",
+    help="How many rows to run at once. [8; with Temporal, 200]",
 )
-@click.option("--temporal", metavar="ADDRESS", help="Have workers run the rows, through Temporal.")
+@click.option("--temporal", metavar="ADDRESS", help="Send the rows to workers through Temporal.")
 @options.queue_option
 @options.rate_options
 @options.input_option
@@ -44,16 +45,16 @@ if TYPE_CHECKING:
 @options.no_record_option
 @options.verbose_option
 def batch(flow: str, rows: Path, output: Path, **given: Any) -> int:
-    """Run a flow on each row of JSON Lines, CSV or a workbook. Columns are its inputs."""
+    """Run a flow on each row of JSON Lines, CSV or a workbook. The columns are its inputs."""
     from ctxflow_cli.batches import runner
-    from ctxflow_cli.batches.row_tracker import Ledger
+    from ctxflow_cli.batches.row_tracker import RowTracker
     from ctxflow_cli.batches.rows import read_rows
     from ctxflow_cli.event_loop import run_until_done
     from ctxflow_cli.option_values import read_inputs
     from ctxflow_cli.terminal.display import Display
 
     streams.reserve_stdout()
-    Display().take_log()
+    Display().capture_log()
     _check_files(rows, output)
     if given["temporal"]:
         require("temporal", "temporalio")
@@ -63,26 +64,26 @@ def batch(flow: str, rows: Path, output: Path, **given: Any) -> int:
     models = dict.fromkeys(loaded.models(given["models"]).values())
     if given["temporal"] and "default" not in given["models"]:
         models = {"the workers' models": None}
-    ledger = Ledger(output.resolve(), f"flow {loaded.hash[:8]} on {', '.join(models)}")
+    tracker = RowTracker(output.resolve(), f"flow {loaded.hash[:8]} on {', '.join(models)}")
     with tempfile.TemporaryDirectory(prefix="ctxflow-") as scratch:
         files = [name for name, each in loaded.inputs.items() if each.type == "file"]
         common = read_inputs(given["pairs"], files, Path(scratch))
-        for name in common.keys() - loaded.inputs.keys():
+        if unknown := [name for name in common if name not in loaded.inputs]:
             raise ctxflow.InputError(
-                f"unknown input `{name}`; the flow has {', '.join(loaded.inputs)}"
+                f"unknown input `{unknown[0]}`; the flow has {', '.join(loaded.inputs)}"
             )
         runs = ctxflow.Batch(loaded, allow=given["allow"], **_settings(given))
         found = read_rows(
             _rereadable(rows, scratch), loaded.inputs, given["sheet"], given["encoding"]
         )
-        columns = runner.take_rows(loaded, rows, found, common, ledger)
-        with ledger.opened(runner.format_for(output, columns, loaded)):
-            run_until_done(_run(loaded, runs, ledger, given))
-    return 0 if ledger.count("done") == ledger.count() else FAILED
+        columns = runner.load_rows(loaded, rows, found, common, tracker)
+        with tracker.open_output(runner.format_for(output, columns, loaded)):
+            run_until_done(_run(loaded, runs, tracker, given))
+    return 0 if tracker.count("done") == tracker.count() else FAILED
 
 
 def _settings(given: dict[str, Any]) -> dict[str, Any]:
-    """As arguments of `Batch`, here or in a worker."""
+    """Return the arguments for `Batch`, whether it is made here or in a worker."""
     return {
         "model": given["models"],
         "user": given["user"],
@@ -94,25 +95,28 @@ def _settings(given: dict[str, Any]) -> dict[str, Any]:
 
 
 async def _run(
-    flow: "ctxflow.Flow", runs: "ctxflow.Batch", ledger: "Ledger", given: dict[str, Any]
+    flow: "ctxflow.Flow", runs: "ctxflow.Batch", tracker: "RowTracker", given: dict[str, Any]
 ) -> None:
     from ctxflow_cli.batches import runner
     from ctxflow_cli.batches.progress import Progress
 
     def report(record: dict[str, Any]) -> None:
-        ledger.write(record)
+        tracker.write(record)
         progress.add(record)
 
-    perform: runner.Perform = lambda job: runner.run_here(runs, job.inputs, job.run_id)  # noqa: E731
-    if given["temporal"]:
-        from ctxflow_cli.temporal.client import Sender
+    async def run_in_process(job: "Job") -> dict[str, Any]:
+        return await runner.run_row(runs, job.inputs, job.run_id)
 
-        sender = Sender(flow, given["queue"], ledger.name, _settings(given))
-        await sender.connect(given["temporal"])
-        perform = sender.perform
+    run_job: runner.JobRunner = run_in_process
+    if given["temporal"]:
+        from ctxflow_cli.temporal.client import RowSubmitter
+
+        submitter = RowSubmitter(flow, given["queue"], tracker.batch_id, _settings(given))
+        await submitter.connect(given["temporal"])
+        run_job = submitter.run_job
     concurrency = given["concurrency"] or (200 if given["temporal"] else 8)
-    with Progress(ledger.count(), ledger.count("done")) as progress:
-        await runner.work_through(ledger.missing(), perform, report, concurrency)
+    with Progress(tracker.count(), tracker.count("done")) as progress:
+        await runner.run_jobs(tracker.pending_jobs(), run_job, report, concurrency)
 
 
 def _check_files(rows: Path, output: Path) -> None:
@@ -123,7 +127,7 @@ def _check_files(rows: Path, output: Path) -> None:
 
 
 def _rereadable(rows: Path, scratch: str) -> Path:
-    """A pipe, or `-` for standard input, is copied first."""
+    """Return a path that can be read twice. A pipe, or `-` for standard input, is copied."""
     import shutil
     import sys
 

@@ -14,7 +14,7 @@ from ctxflow_cli.options import FlowOptions, flow_options
 @click.command()
 @flow_options(session_help="The conversation to continue. [a new one]")
 def chat(**given: Any) -> int:
-    """Talk with a flow that has a `conversation`. Type /help for its commands."""
+    """Chat with a flow that has a `conversation`. Type /help for the chat's commands."""
     from ctxflow_cli.terminal.chat_loop import Chat
 
     options = FlowOptions(**given)
@@ -23,7 +23,7 @@ def chat(**given: Any) -> int:
     if flow.conversation_input is None:
         raise ctxflow.InputError(
             f"{options.flow} has no `conversation`; add `conversation: {{input: NAME}}`, "
-            "naming the input that takes the user's words"
+            "naming the input that takes the user's message"
         )
     with tempfile.TemporaryDirectory(prefix="ctxflow-") as scratch:
-        return Chat(flow, options, options.inputs(flow, Path(scratch))).talk()
+        return Chat(flow, options, options.inputs(flow, Path(scratch))).run()

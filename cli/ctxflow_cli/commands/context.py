@@ -17,39 +17,43 @@ _session_option = name_option("--session", "Only this session.")
 
 @click.group()
 def context() -> None:
-    """Look after what is stored for a user: turns, memories and notes."""
+    """Manage a user's stored context: turns, memories and notes."""
     from ctxflow_cli.terminal.display import Display
 
     streams.reserve_stdout()
-    Display().take_log()
+    Display().capture_log()
 
 
 @context.command("import")
 @click.argument("file")
 @user_option
-@name_option("--session", "The session of lines that name none. Other sessions are refused.")
+@name_option("--session", "The session for lines that name none. Other sessions are an error.")
 @click.option(
     "--no-embed", is_flag=True, help="Index keywords only; leave embedding to later runs."
 )
 def import_(file: str, user: str | None, session: str | None, no_embed: bool) -> None:
-    """Add turns from JSON Lines of {id, session, role, name?, content, at}. - is standard input."""
-    from ctxflow_cli.reports.stored_context import Progress, counted
+    """Import turns from a JSON Lines file, or from standard input if FILE is -.
+
+    Each line has id, session, role, content, at and, optionally, name.
+    """
+    from ctxflow_cli.reports.formatting import pluralize
+    from ctxflow_cli.reports.stored_context import EmbeddingProgress
 
     stored = ctxflow.UserContext(user, session)
     with tempfile.TemporaryDirectory(prefix="ctxflow-") as scratch:
         path = Path(scratch, "stdin") if file == "-" else Path(file)
         if file == "-":
             path.write_bytes(sys.stdin.buffer.read() if sys.stdin else b"")
-        counts = stored.import_(path, embed=not no_embed, on_progress=Progress())
+        counts = stored.import_(path, embed=not no_embed, on_progress=EmbeddingProgress())
     known = f"; {counts['known']:,} already there" if counts["known"] else ""
-    streams.write_result(f"imported {counted(counts['added'], 'line')}{known}")
+    streams.write_result(f"imported {pluralize(counts['added'], 'line')}{known}")
 
 
 @context.command()
 @user_option
 @_session_option
 @click.option(
-    "--all", "everything", is_flag=True, help="Notes, inputs, tools' results and memories too."
+    "--all", "everything", is_flag=True, help="Include notes, inputs, tool results and memories."
 )
 def export(user: str | None, session: str | None, everything: bool) -> None:
     """Print the turns as JSON Lines that `import` reads."""
@@ -59,7 +63,9 @@ def export(user: str | None, session: str | None, everything: bool) -> None:
     if not everything:
         found = stored.show()
         if left_out := [kind for kind in ("notes", "inputs", "memories") if found[kind]]:
-            streams.say(f"note: there are also {', '.join(left_out)}; --all exports those")
+            streams.write_message(
+                f"note: there are also {', '.join(left_out)}; --all exports those"
+            )
 
 
 @context.command()
@@ -67,7 +73,7 @@ def export(user: str | None, session: str | None, everything: bool) -> None:
 @_session_option
 @json_option
 def show(user: str | None, session: str | None, as_json: bool) -> None:
-    """List sessions, memories, notes and queued work; with --session, its turns too."""
+    """List sessions, memories, notes and queued work. With --session, list its turns too."""
     from ctxflow_cli.reports.stored_context import overview_text
 
     found = ctxflow.UserContext(user, session).show()
@@ -75,7 +81,7 @@ def show(user: str | None, session: str | None, as_json: bool) -> None:
         streams.write_json(found)
     else:
         streams.write_result(
-            overview_text(found) or f"nothing is stored for {_whose(user, session)}"
+            overview_text(found) or f"nothing is stored for {_describe_owner(user, session)}"
         )
 
 
@@ -83,11 +89,11 @@ def show(user: str | None, session: str | None, as_json: bool) -> None:
 @click.argument("query")
 @user_option
 @_session_option
-@click.option("-k", "--k", type=click.IntRange(1), default=10, help="How many hits. [10]")
+@click.option("-k", "--k", type=click.IntRange(1), default=10, help="The number of hits. [10]")
 @name_option("--agent", "Only what this agent may see.")
-@name_option("--client", "With --agent: as it sees it on this device.")
-@click.option("--keywords", is_flag=True, help="Use no embeddings.")
-@click.option("--rerank", is_flag=True, help="Have a cross-encoder look at the best hits.")
+@name_option("--client", "With --agent, only what the agent may see under this client.")
+@click.option("--keywords", is_flag=True, help="Search by keywords only, without embeddings.")
+@click.option("--rerank", is_flag=True, help="Rerank the best hits with a cross-encoder.")
 @json_option
 def search(
     query: str, user: str | None, session: str | None, as_json: bool, keywords: bool, **options: Any
@@ -96,65 +102,66 @@ def search(
     from ctxflow_cli.reports.stored_context import hit_text
 
     hits = ctxflow.UserContext(user, session).search(
-        streams.repaired(query), embeddings=not keywords, **options
+        streams.decode_argument(query), embeddings=not keywords, **options
     )
     if as_json:
         streams.write_json(hits)
     elif hits:
         streams.write_result("\n".join(map(hit_text, hits)))
     else:
-        streams.say(f"nothing was found for {_whose(user, session)}")
+        streams.write_message(f"nothing was found for {_describe_owner(user, session)}")
 
 
 @context.command()
 @user_option
 @_session_option
-@click.option("--flow", help="Also have this flow's models make its memories and summaries again.")
+@click.option("--flow", help="Also regenerate this flow's memories and summaries.")
 @model_option
 def rebuild(user: str | None, session: str | None, flow: str | None, models: dict[str, str]) -> int:
-    """Index the turns afresh and drop their summaries, which are made again when needed."""
-    from ctxflow_cli.reports.stored_context import Progress, counted
+    """Reindex the turns and delete their summaries, which are regenerated when needed."""
+    from ctxflow_cli.reports.formatting import pluralize
+    from ctxflow_cli.reports.stored_context import EmbeddingProgress
 
     if models and not flow:
-        raise ctxflow.InputError("--model is for a flow's models; add --flow")
+        raise ctxflow.InputError("--model applies only to a flow's models; add --flow")
     stored, loaded = ctxflow.UserContext(user, session), load_flow(flow) if flow else None
-    counts = stored.rebuild(loaded, model=models, on_progress=Progress())
-    streams.write_result(f"rebuilt the context of {counted(counts['turns'], 'message')}")
+    counts = stored.rebuild(loaded, model=models, on_progress=EmbeddingProgress())
+    streams.write_result(f"rebuilt the context of {pluralize(counts['turns'], 'message')}")
     if counts["memories"] and not flow:
-        streams.say("note: memories were kept; --flow extracts them again")
-    left = [job for job in stored.show()["jobs"] if loaded and job["flow"] == loaded.name]
-    if left:
-        streams.say_error(
-            f"{counted(len(left), 'job')} left undone; the flow's next turn takes them up"
+        streams.write_message("note: memories were kept; --flow extracts them again")
+    unfinished = [job for job in stored.show()["jobs"] if loaded and job["flow"] == loaded.name]
+    if unfinished:
+        streams.write_error(
+            f"{pluralize(len(unfinished), 'job')} did not finish; the next turn retries them"
         )
-    return FAILED if left else 0
+    return FAILED if unfinished else 0
 
 
 @context.command()
 @user_option
 @_session_option
-@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 def delete(user: str | None, session: str | None, yes: bool) -> int:
     """Remove a user's context, or one session's, and all that was derived from it."""
-    from ctxflow_cli.reports.stored_context import counted
+    from ctxflow_cli.reports.formatting import pluralize
 
-    stored, whose = ctxflow.UserContext(user, session), _whose(user, session)
+    stored, owner = ctxflow.UserContext(user, session), _describe_owner(user, session)
     found = stored.show()
-    runs = f" and the records of {counted(found['runs'], 'run')}" if found["runs"] else ""
+    runs = f" and the records of {pluralize(found['runs'], 'run')}" if found["runs"] else ""
     if not yes:
-        turns = counted(sum(each["turns"] for each in found["sessions"]), "message") + runs
-        streams.say(f"Delete all that is stored for {whose} ({turns})? [y/N] ", end="")
+        turns = pluralize(sum(each["turns"] for each in found["sessions"]), "message") + runs
+        streams.write_message(f"Delete all that is stored for {owner} ({turns})? [y/N] ", end="")
         answer = sys.stdin.buffer.readline() if sys.stdin else b""
         if not answer:
-            streams.say("")
-            raise ctxflow.InputError("nobody answered, so nothing was deleted; add --yes")
+            streams.write_message("")
+            raise ctxflow.InputError("there was no confirmation, so nothing was deleted; add --yes")
         if answer.strip().lower() not in (b"y", b"yes"):
-            streams.say("nothing was deleted")
+            streams.write_message("nothing was deleted")
             return FAILED
-    messages = counted(stored.delete(), "message")
-    streams.write_result(f"deleted the context of {whose}: {messages}{runs}")
+    messages = pluralize(stored.delete(), "message")
+    streams.write_result(f"deleted the context of {owner}: {messages}{runs}")
     return 0
 
 
-def _whose(user: str | None, session: str | None) -> str:
+def _describe_owner(user: str | None, session: str | None) -> str:
     return (f"session `{session}` of " if session else "") + f"user `{user or 'local'}`"

@@ -18,7 +18,7 @@ _STARTER = "hello"
 @click.argument("folder", default=".")
 @click.option("--list", "list_only", is_flag=True, help="List the shipped flows.")
 def init(name: str, folder: str, list_only: bool) -> None:
-    """Copy a shipped flow (by default `hello`) with its cases and sample data into a folder."""
+    """Copy a shipped flow (by default `hello`), with its tests and data, into a folder."""
     shipped = _shipped_folder()
     flows = {path.stem: path for path in sorted(shipped.glob("*.yaml")) if "." not in path.stem}
     if list_only:
@@ -43,11 +43,11 @@ def init(name: str, folder: str, list_only: bool) -> None:
     flow, inputs = (
         shlex.quote(str(Path(folder, each))) for each in (f"{name}.yaml", f"{name}/inputs.json")
     )
-    streams.say(f"next: ctxflow run {flow} --inputs {inputs}")
+    streams.write_message(f"next: ctxflow run {flow} --inputs {inputs}")
 
 
 def _shipped_folder() -> Path:
-    """A wheel carries the flows inside this package; a checkout keeps them at its root."""
+    """Return the folder of shipped flows: inside this package in a wheel, else in the checkout."""
     packaged = _PACKAGE / "flows"
     return packaged if packaged.is_dir() else _PACKAGE.parent.parent / "flows"
 

@@ -10,10 +10,14 @@ import click
 import ctxflow
 from ctxflow_cli import options, streams
 from ctxflow_cli.option_values import read_inputs
-from ctxflow_cli.run_executor import OneRun
+from ctxflow_cli.run_executor import RunExecutor
 
-_workspace_option = click.option("--workspace", metavar="FOLDER", help="[that of the run]")
-_flow_option = click.option("--flow", "file", metavar="FILE", help="The flow, if it has moved.")
+_workspace_option = click.option(
+    "--workspace", metavar="FOLDER", help="The project folder. [that of the recorded run]"
+)
+_flow_option = click.option(
+    "--flow", "file", metavar="FILE", help="The flow's file, if it has moved."
+)
 
 
 @click.command()
@@ -24,7 +28,7 @@ _flow_option = click.option("--flow", "file", metavar="FILE", help="The flow, if
 @click.option(
     "--cut-off",
     type=click.Choice(["repeat", "skip"]),
-    help="What to do with a tool that was cut off midway.",
+    help="What to do with a tool call that was interrupted.",
 )
 @_flow_option
 @_workspace_option
@@ -32,23 +36,23 @@ _flow_option = click.option("--flow", "file", metavar="FILE", help="The flow, if
 @options.verbose_option
 @options.whole_run_option
 def resume(run_id: str, as_json: bool, allow: tuple[str, ...], **given: Any) -> int:
-    """Go on with a run that failed or was stopped, and repeat no finished call."""
+    """Continue a run that failed or was stopped, without repeating its finished calls."""
 
-    def arrange(scratch: Path) -> tuple["ctxflow.Flow", dict[str, Any]]:
+    def set_up(scratch: Path) -> tuple["ctxflow.Flow", dict[str, Any]]:
         latest = ctxflow.Runs().list(limit=100) if run_id == "last" else []
-        real = next((each["run_id"] for each in latest if not each["replay_of"]), run_id)
-        record = ctxflow.Runs().show(real, tokens=False)
-        flow = _flow_of(record, given["file"], given["workspace"], scratch)
+        resolved_id = next((each["run_id"] for each in latest if not each["replay_of"]), run_id)
+        record = ctxflow.Runs().show(resolved_id, tokens=False)
+        flow = _load_recorded_flow(record, given["file"], given["workspace"], scratch)
         files = [name for name, each in flow.inputs.items() if each.type == "file"]
         return flow, {
             "inputs": read_inputs(given["pairs"], files, scratch),
             "resume": record["run_id"],
             "model": given["models"],
             "cache": given["cache"],
-            "cut_off": given["cut_off"] or _ask_about(record["cut_off"]),
+            "cut_off": given["cut_off"] or _ask_about_cut_off(record["cut_off"]),
         }
 
-    return OneRun(as_json=as_json, allow=allow, prepares=True).execute(arrange)
+    return RunExecutor(as_json=as_json, allow=allow, prepares=True).execute(set_up)
 
 
 @click.command()
@@ -59,23 +63,24 @@ def resume(run_id: str, as_json: bool, allow: tuple[str, ...], **given: Any) -> 
 @options.verbose_option
 @options.whole_run_option
 def replay(run_id: str, as_json: bool, **given: Any) -> int:
-    """Run again from the record alone. With --model, give another model the same context."""
+    """Rerun a run from its record. With --model, give another model the same context."""
 
-    def arrange(scratch: Path) -> tuple["ctxflow.Flow", dict[str, Any]]:
+    def set_up(scratch: Path) -> tuple["ctxflow.Flow", dict[str, Any]]:
         record = ctxflow.Runs().show(run_id, tokens=False)
-        flow = _flow_of(record, given["file"], given["workspace"], scratch)
+        flow = _load_recorded_flow(record, given["file"], given["workspace"], scratch)
         return flow, {"replay": record["run_id"], "model": given["models"]}
 
-    return OneRun(as_json=as_json, prepares=False).execute(arrange)
+    return RunExecutor(as_json=as_json, prepares=False).execute(set_up)
 
 
-def _flow_of(
+def _load_recorded_flow(
     record: dict[str, Any], file: str | None, workspace: str | None, scratch: Path
 ) -> "ctxflow.Flow":
     if not (file or Path(record["file"]).is_file()):
         raise ctxflow.InputError(f"the run's flow {record['file']} is gone; name it with --flow")
     is_gone = not (workspace or Path(record["workspace"]).is_dir())
-    if is_gone and not record["confined"]:  # A service's own was empty, and has gone with it.
+    # A service's default workspace is an empty temporary folder, so `scratch` can replace it.
+    if is_gone and not record["confined"]:
         raise ctxflow.InputError(
             f"the run's workspace {record['workspace']} is gone; give --workspace"
         )
@@ -83,14 +88,17 @@ def _flow_of(
     return options.load_flow(file or record["file"], folder, confined=record["confined"])
 
 
-def _ask_about(calls: list[dict[str, Any]]) -> str | None:
+def _ask_about_cut_off(calls: list[dict[str, Any]]) -> str | None:
+    """Ask whether to repeat or skip interrupted tool calls. Return None if there is no answer."""
     from ctxflow_cli.terminal.approval_prompt import can_ask
 
     if not (calls and can_ask()):
         return None
-    streams.say("This was cut off midway, and may or may not have taken effect:")
+    streams.write_message("This was cut off midway, and may or may not have taken effect:")
     for call in calls:
-        streams.say(f"  {call['tool']} {json.dumps(call['arguments'], ensure_ascii=False)[:600]}")
-    streams.say("[r]epeat it, [s]kip it, or [q]uit: ", end="")
+        streams.write_message(
+            f"  {call['tool']} {json.dumps(call['arguments'], ensure_ascii=False)[:600]}"
+        )
+    streams.write_message("[r]epeat it, [s]kip it, or [q]uit: ", end="")
     word = sys.stdin.readline().strip().lower()
     return next((each for each in ("repeat", "skip") if word in (each, each[0])), None)

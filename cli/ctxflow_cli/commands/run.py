@@ -13,7 +13,7 @@ from ctxflow_cli.options import (
     no_record_option,
     whole_run_option,
 )
-from ctxflow_cli.run_executor import OneRun
+from ctxflow_cli.run_executor import RunExecutor
 
 
 @click.command()
@@ -35,7 +35,7 @@ def run(
     """Validate a flow, then run it."""
     options = FlowOptions(**given)
 
-    def arrange(scratch: Path) -> tuple["ctxflow.Flow", dict[str, Any]]:
+    def set_up(scratch: Path) -> tuple["ctxflow.Flow", dict[str, Any]]:
         flow = options.load()
         return flow, {
             "inputs": options.inputs(flow, scratch),
@@ -49,4 +49,4 @@ def run(
         }
 
     prepares = not (no_prepare or dry_run)
-    return OneRun(as_json=as_json, allow=options.allow, prepares=prepares).execute(arrange)
+    return RunExecutor(as_json=as_json, allow=options.allow, prepares=prepares).execute(set_up)

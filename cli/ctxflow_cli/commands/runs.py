@@ -13,19 +13,19 @@ _user_option = name_option("--user", "Only this user's runs.")
 
 @click.group()
 def runs() -> None:
-    """Look at recorded runs. An ID may be cut short, or be `last`."""
+    """Inspect recorded runs. An ID may be a prefix of a run's id, or `last`."""
 
 
 @runs.command("list")
 @click.argument("flow", required=False)
 @_user_option
-@name_option("--session", "Only this session's.")
-@click.option("-n", "--limit", type=click.IntRange(1), default=20, help="How many. [20]")
+@name_option("--session", "Only this session's runs.")
+@click.option("-n", "--limit", type=click.IntRange(1), default=20, help="The number of runs. [20]")
 @json_option
 def list_(
     flow: str | None, user: str | None, session: str | None, limit: int, as_json: bool
 ) -> None:
-    """List the latest runs, of all flows or of one, by its file or name."""
+    """List the latest runs. FLOW, a file or a name, limits the list to one flow."""
     found = ctxflow.Runs(user).list(flow, session=session, limit=limit)
     if as_json:
         streams.write_json(found)
@@ -34,16 +34,16 @@ def list_(
 
         print_runs(found)
         if len(found) == limit:
-            streams.say(f"these are the latest {limit:,}; -n shows more")
+            streams.write_message(f"these are the latest {limit:,}; -n shows more")
     else:
-        streams.say("no such run is on record")
+        streams.write_message("no recorded run matches")
 
 
 @runs.command()
 @click.argument("run_id", metavar="ID")
-@click.option("--html", "page", metavar="FILE", help="Write one self-contained page instead.")
+@click.option("--html", "page", metavar="FILE", help="Write a self-contained HTML page instead.")
 @click.option("--messages", is_flag=True, help="Print every call's messages and reply too.")
-@click.option("--attempt", type=int, help="Of a resumed run, this attempt. [the last]")
+@click.option("--attempt", type=int, help="The attempt of a resumed run to show. [the last]")
 @json_option
 def show(run_id: str, page: str | None, messages: bool, attempt: int | None, as_json: bool) -> None:
     """Draw a run's waterfall, with its critical path and what each step waited for."""
@@ -52,7 +52,7 @@ def show(run_id: str, page: str | None, messages: bool, attempt: int | None, as_
         from ctxflow_cli.reports.page import write_page
 
         write_page(record, Path(page))
-        streams.say(f"wrote {page}")
+        streams.write_message(f"wrote {page}")
     if as_json:
         streams.write_json(record)
     elif not page:
@@ -64,10 +64,16 @@ def show(run_id: str, page: str | None, messages: bool, attempt: int | None, as_
 @runs.command()
 @click.argument("flow")
 @_user_option
-@click.option("-n", "--limit", type=click.IntRange(1), default=500, help="Runs to use. [500]")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(1),
+    default=500,
+    help="The number of recent runs to use. [500]",
+)
 @json_option
 def stats(flow: str, user: str | None, limit: int, as_json: bool) -> None:
-    """Show how often optional slots came in time, and what required ones cost."""
+    """Show how often optional slots arrived in time, and how long required ones took."""
     found = ctxflow.Runs(user).stats(flow, limit=limit)
     if not found["runs"]:
         raise ctxflow.InputError(f"no run of `{flow}` is on record; see `ctxflow runs list`")
@@ -83,16 +89,16 @@ def stats(flow: str, user: str | None, limit: int, as_json: bool) -> None:
 @click.argument("run_id", metavar="ID")
 @name_option("--name", "The case's name.")
 def save(run_id: str, name: str | None) -> None:
-    """Add a run to its flow's cases, for `ctxflow test`."""
+    """Save a run as a test case of its flow, for `ctxflow test`."""
     streams.reserve_stdout()
     streams.write_result(str(ctxflow.testing.save_case(run_id, name)))
 
 
 @runs.command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
-@click.option("--older-than", metavar="AGE", help="Also those begun longer ago, such as 7d.")
-@click.option("--all", "everything", is_flag=True, help="Also all that are not running.")
-@click.option("--flow", help="With one of those two: only this flow's.")
+@click.option("--older-than", metavar="AGE", help="Also delete runs older than this, such as 7d.")
+@click.option("--all", "everything", is_flag=True, help="Delete every run that is not running.")
+@click.option("--flow", help="With --older-than or --all, only this flow's runs.")
 @_user_option
 def prune(
     ids: tuple[str, ...],
@@ -101,14 +107,16 @@ def prune(
     flow: str | None,
     user: str | None,
 ) -> None:
-    """Delete the records that have expired, and those named."""
-    from ctxflow_cli.reports.stored_context import counted
+    """Delete the records that have expired, and those of the given runs."""
+    from ctxflow_cli.reports.formatting import pluralize
 
     if (flow or user) and not (everything or older_than or ids):
-        raise ctxflow.InputError("say which of those runs to delete: add --all or --older-than")
+        raise ctxflow.InputError(
+            "--flow and --user only filter the runs; add --all or --older-than"
+        )
     count = ctxflow.Runs(user).prune(
         ids, older_than=older_than or (0 if everything else None), flow=flow
     )
-    streams.write_result(f"deleted {counted(count, 'record')}")
+    streams.write_result(f"deleted {pluralize(count, 'record')}")
     if not (count or ids or older_than or everything):
-        streams.say("none had expired; name some, or add --older-than or --all")
+        streams.write_message("no record had expired; give run ids, or add --older-than or --all")

@@ -13,28 +13,56 @@ from ctxflow_cli.extras import require
 from ctxflow_cli.flow_discovery import flows_at
 
 if TYPE_CHECKING:
-    from ctxflow_cli.service.middleware import Rules
+    from ctxflow_cli.service.middleware import RequestPolicy
     from ctxflow_cli.service.state import Service
 
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="FLOW_OR_FOLDER...")
-@click.option("--host", default="127.0.0.1", help="Any but loopback needs a token. [127.0.0.1]")
-@click.option("--port", type=click.IntRange(0, 65535), default=8700, help="0 picks one. [8700]")
-@click.option("--tokens", metavar="FILE", help="Lines of TOKEN, or of TOKEN USER.")
 @click.option(
-    "--allow-host", multiple=True, metavar="NAME", help="A name that it may be called by."
+    "--host",
+    default="127.0.0.1",
+    help="The address to listen on. Any other than loopback needs a token. [127.0.0.1]",
 )
 @click.option(
-    "--allow-origin", multiple=True, metavar="URL", help="A site whose pages may call it."
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8700,
+    help="The port, or 0 for any free port. [8700]",
 )
-@click.option("--max-runs", type=click.IntRange(1), default=512, help="Open at once. [512]")
-@click.option("--max-body", type=click.IntRange(1), default=16, metavar="MIB", help="[16]")
+@click.option("--tokens", metavar="FILE", help="A file with TOKEN, or TOKEN USER, on each line.")
 @click.option(
-    "--drain", type=click.IntRange(0), default=30, help="Seconds to wait at SIGTERM. [30]"
+    "--allow-host", multiple=True, metavar="NAME", help="A host name that requests may use."
+)
+@click.option(
+    "--allow-origin",
+    multiple=True,
+    metavar="URL",
+    help="An origin whose pages may call the service (CORS).",
+)
+@click.option(
+    "--max-runs",
+    type=click.IntRange(1),
+    default=512,
+    help="The most runs and instances open at once. [512]",
+)
+@click.option(
+    "--max-body",
+    type=click.IntRange(1),
+    default=16,
+    metavar="MIB",
+    help="The largest request body. [16]",
+)
+@click.option(
+    "--drain",
+    type=click.IntRange(0),
+    default=30,
+    help="Seconds to let runs finish after SIGTERM. [30]",
 )
 @options.model_option
-@click.option("--workspace", metavar="FOLDER", help="The project for tools. [an empty folder]")
+@click.option(
+    "--workspace", metavar="FOLDER", help="The project folder for tools. [an empty folder]"
+)
 @options.allow_option
 @options.verbose_option
 def serve(paths: tuple[str, ...], host: str, port: int, drain: int, **given: Any) -> None:
@@ -48,22 +76,23 @@ def serve(paths: tuple[str, ...], host: str, port: int, drain: int, **given: Any
     from ctxflow_cli.terminal.display import Display
 
     streams.reserve_stdout()
-    Display().take_log()
-    rules = _rules(host, given)
+    Display().capture_log()
+    policy = _request_policy(host, given)
     with (
         tempfile.TemporaryDirectory(prefix="ctxflow-") as scratch,
         server.listen(host, port) as listener,
     ):
-        service = _service(paths, Path(scratch), given)
-        app = make_app(service, rules)
-        # A thread gives up the interpreter at each SQL statement, while it holds the store's lock.
+        service = _make_service(paths, Path(scratch), given)
+        app = make_app(service, policy)
+        # A thread releases the GIL at each SQL statement while it holds the store's lock. A short
+        # switch interval gives the GIL back to it sooner.
         sys.setswitchinterval(0.0005)
         run_until_done(server.serve(app, service, listener, drain))
 
 
-def _rules(host: str, given: dict[str, Any]) -> "Rules":
+def _request_policy(host: str, given: dict[str, Any]) -> "RequestPolicy":
     from ctxflow_cli.service.access import Tokens, is_loopback
-    from ctxflow_cli.service.middleware import Rules
+    from ctxflow_cli.service.middleware import RequestPolicy
 
     tokens, names = Tokens(given["tokens"]), [name.lower() for name in given["allow_host"]]
     if not tokens and (names or not is_loopback(host)):
@@ -72,28 +101,32 @@ def _rules(host: str, given: dict[str, Any]) -> "Rules":
         )
     if "*" in given["allow_origin"]:
         raise ctxflow.InputError("name each origin, as in --allow-origin https://app.example.com")
-    return Rules(
+    return RequestPolicy(
         tokens=tokens,
         hosts=names if names or is_loopback(host) else None,
         origins=[origin.rstrip("/") for origin in given["allow_origin"]],
-        body_bytes=given["max_body"] * 1024 * 1024,
-        requests=2 * given["max_runs"] + 32,
+        max_body_bytes=given["max_body"] * 1024 * 1024,
+        max_requests=2 * given["max_runs"] + 32,
     )
 
 
-def _service(paths: tuple[str, ...], scratch: Path, given: dict[str, Any]) -> "Service":
+def _make_service(paths: tuple[str, ...], scratch: Path, given: dict[str, Any]) -> "Service":
     from ctxflow_cli.service.flows import Flows
     from ctxflow_cli.service.metrics import Metrics
     from ctxflow_cli.service.run_registry import RunRegistry
-    from ctxflow_cli.service.state import Service, picks_for
+    from ctxflow_cli.service.state import Service, model_overrides_for
     from ctxflow_cli.service.uploads import Uploads
 
     (scratch / "workspace").mkdir()
     files = list(dict.fromkeys(file for path in paths for file in flows_at(Path(path))))
     flows, metrics = Flows(files, given["workspace"] or str(scratch / "workspace")), Metrics()
-    known = {a for flow in flows.by_name.values() for a in picks_for(flow, given["models"])}
-    for alias in given["models"].keys() - known:
-        raise ctxflow.InputError(f"no flow has a model `{alias}`; check it, or add it to `models`")
-    ctxflow.Runs().list(limit=1)  # A store that cannot be used is better found now.
+    known = {
+        a for flow in flows.by_name.values() for a in model_overrides_for(flow, given["models"])
+    }
+    if unknown := [alias for alias in given["models"] if alias not in known]:
+        raise ctxflow.InputError(
+            f"no flow has a model `{unknown[0]}`; check it, or add it to `models`"
+        )
+    ctxflow.Runs().list(limit=1)  # Fail at startup if the store is unusable.
     runs = RunRegistry(given["max_runs"], metrics, {"allow": given["allow"]})
     return Service(flows, runs, Uploads(scratch), metrics, given["models"])

@@ -13,18 +13,18 @@ from ctxflow_cli.options import json_option, name_option, workspace_option
 
 @click.group()
 def templates() -> None:
-    """Look at the prompt templates: built-in ones, and the project's own."""
+    """Inspect the prompt templates, both built-in and the project's own."""
     from ctxflow_cli.terminal.display import Display
 
     streams.reserve_stdout()
-    Display().take_log()
+    Display().capture_log()
 
 
 @templates.command("list")
 @workspace_option
 @json_option
 def list_(workspace: str | None, as_json: bool) -> None:
-    """Name each template, and say where it comes from."""
+    """List the templates, and where each comes from."""
     found = ctxflow.TemplateLibrary(workspace).list()
     if as_json:
         streams.write_json(found)
@@ -40,7 +40,7 @@ def list_(workspace: str | None, as_json: bool) -> None:
 @json_option
 def show(id: str, workspace: str | None, as_json: bool) -> None:
     """Print a template's variables and content."""
-    found = ctxflow.TemplateLibrary(workspace).show(streams.repaired(id))
+    found = ctxflow.TemplateLibrary(workspace).show(streams.decode_argument(id))
     if as_json:
         streams.write_json(found)
         return
@@ -57,7 +57,7 @@ def show(id: str, workspace: str | None, as_json: bool) -> None:
     "pairs",
     multiple=True,
     metavar="NAME=VALUE",
-    help="A variable, written as an input of `run` is.",
+    help="A variable's value, in the same form as `run -i`.",
 )
 @workspace_option
 @name_option("--user", "The template's `user`. [local]")
@@ -65,7 +65,7 @@ def show(id: str, workspace: str | None, as_json: bool) -> None:
 def render(id: str, pairs: tuple[str, ...], workspace: str | None, **names: str | None) -> None:
     """Print a template as a model would get it."""
     library = ctxflow.TemplateLibrary(workspace)
-    streams.write_result(library.render(streams.repaired(id), read_inputs(pairs), **names))
+    streams.write_result(library.render(streams.decode_argument(id), read_inputs(pairs), **names))
 
 
 def _origin(found: dict[str, Any]) -> str:
@@ -75,6 +75,6 @@ def _origin(found: dict[str, Any]) -> str:
 
 def _variable(name: str, variable: dict[str, Any]) -> str:
     default = json.dumps(variable["default"], ensure_ascii=False)
-    usual = "optional" if variable["default"] is None else f"default {default}"
-    need = "required" if variable["required"] else usual
-    return f"  {name} ({variable['type']}, {need}) {variable['description']}".rstrip()
+    if_optional = "optional" if variable["default"] is None else f"default {default}"
+    requirement = "required" if variable["required"] else if_optional
+    return f"  {name} ({variable['type']}, {requirement}) {variable['description']}".rstrip()

@@ -33,11 +33,11 @@ def validate(paths: tuple[str, ...], as_json: bool, no_plugins: bool, workspace:
         streams.write_json({"ok": ok, "flows": flows})
     else:
         for file, report in reports.items():
-            streams.write_result("\n".join([*map(str, report.diagnostics), _verdict(file, report)]))
+            streams.write_result("\n".join([*map(str, report.diagnostics), _summary(file, report)]))
     return 0 if ok else INVALID
 
 
-def _verdict(file: str, report: "ctxflow.Validation") -> str:
+def _summary(file: str, report: "ctxflow.Validation") -> str:
     parts = ["ok"] if report.ok else []
     for severity in ("error", "warning"):
         if count := sum(found.severity == severity for found in report.diagnostics):

@@ -9,10 +9,19 @@ from ctxflow_cli.extras import require
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FLOW...")
-@click.option("--temporal", "address", default="localhost:7233", help="[localhost:7233]")
+@click.option(
+    "--temporal",
+    "address",
+    default="localhost:7233",
+    help="The Temporal server's address. [localhost:7233]",
+)
 @options.queue_option
 @click.option(
-    "-j", "--concurrency", type=click.IntRange(1), default=8, help="Rows at once, a flow. [8]"
+    "-j",
+    "--concurrency",
+    type=click.IntRange(1),
+    default=8,
+    help="How many rows of each flow to run at once. [8]",
 )
 @options.workspace_option
 @options.allow_option
@@ -30,14 +39,15 @@ def worker(
     import logging
 
     from ctxflow_cli.event_loop import run_until_done
-    from ctxflow_cli.temporal.worker import work
+    from ctxflow_cli.temporal.worker import run_workers
     from ctxflow_cli.terminal.display import Display
 
     streams.reserve_stdout()
-    Display().take_log()
-    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # A failed row is said once.
+    Display().capture_log()
+    # ctxflow logs a failed row itself, so Temporal's warning would repeat it.
+    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)
     flows = [options.load_flow(file, workspace) for file in files]
     if len({flow.name for flow in flows}) < len(flows):
         raise ctxflow.InputError("two of these flows have the same `name`; rename one")
-    ctxflow.Runs().list(limit=1)  # A store that cannot be used is better found now.
-    run_until_done(work(flows, address, queue, concurrency, allow))
+    ctxflow.Runs().list(limit=1)  # Fail at startup if the store is unusable.
+    run_until_done(run_workers(flows, address, queue, concurrency, allow))

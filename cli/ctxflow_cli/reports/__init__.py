@@ -1,1 +1,1 @@
-"""Recorded runs, for a terminal or a browser."""
+"""Formats recorded runs and stored context, for a terminal or a browser."""

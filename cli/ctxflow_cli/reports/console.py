@@ -1,4 +1,4 @@
-"""Styled text and tables on standard output."""
+"""Prints styled text and tables on standard output."""
 
 from collections.abc import Iterable, Sequence
 
@@ -22,11 +22,15 @@ def console() -> Console:
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(streams.harmless(text), style)
+    """Return text with its control characters escaped, and with no markup interpreted."""
+    return Text(streams.escape_controls(text), style)
 
 
 def print_columns(rows: Iterable[Sequence[str | Text]], *, right: Sequence[int] = ()) -> None:
-    """The first row is the heading. Nothing is cut or wrapped, so that lines can be searched."""
+    """Print a table whose first row is the heading. `right` lists the right-aligned columns.
+
+    Nothing is truncated or wrapped, so that the lines can be searched.
+    """
     cells = [[plain(c) if isinstance(c, str) else c for c in row] for row in rows]
     widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*cells, strict=True)]
     out = console()

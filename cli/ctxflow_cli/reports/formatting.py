@@ -1,4 +1,4 @@
-"""A record's figures in words."""
+"""Extracts and formats the parts of a run's record that the reports share."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,14 +8,17 @@ Record = Mapping[str, Any]
 NOTICEABLE_MS = 0.5
 
 
+def pluralize(number: int, noun: str) -> str:
+    """Format a count with its noun, as in `1 run` or `1,200 runs`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def duration(milliseconds: float) -> str:
     if milliseconds < 999.5:
         return f"{milliseconds:.0f} ms"
-    return (
-        f"{milliseconds / 1000:.1f} s"
-        if milliseconds < 120_000
-        else f"{milliseconds / 60_000:.0f} min"
-    )
+    if milliseconds < 120_000:
+        return f"{milliseconds / 1000:.1f} s"
+    return f"{milliseconds / 60_000:.0f} min"
 
 
 def cost(dollars: float | None) -> str:
@@ -32,10 +35,12 @@ def tokens(usage: Record) -> str:
 
 
 def spending(usage: Record) -> str:
+    """Format the tokens and the cost."""
     return f"{tokens(usage)}, {cost(usage['cost_usd'])}"
 
 
 def name_of(node: str) -> str:
+    """Return a node's name without its `slots.` or `steps.` prefix."""
     return node.partition(".")[2] or node
 
 
@@ -46,11 +51,18 @@ def details_of(record: Record, node: str) -> Record:
 
 
 def origin(details: Record) -> str:
-    return "from the cache" if details.get("cached") else "reused" * bool(details.get("reused"))
+    """Say whether a node's value was cached or reused. Return an empty string if neither."""
+    if details.get("cached"):
+        return "from the cache"
+    return "reused" if details.get("reused") else ""
 
 
 def slot_reads(span: Record) -> list[Record]:
-    """Those of a step or the output, and any that a slot went without."""
+    """Return the reads to show for a node.
+
+    Every node shows the sources that it went without. A step or the output also shows the slots
+    that it read.
+    """
     reads = [read for read in span["reads"] if read["status"]]
     missed = [read for read in reads if read["status"] in ("late", "failed", "dropped")]
     slots = [read for read in reads if read["source"].startswith("slots.") or read in missed]
@@ -60,8 +72,11 @@ def slot_reads(span: Record) -> list[Record]:
 def read_text(read: Record, cut: Record | None) -> str:
     waited = read["waited_ms"] >= NOTICEABLE_MS
     words = [f"waited {duration(read['waited_ms'])}" if waited else "no wait"]
-    words += [] if read["status"] == "filled" else [read["status"]]
-    return ", ".join([*words, *([cut_text(cut)] if cut and cut["kept"] else [])])
+    if read["status"] != "filled":
+        words.append(read["status"])
+    if cut and cut["kept"]:
+        words.append(cut_text(cut))
+    return ", ".join(words)
 
 
 def cut_text(cut: Record) -> str:
@@ -70,10 +85,10 @@ def cut_text(cut: Record) -> str:
 
 
 def cut_of(record: Record, reader: str, source: str) -> Record | None:
-    """For the reader's window, or else by the slot's own `max_tokens`."""
+    """Return how a slot was cut to fit the reader's window, or else its own `max_tokens`."""
     cuts = [details_of(record, node).get("cuts", {}) for node in (reader, source)]
-    own = name_of(source).rpartition("/")[2]
-    return next((each[own] for each in cuts if own in each and source.startswith("slots.")), None)
+    slot = name_of(source).rpartition("/")[2]
+    return next((each[slot] for each in cuts if slot in each and source.startswith("slots.")), None)
 
 
 def critical_path(record: Record) -> list[str]:
@@ -83,7 +98,7 @@ def critical_path(record: Record) -> list[str]:
 
 
 def extent(record: Record, span: Record) -> tuple[float, float, float] | None:
-    """When it began to wait for slots, when it started and when it ended. None if it never ran."""
+    """Return when a node began to wait for slots, started and ended, or None if it never ran."""
     if span["start_ms"] is None:
         return None
     waits = [read["from_ms"] for read in slot_reads(span) if read["waited_ms"] >= NOTICEABLE_MS]
@@ -92,6 +107,7 @@ def extent(record: Record, span: Record) -> tuple[float, float, float] | None:
 
 
 def depth_of(record: Record) -> dict[str, int]:
+    """Return how deeply each node is nested in loops and sub-flows."""
     depths: dict[str, int] = {}
     for span in record["timeline"]:
         depths[span["node"]] = depths.get(span["parent"], -1) + 1

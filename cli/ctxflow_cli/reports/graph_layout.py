@@ -38,6 +38,7 @@ class Drawing:
 
 
 def draw(spans: Sequence[Record]) -> Drawing:
+    """Lay out a box for each node, and an arrow for each dependency."""
     by_node = {span["node"]: span for span in spans}
     edges = {node: _sources(span, by_node) for node, span in by_node.items()}
     columns, boxes, x = _columns(edges), dict[str, Box](), float(_MARGIN)
@@ -66,20 +67,28 @@ def caption(span: Record) -> str:
 
 
 def _sources(span: Record, known: dict[str, Record]) -> dict[str, str]:
-    """Each with the classes of its arrow. A loop or sub-flow follows what is inside it."""
+    """Map each node that this one depends on to the CSS classes of its arrow.
+
+    A loop or sub-flow is drawn after the nodes inside it.
+    """
     inside = [each for each in known.values() if each["parent"] == span["node"]]
     read_inside = {read["source"] for each in inside for read in each["reads"]}
     found = {each["node"]: "inside" for each in inside if each["node"] not in read_inside}
     found |= dict.fromkeys(span["needs"], "")
     for read in span["reads"]:
         if read["source"] not in read_inside:
-            is_missed = read["status"] in ("late", "failed", "dropped")
-            found[read["source"]] = "optional " * (not read["required"]) + "missed" * is_missed
+            classes = "" if read["required"] else "optional "
+            if read["status"] in ("late", "failed", "dropped"):
+                classes += "missed"
+            found[read["source"]] = classes
     return {source: classes for source, classes in found.items() if source in known}
 
 
 def _columns(edges: dict[str, dict[str, str]]) -> list[list[str]]:
-    """As early as its sources allow; but one without any stands just before its first reader."""
+    """Put each node in the earliest column that its sources allow.
+
+    A node without sources goes in the column just before its first reader.
+    """
     order, depth = list(TopologicalSorter(edges).static_order()), dict[str, int]()
     for node in order:
         depth[node] = max((depth[source] + 1 for source in edges[node]), default=0)
@@ -94,10 +103,11 @@ def _arrow(source: Box, target: Box, classes: str, floor: float) -> Arrow:
     x1, y1 = source.x + source.width, source.y + _HEIGHT / 2
     x2, y2, bend = target.x - 3, target.y + _HEIGHT / 2, _COLUMN_GAP / 2
     path = f"M{x1},{y1} C{x1 + bend},{y1} {x2 - bend},{y2} {x2},{y2}"
-    if x2 - x1 > _COLUMN_GAP:  # It goes under the columns between.
+    if x2 - x1 > _COLUMN_GAP:  # The arrow passes below the columns in between.
         path = (
             f"M{x1},{y1} C{x1 + bend},{y1} {x1 + bend},{floor} {x1 + 2 * bend},{floor} "
             f"L{x2 - 2 * bend},{floor} C{x2 - bend},{floor} {x2 - bend},{y2} {x2},{y2}"
         )
-    is_critical = source.span["critical"] and target.span["critical"] and "missed" not in classes
-    return Arrow(path, f"{classes} {'critical' * is_critical}".strip())
+    if source.span["critical"] and target.span["critical"] and "missed" not in classes:
+        classes += " critical"
+    return Arrow(path, classes.strip())

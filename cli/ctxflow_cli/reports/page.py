@@ -1,4 +1,4 @@
-"""`runs show --html`: one page, with no script and nothing to fetch."""
+"""Writes the page of `runs show --html`, which has no scripts and fetches nothing."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from ctxflow_cli.reports import formatting, graph_layout
 from ctxflow_cli.reports.formatting import Record
 
 _COLOURS = 8
-_MOST_DRAWN = 60
+_MAX_DRAWN = 60
 
 
 def write_page(record: Record, path: Path) -> None:
@@ -27,27 +27,27 @@ def write_page(record: Record, path: Path) -> None:
     environment.filters |= {
         "duration": formatting.duration,
         "name": formatting.name_of,
-        "shown": _shown,
+        "as_text": _as_text,
     }
     spans = record["timeline"]
-    drawn = spans if len(spans) <= _MOST_DRAWN else [s for s in spans if not s["parent"]]
+    drawn = spans if len(spans) <= _MAX_DRAWN else [s for s in spans if not s["parent"]]
     sources = (s for call in record["calls"] for part in _parts(call) for s in part["sources"][:1])
     html = environment.get_template("page.html").render(
         run=record,
-        words=formatting,
+        formatting=formatting,
         caption=graph_layout.caption,
-        drawing=graph_layout.draw(drawn[: 10 * _MOST_DRAWN]),
+        drawing=graph_layout.draw(drawn[: 10 * _MAX_DRAWN]),
         depths=formatting.depth_of(record),
-        places={span["node"]: f"n{number}" for number, span in enumerate(spans)},
+        anchors={span["node"]: f"n{number}" for number, span in enumerate(spans)},
         colours={source: n % _COLOURS for n, source in enumerate(dict.fromkeys(sources))},
         calls=_calls(record),
     )
-    # It holds whatever the run was told, so it is as private as the record.
+    # The page holds the run's inputs and prompts, so only its owner may read it, like the record.
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(html.encode("utf-8", "backslashreplace"))
 
 
-def _shown(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
 
 
@@ -56,7 +56,11 @@ def _parts(call: Record) -> Iterator[Record]:
 
 
 def _calls(record: Record) -> dict[str, list[Record]]:
-    """By node, each with its tokens by source, and how many of its messages the last one had."""
+    """Group the model calls by node.
+
+    Each call gains `shares`, its tokens by source, and `repeated`, the number of its leading
+    messages that the node's previous call also had.
+    """
     found: dict[str, list[Record]] = {}
     for call in record["calls"]:
         earlier, shares = found.setdefault(call["node"], []), Counter[str]()

@@ -1,10 +1,9 @@
-"""`runs list` and `runs stats` on a terminal."""
+"""Prints the tables of `runs list` and `runs stats`."""
 
 from collections.abc import Sequence
 
 from ctxflow_cli.reports.console import STATUS_STYLES, console, plain, print_columns
-from ctxflow_cli.reports.formatting import Record, cost, duration, name_of
-from ctxflow_cli.reports.stored_context import counted
+from ctxflow_cli.reports.formatting import Record, cost, duration, name_of, pluralize
 
 _FEW_RUNS = 20
 
@@ -15,7 +14,7 @@ def print_runs(runs: Sequence[Record]) -> None:
             run["run_id"][:12],
             run["started_at"][:19].replace("T", " "),
             plain(run["status"], STATUS_STYLES[run["status"]]),
-            run["flow"] + " (replay)" * bool(run["replay_of"]),
+            run["flow"] + (" (replay)" if run["replay_of"] else ""),
             "/".join(filter(None, (run["user"], run["session"]))),
             duration(run["duration_ms"]),
             f"{run['spent']['input_tokens'] + run['spent']['output_tokens']:,}",
@@ -28,8 +27,9 @@ def print_runs(runs: Sequence[Record]) -> None:
 
 
 def print_stats(stats: Record) -> None:
-    out, few = console(), ", which is few for a 95th percentile" * (stats["runs"] < _FEW_RUNS)
-    out.print(plain(f"From {counted(stats['runs'], 'run')}{few}."))
+    out = console()
+    few = ", which is few for a 95th percentile" if stats["runs"] < _FEW_RUNS else ""
+    out.print(plain(f"From {pluralize(stats['runs'], 'run')}{few}."))
     if stats["optional"]:
         out.print()
         heading = [
@@ -41,16 +41,16 @@ def print_stats(stats: Record) -> None:
             "wait for 95%",
             "it adds",
         ]
-        print_columns([heading, *map(_optional, stats["optional"])], right=(2, 4))
+        print_columns([heading, *map(_optional_row, stats["optional"])], right=(2, 4))
     if stats["required"]:
         out.print()
         heading = ["required slot", "reader", "waited", "p95", "adds alone", "p95"]
-        print_columns([heading, *map(_required, stats["required"])], right=(2, 3, 4, 5))
+        print_columns([heading, *map(_required_row, stats["required"])], right=(2, 3, 4, 5))
     if not (stats["optional"] or stats["required"]):
         out.print("No step of those runs read a slot.")
 
 
-def _optional(found: Record) -> list[str]:
+def _optional_row(found: Record) -> list[str]:
     timed = found["in_time"] + found["late"]
     share = f"{found['in_time'] / timed:.0%} of {timed:,}" if timed else "-"
     if found["at_least_ms"] is not None:
@@ -62,10 +62,10 @@ def _optional(found: Record) -> list[str]:
     else:
         mean, most = (duration(found["cost_ms"][key]) for key in ("mean", "most"))
         advice = [f"{found['wait_for_95_ms']}ms", f"{mean} on average, {most} at most"]
-    who = [found["slot"], name_of(found["reader"])]
-    return [*who, duration(found["wait_ms"]), share, f"{found['failed']:,}", *advice]
+    names = [found["slot"], name_of(found["reader"])]
+    return [*names, duration(found["wait_ms"]), share, f"{found['failed']:,}", *advice]
 
 
-def _required(found: Record) -> list[str]:
+def _required_row(found: Record) -> list[str]:
     times = (found[key][part] for key in ("waited_ms", "added_ms") for part in ("median", "p95"))
     return [found["slot"], name_of(found["reader"]), *map(duration, times)]

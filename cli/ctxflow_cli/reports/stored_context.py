@@ -1,33 +1,27 @@
-"""Stored context, as `ctxflow context` prints it."""
+"""Formats stored context for `ctxflow context`."""
 
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any
 
 from ctxflow_cli import streams
-
-Record = Mapping[str, Any]
+from ctxflow_cli.reports.formatting import Record, pluralize
 
 _SECONDS_BETWEEN_REPORTS = 5
 
 
-class Progress:
-    """Says how far embedding has got, if it takes a while."""
+class EmbeddingProgress:
+    """Reports the progress of embedding, if it takes more than a few seconds."""
 
     def __init__(self) -> None:
         self._last = time.monotonic()
-        self._advice = "; keywords work already, and Ctrl-C loses nothing"
+        self._advice = "; keyword search works already, and it is safe to stop with Ctrl-C"
 
     def __call__(self, done: int, total: int) -> None:
         if time.monotonic() - self._last > _SECONDS_BETWEEN_REPORTS:
-            streams.say(f"embedded {done:,} of {total:,}{self._advice}")
+            streams.write_message(f"embedded {done:,} of {total:,}{self._advice}")
             self._last, self._advice = time.monotonic(), ""
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def hit_text(hit: Record) -> str:
@@ -39,17 +33,20 @@ def hit_text(hit: Record) -> str:
 def overview_text(found: Record) -> str:
     sections = (
         "\n".join([f"{kind}:", *(f"  {_indented(line(each), 4)}" for each in found[kind])])
-        for kind, line in _LINES.items()
+        for kind, line in _FORMATTERS.items()
         if found.get(kind)
     )
-    uses = [f"results of tools: {found['tool_results']:,}"] if found["tool_results"] else []
-    uses += [f"records of runs: {found['runs']:,}"] if found["runs"] else []
-    return "\n\n".join([*sections, *uses])
+    counts = []
+    if found["tool_results"]:
+        counts.append(f"results of tools: {found['tool_results']:,}")
+    if found["runs"]:
+        counts.append(f"records of runs: {found['runs']:,}")
+    return "\n\n".join([*sections, *counts])
 
 
 def _session(each: Record) -> str:
     by = f", with {', '.join(each['agents'])}" if each["agents"] else ""
-    size = counted(each["turns"], "message")
+    size = pluralize(each["turns"], "message")
     return f"{each['session']}: {size}, the last at {_time(each['last_at'])}{by}"
 
 
@@ -59,20 +56,22 @@ def _turn(each: Record) -> str:
 
 
 def _memory(each: Record) -> str:
-    remarks = [_terms(each)]
-    remarks += [f"superseded by {each['superseded_by']}"] if each["superseded_by"] else []
-    remarks += [f"related to {', '.join(each['related'])}"] if each["related"] else []
-    return f"{each['id']} [{_time(each['at'])}] {each['text']} ({'; '.join(remarks)})"
+    details = [_visibility(each)]
+    if each["superseded_by"]:
+        details.append(f"superseded by {each['superseded_by']}")
+    if each["related"]:
+        details.append(f"related to {', '.join(each['related'])}")
+    return f"{each['id']} [{_time(each['at'])}] {each['text']} ({'; '.join(details)})"
 
 
 def _job(each: Record) -> str:
     failed = (
-        f", failed {counted(each['failures'], 'time')}: {each['error']}" if each["error"] else ""
+        f", failed {pluralize(each['failures'], 'time')}: {each['error']}" if each["error"] else ""
     )
     return f"{each['kind']} for {each['flow']}, session {each['session']}{failed}"
 
 
-def _terms(each: Record) -> str:
+def _visibility(each: Record) -> str:
     seen_by = f"private to {each['agent']}" if "visibility" in each else "public"
     return seen_by + (f" on {each['client']}" if "client" in each else "")
 
@@ -89,12 +88,12 @@ def _indented(text: str, spaces: int) -> str:
     return text.replace("\n", "\n" + " " * spaces)
 
 
-_LINES: dict[str, Callable[[Record], str]] = {
+_FORMATTERS: dict[str, Callable[[Record], str]] = {
     "sessions": _session,
     "turns": _turn,
     "summaries": lambda each: f"{each['session']}, for {each['agent']}: {each['text']}",
     "memories": _memory,
-    "notes": lambda each: f"{each['name']} ({_terms(each)}): {_value(each['value'])}",
+    "notes": lambda each: f"{each['name']} ({_visibility(each)}): {_value(each['value'])}",
     "inputs": lambda each: f"{each['name']}, in {each['session']}: {_value(each['value'])}",
     "jobs": _job,
 }

@@ -1,4 +1,4 @@
-"""`runs show` on a terminal."""
+"""Prints a run's waterfall chart for `runs show`."""
 
 import json
 from collections.abc import Iterator
@@ -10,37 +10,42 @@ from ctxflow_cli.reports import formatting
 from ctxflow_cli.reports.console import STATUS_STYLES, console, plain
 from ctxflow_cli.reports.formatting import Record, duration, name_of
 
-_MOST_ROWS = 200
-_LONGEST_NAME = 36
+_MAX_ROWS = 200
+_MAX_NAME_WIDTH = 36
 
 
 def print_run(record: Record, *, with_messages: bool) -> None:
     out = console()
     has_blocks = "█░".encode(out.encoding, "ignore").decode(out.encoding) == "█░"
     waterfall = _Waterfall(record, out.width, "█░" if has_blocks else "#.")
-    calls = (line for call in record["calls"] if with_messages for line in _call(call))
-    for line in (*_heading(record), Text(), *waterfall.lines(), *_footing(record), *calls):
+    calls = (
+        [line for call in record["calls"] for line in _call_lines(call)] if with_messages else []
+    )
+    for line in (*_header(record), Text(), *waterfall.lines(), *_footer(record), *calls):
         line.rstrip()
         out.print(line)
 
 
-def _heading(record: Record) -> Iterator[Text]:
+def _header(record: Record) -> Iterator[Text]:
     status = plain(record["status"], STATUS_STYLES[record["status"]])
     rest = f" in {duration(record['duration_ms'])}, {formatting.spending(record['usage'])}"
     yield Text.assemble(plain(record["flow"], "bold"), ": ", status, rest)
-    about = [f"run {record['run_id']}", record["started_at"], f"user {record['user']}"]
-    about += [f"session {record['session']}"] if record["session"] else []
-    about += [f"attempt {record['attempt']} of {record['attempts']}"] * (record["attempts"] > 1)
-    about += [f"a replay of {record['replay_of'][:12]}"] if record["replay_of"] else []
-    yield plain(", ".join(about), "dim")
+    facts = [f"run {record['run_id']}", record["started_at"], f"user {record['user']}"]
+    if record["session"]:
+        facts.append(f"session {record['session']}")
+    if record["attempts"] > 1:
+        facts.append(f"attempt {record['attempt']} of {record['attempts']}")
+    if record["replay_of"]:
+        facts.append(f"a replay of {record['replay_of'][:12]}")
+    yield plain(", ".join(facts), "dim")
 
 
-def _footing(record: Record) -> Iterator[Text]:
+def _footer(record: Record) -> Iterator[Text]:
     path = formatting.critical_path(record)
     shown = path if len(path) <= 20 else [*path[:10], f"{len(path) - 15:,} more", *path[-5:]]
     yield Text()
     yield plain(f"* critical path: {' > '.join(shown) or 'nothing ran'}")
-    for notice in record["notices"][:_MOST_ROWS]:
+    for notice in record["notices"][:_MAX_ROWS]:
         yield plain(f"note: {notice}", "yellow")
     for call in record["cut_off"]:
         yield plain(f"note: `{call['tool']}` was cut off in {name_of(call['node'])}", "yellow")
@@ -54,22 +59,22 @@ class _Waterfall:
         self._marks = marks
         self._depths = formatting.depth_of(record)
         spans = record["timeline"]
-        if len(spans) > _MOST_ROWS:
+        if len(spans) > _MAX_ROWS:
             spans = [
                 s for s in spans if not s["parent"] or s["critical"] or s["status"] == "failed"
             ]
-        self._spans = spans[:_MOST_ROWS]
-        self._names = min(max(cell_len(self._label(s)) for s in self._spans), _LONGEST_NAME)
-        self._bars = max(width - self._names - 25, 10)
+        self._spans = spans[:_MAX_ROWS]
+        self._name_width = min(max(cell_len(self._label(s)) for s in self._spans), _MAX_NAME_WIDTH)
+        self._bar_width = max(width - self._name_width - 25, 10)
 
     def lines(self) -> Iterator[Text]:
         record = self._record
-        scale = "0".ljust(self._bars - len(total := duration(record["duration_ms"]))) + total
-        yield Text(" " * (self._names + 24) + scale, "dim")
+        scale = "0".ljust(self._bar_width - len(total := duration(record["duration_ms"]))) + total
+        yield Text(" " * (self._name_width + 24) + scale, "dim")
         for span in self._spans:
             yield self._row(span)
             indent = " " * (2 * self._depths[span["node"]] + 9)
-            for line in self._remarks(span):
+            for line in self._detail_lines(span):
                 yield plain(f"{indent}{line}", "dim")
         if left_out := len(record["timeline"]) - len(self._spans):
             yield Text(f"  and {left_out:,} more, which --json and --html have", "dim")
@@ -80,11 +85,11 @@ class _Waterfall:
 
     def _row(self, span: Record) -> Text:
         label, style = plain(self._label(span)), STATUS_STYLES.get(span["status"], "dim")
-        label.align("left", max(self._names, label.cell_len))
+        label.align("left", max(self._name_width, label.cell_len))
         bar, took = Text(), ""
         if extent := formatting.extent(self._record, span):
             waiting, start, end = map(self._column, extent)
-            start = min(start, self._bars - 1)
+            start = min(start, self._bar_width - 1)
             bar.append(" " * min(waiting, start) + self._marks[1] * (start - waiting), "dim")
             bar.append(
                 self._marks[0] * max(end - start, 1), "bold magenta" if span["critical"] else style
@@ -96,11 +101,12 @@ class _Waterfall:
         )
 
     def _column(self, at_ms: float) -> int:
-        return round(self._bars * min(at_ms / (self._record["duration_ms"] or 1), 1))
+        return round(self._bar_width * min(at_ms / (self._record["duration_ms"] or 1), 1))
 
-    def _remarks(self, span: Record) -> Iterator[str]:
+    def _detail_lines(self, span: Record) -> Iterator[str]:
         details = formatting.details_of(self._record, span["node"])
-        yield from filter(None, [formatting.origin(details)])
+        if origin := formatting.origin(details):
+            yield origin
         for read in formatting.slot_reads(span):
             cut = formatting.cut_of(self._record, span["node"], read["source"])
             yield f"{name_of(read['source'])}: {formatting.read_text(read, cut)}"
@@ -110,15 +116,16 @@ class _Waterfall:
             yield details["error"].partition("\n")[0]
 
 
-def _call(call: Record) -> Iterator[Text]:
+def _call_lines(call: Record) -> Iterator[Text]:
     purpose = "" if call["purpose"] == "own" else f" ({call['purpose']})"
     yield plain(f"\n=== {name_of(call['node'])}{purpose}, model {call['model']} ===", "bold")
     for message in call["messages"]:
         sizes = (
             f"{'+'.join(p['sources'])} {p['tokens']:,}" for p in message["parts"] if p["sources"]
         )
-        total, of = sum(part["tokens"] for part in message["parts"]), ", ".join(sizes)
-        yield plain(f"--- {message['role']}: {total:,} tokens{f' ({of})' * bool(of)} ---", "dim")
+        total, by_source = sum(part["tokens"] for part in message["parts"]), ", ".join(sizes)
+        breakdown = f" ({by_source})" if by_source else ""
+        yield plain(f"--- {message['role']}: {total:,} tokens{breakdown} ---", "dim")
         yield plain(message["content"])
     for failed in call["failed_tries"]:
         yield plain(f"--- a try failed: {failed['error']} ---", "yellow")

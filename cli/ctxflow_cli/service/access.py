@@ -1,4 +1,4 @@
-"""Tokens, and whom a request may speak for."""
+"""Checks bearer tokens, and decides which user a request may act for."""
 
 import hashlib
 import ipaddress
@@ -11,32 +11,35 @@ from ctxflow_cli.service.errors import ApiError
 
 ANONYMOUS = "anonymous"
 
-_SHORTEST_TOKEN = 16
+_MIN_TOKEN_LENGTH = 16
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    only: str | None = None
-    """The one user to whom its token is limited."""
+    """The sender of a request, as identified by its token."""
+
+    only_user: str | None = None
+    """The user to whom the token is limited, or None if it may act for any user."""
 
     def user(
-        self, named: str | None, session: str | None = None, *, is_needed: bool = False
+        self, requested: str | None, session: str | None = None, *, required: bool = False
     ) -> str:
-        if self.only and named not in (None, self.only):
+        """Return the user that the request acts for, and check that the token allows it."""
+        if self.only_user and requested not in (None, self.only_user):
             raise ApiError(403, "this token is limited to another `user`", "user")
-        if self.only is None and named in (None, ANONYMOUS) and session is not None:
+        if self.only_user is None and requested in (None, ANONYMOUS) and session is not None:
             raise ApiError(400, "a request with a `session` must name its `user`", "user")
-        if self.only is None and named is None and is_needed:
+        if self.only_user is None and requested is None and required:
             raise ApiError(400, "this request must name its `user`", "user")
-        return self.only or (ANONYMOUS if named is None else named)
+        return self.only_user or (ANONYMOUS if requested is None else requested)
 
     def may_see(self, user: str) -> bool:
-        return self.only in (None, user)
+        return self.only_user in (None, user)
 
 
 class Tokens:
     def __init__(self, file: str | None) -> None:
-        """From CTXFLOW_TOKEN, and from a file with a token on each line, and perhaps a user."""
+        """Read CTXFLOW_TOKEN, and a `file` in which each line is a token and an optional user."""
         self._callers: dict[bytes, Caller] = {}
         if token := os.environ.get("CTXFLOW_TOKEN", "").strip():
             self._add("CTXFLOW_TOKEN", token, None)
@@ -54,17 +57,20 @@ class Tokens:
     def __bool__(self) -> bool:
         return bool(self._callers)
 
-    def _add(self, place: str, token: str, user: str | None) -> None:
-        if len(token) < _SHORTEST_TOKEN or not re.fullmatch("[!-~]+", token):
+    def _add(self, source: str, token: str, user: str | None) -> None:
+        if len(token) < _MIN_TOKEN_LENGTH or not re.fullmatch("[!-~]+", token):
             raise ctxflow.InputError(
-                f"{place} must be at least {_SHORTEST_TOKEN} ASCII characters, with no space; "
+                f"{source} must be at least {_MIN_TOKEN_LENGTH} ASCII characters, with no space; "
                 "`openssl rand -hex 24` makes one"
             )
         if self._callers.setdefault(_digest(token), Caller(user)) != Caller(user):
-            raise ctxflow.InputError(f"{place} is given twice; give each user their own")
+            raise ctxflow.InputError(f"{source} is given twice; give each user their own token")
 
     def caller(self, authorization: str) -> Caller:
-        """Looked up by digest, so that the time it takes says nothing of a token."""
+        """Return the caller for an `Authorization` header, or refuse it with a 401.
+
+        Tokens are looked up by digest, so that the lookup's timing reveals nothing about them.
+        """
         scheme, _, token = authorization.partition(" ")
         found = self._callers.get(_digest(token.strip())) if scheme.lower() == "bearer" else None
         if self and found is None:

@@ -1,4 +1,4 @@
-"""The application: its routes, inside its gate."""
+"""Builds the FastAPI application from its routes and middleware."""
 
 from importlib.metadata import version
 from typing import Any
@@ -10,58 +10,63 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ctxflow_cli.service import chat_routes, context_routes, run_routes
 from ctxflow_cli.service.errors import ApiError, Json, Refusal, handle_errors
-from ctxflow_cli.service.middleware import RequestGuard, Rules
+from ctxflow_cli.service.middleware import RequestGuard, RequestPolicy
 from ctxflow_cli.service.state import CurrentRequest, Service
 
-_REFUSALS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Refusal, "description": "`param` names the field that is at fault."},
+_ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Refusal, "description": "The request was refused. `param` names the field."},
     "5XX": {"model": Refusal, "description": "A model, a source or the store has failed."},
 }
 
-_own = APIRouter(tags=["service"])
+_service_router = APIRouter(tags=["service"])
 
 
-@_own.get("/healthz")
+@_service_router.get("/healthz")
 async def health(request: Request) -> Json:
-    """It needs no token. `broken_flows` counts those whose last good version is being served."""
+    """Report that the service is up. No token is needed.
+
+    `broken_flows` counts the flows that failed to reload, whose last good version is being served.
+    """
     return Json({"status": "ok", "broken_flows": request.app.state.service.flows.broken})
 
 
-@_own.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def metrics(visit: CurrentRequest) -> Response:
-    if visit.caller.only:
+@_service_router.get(
+    "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}
+)
+async def metrics(request: CurrentRequest) -> Response:
+    """Return the service's metrics, in Prometheus's format."""
+    if request.caller.only_user:
         raise ApiError(403, "a token that is limited to one user cannot read the metrics")
-    return Response(generate_latest(visit.service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    return Response(
+        generate_latest(request.service.metrics.registry), media_type=CONTENT_TYPE_LATEST
+    )
 
 
-def make_app(service: Service, rules: Rules) -> FastAPI:
+def make_app(service: Service, policy: RequestPolicy) -> FastAPI:
     app = FastAPIOffline(
         title="ctxflow",
         version=version("ctxflow"),
         redoc_url=None,
         static_url="/docs-files",
-        responses=_REFUSALS,
+        responses=_ERROR_RESPONSES,
         default_response_class=Json,
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.service = service
-    for router in (run_routes.router, chat_routes.router, context_routes.router, _own):
+    for router in (run_routes.router, chat_routes.router, context_routes.router, _service_router):
         app.include_router(router)
     handle_errors(app)
-    app.add_middleware(RequestGuard, rules=rules, metrics=service.metrics)
-    if rules.origins:
-        every = ["*"]
+    app.add_middleware(RequestGuard, policy=policy, metrics=service.metrics)
+    if policy.origins:
         app.add_middleware(
             CORSMiddleware,
-            allow_origins=list(rules.origins),
-            allow_methods=every,
-            allow_headers=every,
+            allow_origins=list(policy.origins),
+            allow_methods=["*"],
+            allow_headers=["*"],
         )
-    if rules.tokens:
-        described = app.openapi()
-        described["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        described["security"], described["paths"]["/healthz"]["get"]["security"] = (
-            [{"token": []}],
-            [],
-        )
+    if policy.tokens:
+        schema = app.openapi()
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"token": []}]
+        schema["paths"]["/healthz"]["get"]["security"] = []
     return app

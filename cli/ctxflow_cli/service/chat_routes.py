@@ -1,4 +1,4 @@
-"""Flows as models, in OpenAI's chat protocol."""
+"""Serves flows as models, in OpenAI's chat completions protocol."""
 
 import json
 import time
@@ -41,73 +41,83 @@ class StreamOptions(BaseModel):
 
 
 class Chat(BaseModel):
-    """Other keys, such as `temperature`, are passed over: the flow has its own."""
+    """A chat request. Other keys, such as `temperature`, are ignored: the flow sets its own."""
 
     model: str = Field(description="A flow's name.")
     messages: list[Message]
     stream: bool | None = False
     stream_options: StreamOptions | None = None
     user: str | None = None
-    session: str | None = Field(None, description="Its history is then the stored one.")
+    session: str | None = Field(None, description="Use this session's stored history.")
     inputs: dict[str, Any] = Field({}, description="The flow's other inputs.")
 
 
 @router.get("/v1/models")
-async def list_models(visit: CurrentRequest) -> Json:
-    flows = visit.service.flows.by_name.items()
+async def list_models(request: CurrentRequest) -> Json:
+    """List the flows that can answer a chat message."""
+    flows = request.service.flows.by_name.items()
     return Json(
-        {"object": "list", "data": [_model(name) for name, flow in flows if _input_of(flow)]}
+        {"object": "list", "data": [_model(name) for name, flow in flows if _message_input(flow)]}
     )
 
 
 @router.get("/v1/models/{model}")
-async def read_model(visit: CurrentRequest, model: str) -> Json:
-    return Json(_model(visit.service.flows.named(model, "model").name))
+async def read_model(request: CurrentRequest, model: str) -> Json:
+    return Json(_model(request.service.flows.named(model, "model").name))
 
 
 @router.post("/v1/chat/completions", responses=JSON_OR_EVENTS)
 async def complete(
-    visit: CurrentRequest, body: Chat, x_ctxflow_session: Annotated[str | None, Header()] = None
+    request: CurrentRequest, body: Chat, x_ctxflow_session: Annotated[str | None, Header()] = None
 ) -> Response:
-    """The last user message is the flow's conversation input. Without a session, the messages
-    before it are its history."""
-    flow = visit.service.flows.named(body.model, "model")
-    if (name := _input_of(flow)) is None:
+    """Run a flow on the last user message, which becomes its conversation input.
+
+    Without a session, the earlier messages are the flow's history.
+    """
+    flow = request.service.flows.named(body.model, "model")
+    if (name := _message_input(flow)) is None:
         raise ApiError(400, f"the flow `{flow.name}` takes no message; use POST /v1/runs", "model")
     *earlier, last = _conversation(body.messages)
     session = body.session if body.session is not None else _from_header(x_ctxflow_session)
     inputs = {**body.inputs, name: last["content"]}
     started = Started(flow=flow.name, user=body.user, session=session, inputs=inputs)
-    active = await visit.start(started, history=earlier if session is None else ())
-    answer = _Answer(active, flow)
+    run = await request.start(started, history=earlier if session is None else ())
+    completion = _Completion(run, flow)
     if not body.stream:
-        await visit.while_connected(active.handle.result(), active)
-        return Json(answer.whole())
-    pieces = answer.pieces()
-    # Until there is something to send, a failure can still have its own status.
-    first = await visit.while_connected(anext(pieces), active)
+        await request.while_connected(run.handle.result(), run)
+        return Json(completion.whole())
+    pieces = completion.pieces()
+    # Wait for the first piece, so that an early failure can still set the HTTP status.
+    first = await request.while_connected(anext(pieces), run)
     has_usage = bool(body.stream_options and body.stream_options.include_usage)
-    visit.cancel_after_response(active)
-    return event_response(answer.chunks(first, pieces, has_usage))
+    request.cancel_after_response(run)
+    return event_response(completion.chunks(first, pieces, has_usage))
 
 
 def _model(name: str) -> dict[str, Any]:
     return {"id": name, "object": "model", "created": _STARTED_AT, "owned_by": "ctxflow"}
 
 
-def _input_of(flow: "ctxflow.Flow") -> str | None:
-    """A flow with no conversation will do, if it needs just one text."""
+def _message_input(flow: "ctxflow.Flow") -> str | None:
+    """Return the name of the input that takes the user's message, if the flow has one.
+
+    A flow without a `conversation` qualifies if its only required input is a string.
+    """
     needed = [name for name, each in flow.inputs.items() if each.required]
-    is_plain = len(needed) == 1 and flow.inputs[needed[0]].type == "string"
-    return flow.conversation_input or (needed[0] if is_plain else None)
+    has_one_string = len(needed) == 1 and flow.inputs[needed[0]].type == "string"
+    return flow.conversation_input or (needed[0] if has_one_string else None)
 
 
 def _from_header(value: str | None) -> str | None:
+    """Decode a header as UTF-8. Starlette has decoded it as Latin-1."""
     return value and value.encode("latin-1").decode(errors="surrogateescape")
 
 
 def _conversation(messages: list[Message]) -> list[dict[str, str]]:
-    """Up to the last of the user's. The flow has its own system message and tools."""
+    """Return the user and assistant messages, up to the last user message.
+
+    Other roles are dropped, since the flow has its own system message and tools.
+    """
     found = []
     for message in (each for each in messages if each.role in ("user", "assistant")):
         parts = message.content if isinstance(message.content, list) else []
@@ -118,7 +128,8 @@ def _conversation(messages: list[Message]) -> list[dict[str, str]]:
             if isinstance(message.content, str)
             else "\n".join(p.text for p in parts)
         )
-        found += [{"role": message.role, "content": text}] if text or message.role == "user" else []
+        if text or message.role == "user":
+            found.append({"role": message.role, "content": text})
     while found and found[-1]["role"] != "user":
         found.pop()
     if not found:
@@ -126,12 +137,14 @@ def _conversation(messages: list[Message]) -> list[dict[str, str]]:
     return found
 
 
-class _Answer:
-    def __init__(self, active: LiveRun, flow: "ctxflow.Flow") -> None:
-        self._active = active
-        self._key = flow.conversation_output
-        self._head = {
-            "id": f"chatcmpl-{active.handle.run_id}",
+class _Completion:
+    """Presents a run as a chat completion, either whole or as streamed chunks."""
+
+    def __init__(self, run: LiveRun, flow: "ctxflow.Flow") -> None:
+        self._active = run
+        self._output_key = flow.conversation_output
+        self._common_fields = {
+            "id": f"chatcmpl-{run.handle.run_id}",
             "created": int(time.time()),
             "model": flow.name,
         }
@@ -139,31 +152,34 @@ class _Answer:
     def whole(self) -> dict[str, Any]:
         message = {"role": "assistant", "content": self._text()}
         choice = {"index": 0, "message": message, "finish_reason": self._finish_reason()}
-        return self._head | {
+        return self._common_fields | {
             "object": "chat.completion",
             "choices": [choice],
             "usage": self._usage(),
         }
 
     async def pieces(self) -> AsyncIterator[str | None]:
-        """What a step says before it calls tools is no answer, so such a step's text is held."""
-        said, with_tools = "", set[str]()
+        """Yield the answer's text as it arrives, and None when a keep-alive is due.
+
+        A step with tools is not streamed, since text that precedes a tool call is not the answer.
+        """
+        sent, with_tools = "", set[str]()
         async for each in self._active.follow():
-            match event := each and each[1]:
+            match event := each[1] if each else None:
                 case None:
                     yield None
                 case events.PromptBuilt() if event.tools:
                     with_tools.add(event.node)
                 case events.TextStreamed() if event.is_answer and event.node not in with_tools:
-                    said += event.text
+                    sent += event.text
                     yield event.text
-                case events.ModelFailed() if said and event.may_be_billed:
-                    raise _failed(f"the model broke off: {event.error}")
-        # Reasoning with no opening tag is recognised only at the end, and so it has been sent.
+                case events.ModelFailed() if sent and event.may_be_billed:
+                    raise _run_failed(f"the model broke off: {event.error}")
+        # Reasoning with no opening tag is recognised only at the end, after it was sent as text.
         text = self._text()
-        if not (text.startswith(said) or ("</think>" in said and said.endswith(text))):
-            raise _failed("the answer changed after part of it was sent")
-        yield text[len(said) :]
+        if not (text.startswith(sent) or ("</think>" in sent and sent.endswith(text))):
+            raise _run_failed("the answer changed after part of it was sent")
+        yield text[len(sent) :]
 
     async def chunks(
         self, first: str | None, rest: AsyncIterator[str | None], has_usage: bool
@@ -172,32 +188,34 @@ class _Answer:
         try:
             async for piece in rest:
                 yield self._chunk({"content": piece}) if piece else KEEP_ALIVE
-        except ApiError as problem:
-            yield json_event(problem.body)
+        except ApiError as error:
+            yield json_event(error.body)
             return
         yield self._chunk({}, self._finish_reason())
         if has_usage:
             yield json_event(
-                self._head
+                self._common_fields
                 | {"object": "chat.completion.chunk", "choices": [], "usage": self._usage()}
             )
         yield DONE
 
     def _chunk(self, delta: dict[str, str], finish: str | None = None) -> bytes:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
-        return json_event(self._head | {"object": "chat.completion.chunk", "choices": [choice]})
+        return json_event(
+            self._common_fields | {"object": "chat.completion.chunk", "choices": [choice]}
+        )
 
     def _text(self) -> str:
         result = self._active.result
         assert result is not None
         if result.error:
-            raise _failed(f"{result.error} (run {result.run_id})")
-        output = result.output[self._key] if self._key else result.output
+            raise _run_failed(f"{result.error} (run {result.run_id})")
+        output = result.output[self._output_key] if self._output_key else result.output
         return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
 
     def _finish_reason(self) -> str:
-        own = (s for s in self._active.state()["steps"].values() if s["text"] == self._text())
-        reason = next((step.get("finish_reason") for step in own), None)
+        matching = (s for s in self._active.state()["steps"].values() if s["text"] == self._text())
+        reason = next((step.get("finish_reason") for step in matching), None)
         return str(reason) if reason in ("length", "content_filter") else "stop"
 
     def _usage(self) -> dict[str, Any]:
@@ -214,6 +232,9 @@ class _Answer:
         }
 
 
-def _failed(message: str) -> ApiError:
-    """The flow has had its own retries, and a client's would run its tools again."""
+def _run_failed(message: str) -> ApiError:
+    """Return a 502 that tells the client not to retry.
+
+    The flow has made its own retries, and a client's retry would run its tools again.
+    """
     return ApiError(502, message, headers={"X-Should-Retry": "false"})

@@ -1,4 +1,4 @@
-"""Context, for agents that call their own model."""
+"""Routes that store and assemble context for agents that call their own model."""
 
 import asyncio
 import uuid
@@ -9,8 +9,8 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 import ctxflow
-from ctxflow_cli.service.errors import ApiError, Json, about
-from ctxflow_cli.service.run_routes import Value, open_here
+from ctxflow_cli.service.errors import ApiError, Json, blame_field
+from ctxflow_cli.service.run_routes import Value, require_live_run
 from ctxflow_cli.service.state import Addressed, Body, CurrentRequest, Started
 
 router = APIRouter(tags=["context"])
@@ -20,14 +20,15 @@ class NewTurn(Addressed):
     question: str
     answer: str
     id: Annotated[str, Field(max_length=200)] | None = Field(
-        None, description="With one, the same request can be sent again safely."
+        None, description="An idempotency key, which makes the request safe to send again."
     )
-    at: str | None = Field(None, description="When it was said, in ISO 8601. Default: now.")
+    at: str | None = Field(None, description="The turn's time, in ISO 8601. Default: now.")
 
 
 class NewInstance(Started):
     steps: list[str] | None = Field(
-        None, description="Those whose model you call yourself. Default: every required model step."
+        None,
+        description="The steps whose model you call yourself. Default: every required model step.",
     )
 
 
@@ -42,61 +43,65 @@ class Pushed(Addressed, Value):
 class Rebuilding(Body):
     user: str | None = None
     session: str | None = None
-    flow: str | None = Field(None, description="Its models then make memories and summaries again.")
+    flow: str | None = Field(None, description="A flow whose memories and summaries to regenerate.")
 
 
 @router.post("/v1/turns")
-async def write_turn(visit: CurrentRequest, body: NewTurn) -> Json:
+async def write_turn(request: CurrentRequest, body: NewTurn) -> Json:
     """Store a question and its answer, and start preparing the session's next context."""
-    turn, said = body.id or uuid.uuid4().hex, {"user": body.question, "assistant": body.answer}
+    turn, texts = body.id or uuid.uuid4().hex, {"user": body.question, "assistant": body.answer}
     messages = [
-        {"id": f"{turn}-{r}", "role": r, "content": text, "at": body.at} for r, text in said.items()
+        {"id": f"{turn}-{r}", "role": r, "content": text, "at": body.at}
+        for r, text in texts.items()
     ]
-    flow = visit.service.flows.named(body.flow)
-    with about("at" if body.at else "id"):
-        return Json(await flow.aadd_turns(messages, **visit.whose(body)))
+    flow = request.service.flows.named(body.flow)
+    with blame_field("at" if body.at else "id"):
+        return Json(await flow.aadd_turns(messages, **request.caller_options(body)))
 
 
 @router.post("/v1/notices")
-async def notify(visit: CurrentRequest, body: Addressed) -> Json:
-    """Say that a session has a new turn. It is read through the flow's `conversation.source`."""
-    return Json(await visit.service.flows.named(body.flow).aread_source(**visit.whose(body)))
+async def notify(request: CurrentRequest, body: Addressed) -> Json:
+    """Report that a session has a new turn, to be read from the flow's `conversation.source`."""
+    return Json(
+        await request.service.flows.named(body.flow).aread_source(**request.caller_options(body))
+    )
 
 
 @router.put("/v1/slots/{slot}", status_code=204)
-async def push_slot(visit: CurrentRequest, slot: str, body: Pushed) -> None:
-    """Give an `outside` slot its value, for a user or one session, until the next is pushed."""
-    flow = visit.service.flows.named(body.flow)
-    whose = visit.whose(body, needs_user=True)
-    with about("slot"):
-        await flow.apush(slot, body.value, **whose)
-    for active in visit.service.runs.open_for(whose["user"], body.session):
-        if active.flow == flow.name and body.client is None:  # It would soon find it by itself.
+async def push_slot(request: CurrentRequest, slot: str, body: Pushed) -> None:
+    """Set an `outside` slot's value for a user or one session, until the next value is set."""
+    flow = request.service.flows.named(body.flow)
+    options = request.caller_options(body, needs_user=True)
+    with blame_field("slot"):
+        await flow.apush(slot, body.value, **options)
+    for run in request.service.runs.open_for(options["user"], body.session):
+        # An open run would soon find the stored value itself. Filling the slot saves that wait.
+        if run.flow == flow.name and body.client is None:
             with suppress(ctxflow.CtxflowError):
-                active.handle.fill(slot, body.value)
+                run.handle.fill(slot, body.value)
 
 
 @router.post("/v1/instances", status_code=201)
-async def open_instance(visit: CurrentRequest, body: NewInstance) -> Json:
+async def open_instance(request: CurrentRequest, body: NewInstance) -> Json:
     """Open the context for a new query. Its producers start at once."""
-    with about("steps"):
-        active = await visit.start(body, outside_steps=True if body.steps is None else body.steps)
-    return Json(active.state(), 201)
+    with blame_field("steps"):
+        run = await request.start(body, outside_steps=True if body.steps is None else body.steps)
+    return Json(run.state(), 201)
 
 
 @router.get("/v1/instances/{run_id}/steps/{step}/messages")
 async def get_messages(
-    visit: CurrentRequest,
+    request: CurrentRequest,
     run_id: str,
     step: str,
     timeout: Annotated[float, Query(gt=0, le=600)] = 60,
 ) -> Json:
-    """The step's assembled messages. This waits only as the step itself would."""
-    handle = open_here(visit, run_id).handle
+    """Return a step's assembled messages, waiting for slots only as the step itself would."""
+    handle = require_live_run(request, run_id).handle
     if step in handle.waiting_for:
         return Json(await handle.messages(step))
     try:
-        return Json(await visit.while_connected(asyncio.wait_for(handle.messages(step), timeout)))
+        return Json(await request.while_connected(asyncio.wait_for(handle.messages(step), timeout)))
     except TimeoutError:
         raise ApiError(
             409, "the step's slots were not ready by `timeout`; ask again", "timeout"
@@ -104,54 +109,57 @@ async def get_messages(
 
 
 @router.post("/v1/instances/{run_id}/steps/{step}/result")
-async def hand_back(visit: CurrentRequest, run_id: str, step: str, body: StepResult) -> Json:
-    """It answers when the next step is ready, or when the run has ended and its turn is saved."""
-    active = open_here(visit, run_id)
-    await visit.while_connected(active.handle.reply(step, body.text))
-    return Json(active.state())
+async def hand_back(request: CurrentRequest, run_id: str, step: str, body: StepResult) -> Json:
+    """Submit your model's reply to a step.
+
+    The response comes when the next step is ready, or when the run has ended and its turn is saved.
+    """
+    run = require_live_run(request, run_id)
+    await request.while_connected(run.handle.reply(step, body.text))
+    return Json(run.state())
 
 
 @router.delete("/v1/instances/{run_id}", status_code=204)
-async def close_instance(visit: CurrentRequest, run_id: str) -> None:
-    """Give it up. No turn is saved."""
-    handle = open_here(visit, run_id).handle
+async def close_instance(request: CurrentRequest, run_id: str) -> None:
+    """Cancel an instance without saving its turn."""
+    handle = require_live_run(request, run_id).handle
     handle.cancel()
     await handle.result()
 
 
 @router.get("/v1/context")
 async def show_context(
-    visit: CurrentRequest, user: str | None = None, session: str | None = None
+    request: CurrentRequest, user: str | None = None, session: str | None = None
 ) -> Json:
-    """What is stored for a user; with a session, its turns too."""
-    stored = ctxflow.UserContext(visit.caller.user(user, is_needed=True), session)
+    """Return what is stored for a user. With a session, include its turns."""
+    stored = ctxflow.UserContext(request.caller.user(user, required=True), session)
     return Json(await asyncio.to_thread(stored.show))
 
 
 @router.post("/v1/context/rebuild")
-async def rebuild_context(visit: CurrentRequest, body: Rebuilding) -> Json:
-    """Index the turns afresh and drop their summaries."""
-    user, flow = visit.caller.user(body.user, is_needed=True), None
+async def rebuild_context(request: CurrentRequest, body: Rebuilding) -> Json:
+    """Reindex the turns and delete their summaries."""
+    user, flow = request.caller.user(body.user, required=True), None
     options: dict[str, Any] = {}
     if body.flow is not None:
-        flow = visit.service.flows.named(body.flow)
-        options["model"] = visit.whose(Addressed(flow=body.flow, user=user))["model"]
+        flow = request.service.flows.named(body.flow)
+        options["model"] = request.caller_options(Addressed(flow=body.flow, user=user))["model"]
     stored = ctxflow.UserContext(user, body.session)
     return Json(await asyncio.to_thread(stored.rebuild, flow, **options))
 
 
 @router.delete("/v1/context")
 async def delete_context(
-    visit: CurrentRequest, user: str | None = None, session: str | None = None
+    request: CurrentRequest, user: str | None = None, session: str | None = None
 ) -> Json:
     """Remove a user's context, or one session's, with its open runs and their records."""
-    for name in visit.request.query_params.keys() - {"user", "session"}:
-        raise ApiError(
-            400, f"`{name}` is no parameter; a misspelt `session` would delete all", name
-        )
-    if await visit.request.body():
+    # Ignoring a misspelt `session` would delete all of the user's context.
+    if unknown := [name for name in request.raw.query_params if name not in ("user", "session")]:
+        message = f"unknown parameter `{unknown[0]}`; give only `user` and `session`"
+        raise ApiError(400, message, unknown[0])
+    if await request.raw.body():
         raise ApiError(400, "give `user` and `session` in the query, and send no body", "body")
-    owner, service = visit.caller.user(user, is_needed=True), visit.service
+    owner, service = request.caller.user(user, required=True), request.service
     stored = ctxflow.UserContext(owner, session)
     await service.runs.cancel(owner, session)
     count = await asyncio.to_thread(stored.delete)

@@ -1,4 +1,4 @@
-"""Every answer is JSON, and every error has the form that OpenAI's clients expect."""
+"""Encodes JSON responses, and turns errors into the form that OpenAI's clients expect."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 import ctxflow
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_HOW = "; send one JSON object, in UTF-8, with `Content-Type: application/json`"
+_BODY_HINT = "; send one JSON object, in UTF-8, with `Content-Type: application/json`"
 _STATUSES = (
     (ctxflow.InputError, 400),
     (ctxflow.NotReadyError, 409),
@@ -24,12 +24,12 @@ _STATUSES = (
     (ctxflow.CtxflowError, 502),
 )
 _FIELD = re.compile(
-    r"(?:unknown )?input `(?P<input>[^`]*)`|the `?(?P<own>user|session|client|text|value)\b"
+    r"(?:unknown )?input `(?P<input>[^`]*)`|the `?(?P<field>user|session|client|text|value)\b"
 )
 
 
 def encoded(data: Any) -> bytes:
-    """Half of a surrogate pair comes out as the escape that JSON has for it."""
+    """Encode data as compact UTF-8 JSON. A lone surrogate becomes a JSON escape."""
     return json.dumps(data, ensure_ascii=False, separators=(",", ":")).encode(
         errors="backslashreplace"
     )
@@ -41,16 +41,22 @@ class Json(JSONResponse):
 
 
 class Fault(BaseModel):
+    """The details of an error."""
+
     message: str
     type: str
     param: str | None
 
 
 class Refusal(BaseModel):
+    """The body of every error response."""
+
     error: Fault
 
 
 class ApiError(Exception):
+    """An error to send to the client. `field` names the part of the request that caused it."""
+
     def __init__(
         self,
         status: int,
@@ -58,9 +64,9 @@ class ApiError(Exception):
         field: str | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        usual = "server_error" if status >= 500 else "invalid_request_error"
+        default_type = "server_error" if status >= 500 else "invalid_request_error"
         self.body = {
-            "error": {"message": message, "type": _TYPES.get(status, usual), "param": field}
+            "error": {"message": message, "type": _TYPES.get(status, default_type), "param": field}
         }
         self._status = status
         self._headers = headers
@@ -76,8 +82,8 @@ def overloaded(what: str) -> ApiError:
 
 
 @contextmanager
-def about(field: str) -> Iterator[None]:
-    """Bad input that names no other field is this one's fault."""
+def blame_field(field: str) -> Iterator[None]:
+    """Attribute an `InputError` to `field`, unless its message names another field."""
     try:
         yield
     except ctxflow.InputError as error:
@@ -89,24 +95,27 @@ def api_error_of(error: Exception, field: str | None = None) -> ApiError:
         case ApiError():
             return error
         case RequestValidationError():
-            faults = [(_place(each), each["msg"]) for each in error.errors()[:10]]
-            message = "; ".join(f"`{at}`: {why}" for at, why in faults)
-            return ApiError(422, message + _HOW * (faults[0][0] == "body"), faults[0][0])
+            problems = [(_field_of(each), each["msg"]) for each in error.errors()[:10]]
+            message = "; ".join(f"`{at}`: {why}" for at, why in problems)
+            field = problems[0][0]
+            if field == "body":
+                message += _BODY_HINT
+            return ApiError(422, message, field)
         case HTTPException(status_code=400):
-            return ApiError(400, error.detail + _HOW, "body")
+            return ApiError(400, error.detail + _BODY_HINT, "body")
         case HTTPException():
             return ApiError(error.status_code, error.detail, headers=error.headers)
     message = re.sub(r" \(on the command line: [^)]*\)", "", str(error))
     if named := _FIELD.match(message):
-        field = named["own"] or f"inputs.{named['input']}"
+        field = named["field"] or f"inputs.{named['input']}"
     return ApiError(
         next(code for kind, code in _STATUSES if isinstance(error, kind)), message, field
     )
 
 
-def _place(fault: Mapping[str, Any]) -> str:
-    is_whole = fault["type"] == "json_invalid" or len(fault["loc"]) < 2
-    return "body" if is_whole else ".".join(map(str, fault["loc"][1:]))
+def _field_of(problem: Mapping[str, Any]) -> str:
+    is_whole_body = problem["type"] == "json_invalid" or len(problem["loc"]) < 2
+    return "body" if is_whole_body else ".".join(map(str, problem["loc"][1:]))
 
 
 def handle_errors(app: FastAPI) -> None:

@@ -1,4 +1,4 @@
-"""The flows that are served. They are loaded again when their files change."""
+"""Holds the served flows, and reloads them when their files change."""
 
 import asyncio
 import logging
@@ -28,7 +28,7 @@ class Flows:
         self._watched: dict[Path, _Watched] = {}
         for path in paths:
             flow = self._load(path)
-            self._watched[path] = _Watched(flow, _states(flow.files))
+            self._watched[path] = _Watched(flow, _file_states(flow.files))
 
     @property
     def by_name(self) -> dict[str, "ctxflow.Flow"]:
@@ -39,34 +39,42 @@ class Flows:
         return sum(each.is_broken for each in self._watched.values())
 
     def named(self, name: str, field: str = "flow") -> "ctxflow.Flow":
+        """Return the flow with this name, or raise a 404 that blames the request's `field`."""
         if name not in (known := self.by_name):
             raise ApiError(404, f"`{field}` must be one of these flows: {', '.join(known)}", field)
         return known[name]
 
-    async def watch(self, count: Callable[[str, str], None]) -> None:
+    async def watch(self, on_reload: Callable[[str, str], None]) -> None:
+        """Poll the flows' files forever, calling `on_reload` with each reloaded flow's outcome."""
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             for path, watched in self._watched.items():
                 if outcome := await asyncio.to_thread(self._refresh, path, watched):
-                    count(watched.flow.name, outcome)
+                    on_reload(watched.flow.name, outcome)
 
     def _refresh(self, path: Path, watched: _Watched) -> str | None:
-        """A broken one is tried again when its folder changes too: it may lack a new file."""
-        states = _states(watched.states)
+        """Reload a flow if its files have changed, and return `loaded`, `broken` or None.
+
+        A broken flow is also retried when its folder changes, since a missing file may have
+        appeared.
+        """
+        states = _file_states(watched.states)
         if states == watched.states:
             return None
         try:
             flow = self._load(path)
-        except Exception as error:  # Whatever an edit does, the service goes on.
-            blamed = (Path(each.file).absolute() for each in getattr(error, "diagnostics", ()))
+        except Exception as error:  # No edit to a flow may stop the service.
+            with_errors = (Path(each.file).absolute() for each in getattr(error, "diagnostics", ()))
             watched.states = (
-                _states([*blamed, *path.absolute().parent.glob("*.py"), path.parent]) | states
+                _file_states([*with_errors, *path.absolute().parent.glob("*.py"), path.parent])
+                | states
             )
             watched.is_broken = True
             log.error("%s", f"{path} is broken, so its last good version is served:\n{error}")
             return "broken"
         before = {file: state for file, state in states.items() if file in flow.files}
-        watched.flow, watched.states, watched.is_broken = flow, _states(flow.files) | before, False
+        watched.flow, watched.is_broken = flow, False
+        watched.states = _file_states(flow.files) | before
         log.warning("%s", f"reloaded {path}")
         return "loaded"
 
@@ -80,7 +88,7 @@ class Flows:
         return flow
 
 
-def _states(files: Iterable[Path]) -> dict[Path, object]:
+def _file_states(files: Iterable[Path]) -> dict[Path, object]:
     found: dict[Path, object] = dict.fromkeys(files)
     for file in found:
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""What Prometheus is told. No label holds anything that a request chose."""
+"""The service's Prometheus metrics. No label holds a value that a request can choose."""
 
 import re
 
@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from ctxflow import events
 
-_SECONDS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_BUCKET_SECONDS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
 class Metrics:
@@ -14,29 +14,33 @@ class Metrics:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
-        def counter(name: str, about: str, *labels: str) -> Counter:
-            return Counter(f"ctxflow_{name}", about, labels, registry=registry)
+        def counter(name: str, description: str, *labels: str) -> Counter:
+            return Counter(f"ctxflow_{name}", description, labels, registry=registry)
 
-        def times(name: str, about: str, label: str) -> Histogram:
-            return Histogram(f"ctxflow_{name}", about, [label], registry=registry, buckets=_SECONDS)
+        def histogram(name: str, description: str, label: str) -> Histogram:
+            return Histogram(
+                f"ctxflow_{name}", description, [label], registry=registry, buckets=_BUCKET_SECONDS
+            )
 
-        self.active = Gauge(
+        self.active_runs = Gauge(
             "ctxflow_active_runs", "Runs and instances now open.", registry=registry
         )
-        self.reloads = counter("reloads", "Edits of flows.", "flow", "outcome")
+        self.reloads = counter("reloads", "Reloads of edited flows.", "flow", "outcome")
         self._requests = counter("requests", "Requests answered.", "route", "status")
         self._runs = counter("runs", "Runs that have ended.", "flow", "status")
-        self._reads = counter("slot_reads", "How steps found slots.", "flow", "slot", "status")
+        self._reads = counter(
+            "slot_reads", "Reads of slots by steps, by the slot's status.", "flow", "slot", "status"
+        )
         self._tokens = counter("tokens", "Tokens of runs' model calls.", "model", "direction")
-        self._cost = counter("cost_usd", "Their cost, where it is known.", "model")
-        self._request_time = times("request_seconds", "Until the answer began.", "route")
-        self._run_time = times("run_seconds", "Until the run ended.", "flow")
+        self._cost = counter("cost_usd", "Cost of runs' model calls, where it is known.", "model")
+        self._request_time = histogram("request_seconds", "Time until the response began.", "route")
+        self._run_time = histogram("run_seconds", "Duration of runs.", "flow")
 
-    def answered(self, route: str, status: int, seconds: float) -> None:
+    def record_request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()
         self._request_time.labels(route).observe(seconds)
 
-    def take(self, flow: str, event: events.Event) -> None:
+    def record_event(self, flow: str, event: events.Event) -> None:
         match event:
             case events.ContextRead() if not re.match(r"slots\.", event.node):
                 for source, status in event.found.items():

@@ -1,4 +1,4 @@
-"""What every request passes before it reaches a route."""
+"""Checks each request's host, origin, token and size, and limits concurrent requests."""
 
 import asyncio
 import re
@@ -13,80 +13,89 @@ from ctxflow_cli.service.access import Tokens, is_loopback
 from ctxflow_cli.service.errors import ApiError, overloaded
 from ctxflow_cli.service.metrics import Metrics
 
-_OPEN_TO_ALL = re.compile(r"/(healthz|docs|openapi\.json|docs-files/.*)")
+_PUBLIC_PATHS = re.compile(r"/(healthz|docs|openapi\.json|docs-files/.*)")
 _HOST = re.compile(r"(\[[^\]]*\]|[^:]*)(:\d+)?")
-_BODY_SECONDS = 120
+_BODY_TIMEOUT_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class Rules:
+class RequestPolicy:
+    """The settings that `RequestGuard` enforces."""
+
     tokens: Tokens
     hosts: Collection[str] | None
-    """Names besides loopback's by which it may be called. None for any."""
+    """The host names that requests may use besides loopback, or None to allow any."""
     origins: Collection[str]
-    body_bytes: int
-    requests: int
+    max_body_bytes: int
+    max_requests: int
 
 
 class RequestGuard:
-    def __init__(self, app: ASGIApp, rules: Rules, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, policy: RequestPolicy, metrics: Metrics) -> None:
         self._app = app
-        self._rules = rules
+        self._policy = policy
         self._metrics = metrics
-        self._under_way = 0
+        self._in_flight = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         began = time.monotonic()
 
-        async def counting(message: Message) -> None:
+        async def send_and_record(message: Message) -> None:
             if message["type"] == "http.response.start":
                 route = getattr(scope.get("route"), "path", "other")
-                self._metrics.answered(route, message["status"], time.monotonic() - began)
+                self._metrics.record_request(route, message["status"], time.monotonic() - began)
             await send(message)
 
         try:
             self._check(scope, Headers(scope=scope))
-            await (self._admit if "caller" in scope else self._app)(scope, receive, counting)
-        except ApiError as problem:
-            await problem.response()(scope, receive, counting)
+            if "caller" in scope:
+                await self._admit(scope, receive, send_and_record)
+            else:  # A public path is not limited.
+                await self._app(scope, receive, send_and_record)
+        except ApiError as error:
+            await error.response()(scope, receive, send_and_record)
         except ConnectionAbortedError:
             pass
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if self._under_way >= self._rules.requests and scope["path"] != "/metrics":
+        if self._in_flight >= self._policy.max_requests and scope["path"] != "/metrics":
             raise overloaded("requests under way")
-        self._under_way += 1
+        self._in_flight += 1
         try:
-            await self._app(scope, await self._read_ahead(receive), send)
+            await self._app(scope, await self._buffer_body(receive), send)
         finally:
-            self._under_way -= 1
+            self._in_flight -= 1
 
     def _check(self, scope: Scope, headers: Headers) -> None:
-        """A page in a browser can reach loopback, under its own host's name too."""
-        rules, host, origin = self._rules, headers.get("host", "").lower(), headers.get("origin")
+        """Check the request's headers, and put its caller in the scope.
+
+        Host and Origin are checked because any web page can reach loopback through the browser,
+        even under the page's own host name (DNS rebinding).
+        """
+        policy, host, origin = self._policy, headers.get("host", "").lower(), headers.get("origin")
         name = found[1] if (found := _HOST.fullmatch(host)) else ""
-        if rules.hosts is not None and not (is_loopback(name) or name in rules.hosts):
+        if policy.hosts is not None and not (is_loopback(name) or name in policy.hosts):
             raise ApiError(
                 403, "the service does not answer to this Host; see --allow-host", "Host"
             )
-        if origin not in (None, f"http://{host}", f"https://{host}", *rules.origins):
+        if origin not in (None, f"http://{host}", f"https://{host}", *policy.origins):
             raise ApiError(403, "pages of this Origin may not call; see --allow-origin", "Origin")
-        if not _OPEN_TO_ALL.fullmatch(scope["path"]):
-            scope["caller"] = rules.tokens.caller(headers.get("authorization", ""))
+        if not _PUBLIC_PATHS.fullmatch(scope["path"]):
+            scope["caller"] = policy.tokens.caller(headers.get("authorization", ""))
         self._check_size(int(headers.get("content-length", 0)))
 
     def _check_size(self, size: int) -> None:
-        if size > self._rules.body_bytes:
-            limit = f"{self._rules.body_bytes:,} bytes"
+        if size > self._policy.max_body_bytes:
+            limit = f"{self._policy.max_body_bytes:,} bytes"
             raise ApiError(413, f"the body is over the limit of {limit}; see --max-body", "body")
 
-    async def _read_ahead(self, receive: Receive) -> Receive:
-        """All of the body, since one that is sent in chunks does not say how long it is."""
+    async def _buffer_body(self, receive: Receive) -> Receive:
+        """Read the whole body to enforce its size limit, since a chunked body states no length."""
         body, has_more = bytearray(), True
         try:
-            async with asyncio.timeout(_BODY_SECONDS):
+            async with asyncio.timeout(_BODY_TIMEOUT_SECONDS):
                 while has_more:
                     if (message := await receive())["type"] == "http.disconnect":
                         raise ConnectionAbortedError
@@ -94,10 +103,12 @@ class RequestGuard:
                     has_more = message.get("more_body", False)
                     self._check_size(len(body))
         except TimeoutError:
-            raise ApiError(408, f"the body took over {_BODY_SECONDS}s to arrive", "body") from None
+            raise ApiError(
+                408, f"the body took over {_BODY_TIMEOUT_SECONDS}s to arrive", "body"
+            ) from None
         unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
-        async def again() -> Message:
+        async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        return again
+        return replay

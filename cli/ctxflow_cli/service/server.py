@@ -1,4 +1,4 @@
-"""Runs the application until it is told to stop, and then lets its runs end."""
+"""Serves the application until SIGTERM or Ctrl-C, and then lets its runs finish."""
 
 import asyncio
 import gc
@@ -15,9 +15,9 @@ from fastapi import FastAPI
 import ctxflow
 from ctxflow_cli import streams
 from ctxflow_cli.service.access import ANONYMOUS
-from ctxflow_cli.service.state import Service, picks_for
+from ctxflow_cli.service.state import Service, model_overrides_for
 
-_TIDY_SECONDS = 30
+_EXPIRY_INTERVAL_SECONDS = 30
 _THREADS = 32
 
 
@@ -30,19 +30,21 @@ def listen(host: str, port: int) -> socket.socket:
         raise ctxflow.InputError(
             f"cannot listen on {host}:{port} ({reason}); see --host and --port"
         ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Its connections inherit that.
+    # Accepted connections inherit this option.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """uvicorn's own would raise the signal again before the runs had ended."""
+        """Handle the signals here, since uvicorn would re-raise them before the runs had ended."""
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._stop)
         yield
 
     def _stop(self, *_: object) -> None:
+        """Shut down gracefully at the first signal, and at once at the second."""
         self.force_exit, self.should_exit = self.should_exit, True
 
 
@@ -54,25 +56,27 @@ async def serve(app: FastAPI, service: Service, listener: socket.socket, drain: 
         lifespan="off",
         ws="none",
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=drain + 3,  # So that clients hear how their runs ended.
+        timeout_graceful_shutdown=drain + 3,  # Clients need time to receive their results.
     )
     await _load_models(service)
     gc.collect()
     gc.freeze()
-    gc.set_threshold(5000, 5, 5)  # Ended runs hold cycles, which must not pile up.
+    gc.set_threshold(5000, 5, 5)  # Collect often, since ended runs leave reference cycles.
     server, reloads = _Server(config), service.metrics.reloads
-    chores = [
+    background_tasks = [
         asyncio.create_task(service.flows.watch(lambda *labels: reloads.labels(*labels).inc())),
-        asyncio.create_task(_tidy(service)),
+        asyncio.create_task(_expire_idle(service)),
     ]
     host, port = listener.getsockname()[:2]
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    streams.say(f"serving {', '.join(service.flows.by_name)} at {address}; see {address}/docs")
+    streams.write_message(
+        f"serving {', '.join(service.flows.by_name)} at {address}; see {address}/docs"
+    )
     serving = asyncio.create_task(server.serve([listener]))
     while not (server.should_exit or serving.done()):
         await asyncio.wait([serving], timeout=0.1)
-    for chore in chores:
-        chore.cancel()
+    for task in background_tasks:
+        task.cancel()
     deadline = time.monotonic() + drain
     while service.runs.are_running and time.monotonic() < deadline and not server.force_exit:
         await asyncio.sleep(0.05)
@@ -82,16 +86,16 @@ async def serve(app: FastAPI, service: Service, listener: socket.socket, drain: 
 
 
 async def _load_models(service: Service) -> None:
-    """So that the first request does not wait for them."""
+    """Load each flow's models, so that the first request does not wait for them."""
     for flow in service.flows.by_name.values():
         with suppress(ctxflow.InputError):
             await flow.aprepare(
-                model=picks_for(flow, service.models), user=ANONYMOUS, session="warm-up"
+                model=model_overrides_for(flow, service.models), user=ANONYMOUS, session="warm-up"
             )
 
 
-async def _tidy(service: Service) -> None:
+async def _expire_idle(service: Service) -> None:
     while True:
-        await asyncio.sleep(_TIDY_SECONDS)
+        await asyncio.sleep(_EXPIRY_INTERVAL_SECONDS)
         await service.runs.close_idle()
         service.uploads.drop()

@@ -1,4 +1,4 @@
-"""What the routes share."""
+"""The service's state, and the request bodies and helpers that its routes share."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
@@ -27,11 +27,11 @@ class Body(BaseModel):
 class Addressed(Body):
     flow: str = Field(description="The flow's name.")
     user: str | None = Field(
-        default=None, description="Needed with a session, unless the token has one."
+        default=None, description="Required with a session, unless the token is limited to a user."
     )
     session: str | None = None
     client: str | None = Field(
-        default=None, description="What is saved is then private to this device."
+        default=None, description="The calling application. Saved context is private to it."
     )
 
 
@@ -50,92 +50,97 @@ class Service:
     models: dict[str, str]
 
 
-def picks_for(flow: "ctxflow.Flow", models: dict[str, str]) -> dict[str, str]:
-    """An alias that the flow lacks is another flow's."""
-    own = {}
+def model_overrides_for(flow: "ctxflow.Flow", models: dict[str, str]) -> dict[str, str]:
+    """Return the `--model` overrides that apply to this flow, without other flows' aliases."""
+    applicable = {}
     for alias, name in models.items():
         with suppress(ctxflow.InputError):
             if alias == "default" or flow.models({alias: name}):
-                own[alias] = name
-    return own
+                applicable[alias] = name
+    return applicable
 
 
 class ApiRequest:
-    """One request."""
+    """One HTTP request, with its caller and the operations that routes perform for it."""
 
     def __init__(self, request: Request, cleanup: ExitStack) -> None:
         self._cleanup = cleanup
-        self.request = request
+        self.raw = request
         self.service: Service = request.app.state.service
         self.caller: Caller = request.scope["caller"]
 
-    def whose(self, body: Addressed, *, needs_user: bool = False) -> dict[str, Any]:
-        """As arguments of the flow's methods."""
+    def caller_options(self, body: Addressed, *, needs_user: bool = False) -> dict[str, Any]:
+        """Return the `user`, `session`, `client` and `model` arguments for a flow's methods."""
         flow = self.service.flows.named(body.flow)
         return {
-            "user": self.caller.user(body.user, body.session, is_needed=needs_user),
+            "user": self.caller.user(body.user, body.session, required=needs_user),
             "session": body.session,
             "client": body.client,
-            "model": picks_for(flow, self.service.models),
+            "model": model_overrides_for(flow, self.service.models),
         }
 
     async def start(self, body: Started, **options: Any) -> LiveRun:
-        flow, whose = self.service.flows.named(body.flow), self.whose(body)
-        inputs = self.service.uploads.resolved(flow, body.inputs, whose["user"])
-        self.service.runs.check_room(self.caller.only)
-        saves = whose["user"] != ANONYMOUS  # Or one stranger's notes would reach the next.
-        return await self.service.runs.start(flow, inputs, save=saves, **whose, **options)
+        flow, caller_options = self.service.flows.named(body.flow), self.caller_options(body)
+        inputs = self.service.uploads.resolved(flow, body.inputs, caller_options["user"])
+        self.service.runs.check_capacity(self.caller.only_user)
+        # Anonymous runs save nothing, or one anonymous caller would see another's notes.
+        saves = caller_options["user"] != ANONYMOUS
+        return await self.service.runs.start(flow, inputs, save=saves, **caller_options, **options)
 
-    def cancel_after_response(self, active: LiveRun) -> None:
+    def cancel_after_response(self, run: LiveRun) -> None:
         """Cancel the run when a streamed response ends, as it does early if the client leaves."""
-        self._cleanup.callback(active.handle.cancel)
+        self._cleanup.callback(run.handle.cancel)
 
-    async def while_connected(self, work: Awaitable[T], active: LiveRun | None = None) -> T:
-        """If the client leaves first, the work is cancelled, and so is the `active` run."""
-        task, gone = asyncio.ensure_future(work), asyncio.ensure_future(self._leaving())
+    async def while_connected(self, work: Awaitable[T], run: LiveRun | None = None) -> T:
+        """Await `work`. If the client disconnects first, cancel both the work and `run`."""
+        task = asyncio.ensure_future(work)
+        disconnected = asyncio.ensure_future(self._until_disconnected())
         try:
-            await asyncio.wait([task, gone], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([task, disconnected], return_when=asyncio.FIRST_COMPLETED)
             if task.done():
                 return task.result()
             raise ApiError(499, "the client has left")
         finally:
-            gone.cancel()
-            if task.cancel() and active:
-                active.handle.cancel()
+            disconnected.cancel()
+            if task.cancel() and run:
+                run.handle.cancel()
 
-    async def _leaving(self) -> None:
-        while (await self.request.receive())["type"] != "http.disconnect":
+    async def _until_disconnected(self) -> None:
+        while (await self.raw.receive())["type"] != "http.disconnect":
             pass
 
     async def find(self, run_id: str) -> LiveRun | None:
-        """One that has ended may have been deleted through another process."""
-        active = self.service.runs.find(run_id, self.caller)
-        if active and active.result and active.result.recorded:
+        """Return a run that this process holds, or None.
+
+        An ended run's record is checked too, since another process may have deleted it.
+        """
+        run = self.service.runs.find(run_id, self.caller)
+        if run and run.result and run.result.recorded:
             await self.record(run_id)
-        return active
+        return run
 
     async def record(self, run_id: str) -> dict[str, Any]:
-        """For a run that ended a while ago, or that another replica has."""
+        """Return a run's state from its record, for an older run or one on another replica."""
         try:
             if len(run_id) != 32:
                 raise ctxflow.InputError
             found = await asyncio.to_thread(
-                ctxflow.Runs(self.caller.only).show, run_id, tokens=False
+                ctxflow.Runs(self.caller.only_user).show, run_id, tokens=False
             )
         except ctxflow.InputError:
             raise ApiError(404, "there is no run with this id", "run_id") from None
-        return {key: found[key] for key in _OF_RECORD} | {"waiting_for": []}
+        return {key: found[key] for key in _RECORD_KEYS} | {"waiting_for": []}
 
 
-_OF_RECORD = (
+_RECORD_KEYS = (
     *("run_id", "flow", "user", "status", "output", "error"),
     *("slots", "steps", "usage", "changed_files", "notices"),
 )
 
 
-async def _visit(request: Request) -> AsyncIterator[ApiRequest]:
+async def _current_request(request: Request) -> AsyncIterator[ApiRequest]:
     with ExitStack() as cleanup:  # FastAPI leaves this block once the response has been sent.
         yield ApiRequest(request, cleanup)
 
 
-CurrentRequest = Annotated[ApiRequest, Depends(_visit)]
+CurrentRequest = Annotated[ApiRequest, Depends(_current_request)]

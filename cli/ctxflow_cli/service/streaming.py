@@ -27,12 +27,12 @@ def json_event(data: Any, name: str | None = None, id: str | None = None) -> byt
 
 
 def run_event(number: int, event: events.Event) -> bytes:
-    return json_event(_plain(event), type(event).__name__, str(number))
+    return json_event(_as_json_data(event), type(event).__name__, str(number))
 
 
-def _plain(value: Any) -> Any:
+def _as_json_data(value: Any) -> Any:
     if hasattr(type(value), "to_dict"):
         return value.to_dict()
     if is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
-    return [_plain(each) for each in value] if isinstance(value, tuple) else value
+        return {field.name: _as_json_data(getattr(value, field.name)) for field in fields(value)}
+    return [_as_json_data(each) for each in value] if isinstance(value, tuple) else value

@@ -1,4 +1,4 @@
-"""Files that requests have sent. They are the only ones that a request can give a flow."""
+"""Stores uploaded files, which are the only files that a request can pass to a flow."""
 
 import re
 import secrets
@@ -12,9 +12,9 @@ import ctxflow
 from ctxflow_cli.service.errors import ApiError, overloaded
 
 KEPT_SECONDS = 3600
-_MOST_BYTES = 1024**3
-_MOST_FILES = 10_000
-_NAME_BYTES = 200
+_MAX_BYTES = 1024**3
+_MAX_FILES = 10_000
+_MAX_NAME_BYTES = 200
 
 
 @dataclass
@@ -28,16 +28,20 @@ class _Upload:
 class Uploads:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._kept: dict[str, _Upload] = {}
+        self._uploads: dict[str, _Upload] = {}
 
     def add(self, user: str, name: str, data: BinaryIO, size: int) -> dict[str, Any]:
-        kept = list(self._kept.values())
-        for among, share in ((kept, 1), ([each for each in kept if each.user == user], 1 / 4)):
-            total = sum(each.size for each in among) + size
-            if len(among) >= share * _MOST_FILES or total > share * _MOST_BYTES:
+        """Store a file, and describe it. One user may take a quarter of the total quota."""
+        stored = list(self._uploads.values())
+        for uploads, share in (
+            (stored, 1),
+            ([each for each in stored if each.user == user], 1 / 4),
+        ):
+            total = sum(each.size for each in uploads) + size
+            if len(uploads) >= share * _MAX_FILES or total > share * _MAX_BYTES:
                 raise overloaded("uploaded files")
         file_id = f"file-{secrets.token_hex(16)}"
-        path = self._folder / file_id / _plain_name(name)
+        path = self._folder / file_id / _safe_name(name)
         try:
             path.parent.mkdir()
             with path.open("wb") as file:
@@ -45,15 +49,15 @@ class Uploads:
         except OSError as error:
             shutil.rmtree(path.parent, ignore_errors=True)
             raise ApiError(503, f"the file could not be kept: {error.strerror}") from None
-        self._kept[file_id] = _Upload(user, path, size, time.monotonic())
+        self._uploads[file_id] = _Upload(user, path, size, time.monotonic())
         return {"id": file_id, "name": path.name, "bytes": size}
 
     def resolved(self, flow: "ctxflow.Flow", inputs: dict[str, Any], user: str) -> dict[str, Any]:
-        """The inputs, with the path of each upload in place of its id."""
+        """Return the inputs, with each upload's id replaced by its path."""
         found = dict(inputs)
         for name, value in inputs.items():
             if name in flow.inputs and flow.inputs[name].type == "file" and value is not None:
-                upload = self._kept.get(value) if isinstance(value, str) else None
+                upload = self._uploads.get(value) if isinstance(value, str) else None
                 if upload is None or upload.user != user:
                     message = f"input `{name}` must be the id of a file that this user has uploaded"
                     raise ApiError(400, f"{message}; see POST /v1/files", f"inputs.{name}")
@@ -61,14 +65,14 @@ class Uploads:
         return found
 
     def drop(self, user: str | None = None) -> None:
-        """Those of a user, and any that have not been used for a while."""
-        for file_id, upload in list(self._kept.items()):
+        """Delete the uploads that have expired, and all of those of `user`."""
+        for file_id, upload in list(self._uploads.items()):
             if upload.user == user or time.monotonic() - upload.used_at > KEPT_SECONDS:
-                self._kept.pop(file_id, None)
+                self._uploads.pop(file_id, None)
                 shutil.rmtree(upload.path.parent, ignore_errors=True)
 
 
-def _plain_name(name: str) -> str:
-    """Its end is kept, since producers go by the suffix."""
+def _safe_name(name: str) -> str:
+    """Return a safe file name. A long name keeps its end, since producers read the suffix."""
     last = re.sub(r"[\x00-\x1f:]", "_", re.split(r"[/\\]", name)[-1]).encode(errors="replace")
-    return last[-_NAME_BYTES:].decode(errors="ignore").strip(". ") or "upload"
+    return last[-_MAX_NAME_BYTES:].decode(errors="ignore").strip(". ") or "upload"

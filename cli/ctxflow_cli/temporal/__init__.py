@@ -1,1 +1,1 @@
-"""A batch's rows on other machines, through Temporal."""
+"""Runs a batch's rows on other machines, through Temporal."""

@@ -1,4 +1,4 @@
-"""Hands a batch's rows to Temporal, and waits for each."""
+"""Submits a batch's rows to Temporal, and waits for their results."""
 
 import asyncio
 import json
@@ -17,18 +17,20 @@ import ctxflow
 from ctxflow_cli import streams
 from ctxflow_cli.batches.formats import Record
 from ctxflow_cli.batches.row_tracker import Job
-from ctxflow_cli.batches.runner import outcome
+from ctxflow_cli.batches.runner import empty_outcome
 from ctxflow_cli.temporal import protocol
 
 
-class Sender:
+class RowSubmitter:
+    """Runs each row as a Temporal workflow on the flow's task queue."""
+
     _client: Client
 
     def __init__(
         self, flow: "ctxflow.Flow", queue: str, batch: str, options: dict[str, Any]
     ) -> None:
         self._queue = protocol.queue_of(flow, queue)
-        self._order = {"hash": flow.hash, "batch": batch, "options": options}
+        self._common_payload = {"hash": flow.hash, "batch": batch, "options": options}
 
     async def connect(self, address: str) -> None:
         client = self._client = await protocol.connect(address)
@@ -42,29 +44,32 @@ class Sender:
         except RPCError as error:
             raise ctxflow.InputError(f"Temporal refuses this client: {error}") from None
         if not found.pollers:
-            streams.say(
+            streams.write_message(
                 f"note: waiting for a worker; start `ctxflow worker FLOW --temporal {address}`"
             )
 
-    async def perform(self, job: Job) -> Record:
-        order = json.dumps(self._order | {"inputs": job.inputs, "run_id": job.run_id})
-        if len(order) > protocol.PAYLOAD_CHARACTERS:
-            return outcome("it is too large for Temporal; give its long text as a file input")
+    async def run_job(self, job: Job) -> Record:
+        payload = json.dumps(self._common_payload | {"inputs": job.inputs, "run_id": job.run_id})
+        if len(payload) > protocol.MAX_PAYLOAD_CHARACTERS:
+            return empty_outcome("it is too large for Temporal; give its long text as a file input")
         try:
-            name = f"ctxflow-{job.run_id}-{sha256(order.encode()).hexdigest()[:12]}"
-            ended: Record = json.loads(await self._result(name, order))
+            name = f"ctxflow-{job.run_id}-{sha256(payload.encode()).hexdigest()[:12]}"
+            outcome: Record = json.loads(await self._result(name, payload))
         except WorkflowFailureError as error:
             return _failure(error)
         except RPCError as error:
             raise ctxflow.StoreError(f"Temporal failed ({error}); run the batch again") from None
-        return ended if "output" in ended else await _with_output(ended)
+        return outcome if "output" in outcome else await _with_output(outcome)
 
-    async def _result(self, workflow_id: str, order: str) -> str:
-        """A row that an earlier command sent is joined, or its result taken."""
+    async def _result(self, workflow_id: str, payload: str) -> str:
+        """Start the row's workflow and return its result.
+
+        If an earlier command started the workflow, this waits for that one or reuses its result.
+        """
         try:
             return await self._client.execute_workflow(
                 protocol.RowWorkflow.run,
-                order,
+                payload,
                 id=workflow_id,
                 task_queue=self._queue,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
@@ -75,19 +80,21 @@ class Sender:
 
 
 def _failure(error: BaseException) -> Record:
+    """Return the outcome of a failed workflow. A worker's refusal of the flow ends the batch."""
     while error.__cause__ and not isinstance(error, ApplicationError):
         error = error.__cause__
     if isinstance(error, ApplicationError) and error.type == protocol.REFUSED:
         raise ctxflow.InputError(error.message)
     if isinstance(error, ApplicationError) and error.type == protocol.FAILED:
         return dict(json.loads(error.details[0]))
-    return outcome(f"no worker could finish it: {error}")
+    return empty_outcome(f"no worker could finish it: {error}")
 
 
-async def _with_output(ended: Record) -> Record:
+async def _with_output(outcome: Record) -> Record:
+    """Add an output that was too large for Temporal, reading it from the run's record."""
     try:
-        record = await asyncio.to_thread(ctxflow.Runs().show, ended["run_id"], tokens=False)
+        record = await asyncio.to_thread(ctxflow.Runs().show, outcome["run_id"], tokens=False)
     except ctxflow.InputError:
         problem = "its output is too large for Temporal; share the workers' CTXFLOW_STORE"
-        return {"output": None, **ended, "error": problem}
-    return {"output": record["output"], **ended}
+        return {"output": None, **outcome, "error": problem}
+    return {"output": record["output"], **outcome}

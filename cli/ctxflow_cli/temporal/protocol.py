@@ -1,5 +1,8 @@
-"""What a batch and its workers agree on. Each row is a workflow of one activity, so no history
-grows with the batch. Payloads are JSON text, which Temporal's converters leave alone."""
+"""The Temporal names, limits and workflow that a batch and its workers share.
+
+Each row is a workflow of one activity, so no workflow's history grows with the batch. Payloads are
+JSON text, which Temporal's converters pass on unchanged.
+"""
 
 from datetime import timedelta
 
@@ -14,8 +17,8 @@ ACTIVITY = "ctxflow-run-row"
 FAILED = "RowFailed"
 REFUSED = "FlowRefused"
 HEARTBEAT_SECONDS = 2
-# Temporal refuses a payload of over 2 MB, and escapes this text again.
-PAYLOAD_CHARACTERS = 900_000
+# Temporal refuses a payload of over 2 MB, and its own escaping makes our JSON text longer.
+MAX_PAYLOAD_CHARACTERS = 900_000
 
 
 def queue_of(flow: "ctxflow.Flow", prefix: str) -> str:
@@ -23,7 +26,10 @@ def queue_of(flow: "ctxflow.Flow", prefix: str) -> str:
 
 
 async def connect(address: str) -> Client:
-    """TLS, a key and a namespace come from Temporal's own TEMPORAL_* variables and profiles."""
+    """Connect to Temporal.
+
+    TLS, key and namespace come from its TEMPORAL_* variables and profiles.
+    """
     try:
         return await Client.connect(
             **ClientConfig.load_client_connect_config() | {"target_host": address}
@@ -37,13 +43,17 @@ async def connect(address: str) -> Client:
 @workflow.defn(name="ctxflow-row", sandboxed=False)
 class RowWorkflow:
     @workflow.run
-    async def run(self, order: str) -> str:
-        """Only the loss of a worker is retried here. A row that kills every worker must end."""
-        ended: str = await workflow.execute_activity(
+    async def run(self, payload: str) -> str:
+        """Run one row on a worker.
+
+        Only the loss of a worker is retried here. The attempts are limited, so that a row which
+        crashes every worker eventually fails.
+        """
+        outcome: str = await workflow.execute_activity(
             ACTIVITY,
-            order,
+            payload,
             start_to_close_timeout=timedelta(days=1),
             heartbeat_timeout=timedelta(seconds=5 * HEARTBEAT_SECONDS),
             retry_policy=RetryPolicy(maximum_attempts=5),
         )
-        return ended
+        return outcome

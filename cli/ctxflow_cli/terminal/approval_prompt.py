@@ -1,4 +1,4 @@
-"""Asks for approvals on the terminal."""
+"""Asks the user on the terminal to approve a tool call."""
 
 import asyncio
 import os
@@ -11,30 +11,33 @@ from contextlib import AbstractContextManager, suppress
 import ctxflow
 from ctxflow_cli import streams
 
-# They would let a command or a diff look like another.
-_DISGUISING = re.compile("[\r\u200b-\u200f\u2028-\u202e\u2066-\u2069]")
-_EVERY = {"write": "every write", "run": "every command"}
+# Invisible and text-direction characters could disguise the command or diff being approved.
+_INVISIBLE = re.compile("[\r\u200b-\u200f\u2028-\u202e\u2066-\u2069]")
+_ALWAYS_COVERS = {"write": "every write", "run": "every command"}
 
 Pause = Callable[[], AbstractContextManager[object]]
 
 
 def can_ask() -> bool:
+    """Return whether there is a terminal on which the user can answer."""
     return bool(os.name == "posix" and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
 
 
-class Asker:
-    """One serves a whole command or chat, which is how long an answer of `always` holds."""
+class ApprovalPrompt:
+    """Asks for approvals, and remembers an answer of `always` for the whole command or chat."""
 
     def __init__(self, allowed: tuple[str, ...]) -> None:
         self.allowed = set(allowed)
 
     async def ask(self, pause: Pause, approval: "ctxflow.Approval") -> bool:
-        """`pause` keeps the display off the terminal meanwhile."""
+        """Return whether the call is approved. `pause` suspends the display during the question."""
         if approval.needs in self.allowed:
             return True
         with pause():
             _show(approval)
-            answer = await _choice(f"[y]es, [n]o, [a]lways ({_EVERY[approval.needs]} from now on)")
+            answer = await _read_choice(
+                f"[y]es, [n]o, [a]lways ({_ALWAYS_COVERS[approval.needs]} from now on)"
+            )
         if answer == "a":
             self.allowed.add(approval.needs)
         return answer != "n"
@@ -48,32 +51,36 @@ def _show(approval: "ctxflow.Approval") -> None:
     step = approval.node.replace("steps.", "step `", 1).replace("slots.", "slot `", 1)
     call = f", call {approval.call_id}" if approval.call_id else ""
     head = f"\n{approval.tool} asks to {approval.needs} ({step}`{call}):"
-    console.print(Text(_plain(head), "bold"))
+    console.print(Text(_escape(head), "bold"))
     styles = {"+": "green", "-": "red", "@": "cyan"} if approval.needs == "write" else {}
-    for line in _plain(approval.detail).split("\n"):
+    for line in _escape(approval.detail).split("\n"):
         console.print(Text(f"  {line}", styles.get(line[:1], "")))
 
 
-def _plain(text: str) -> str:
-    return streams.harmless(_DISGUISING.sub(lambda found: ascii(found[0])[1:-1], text))
+def _escape(text: str) -> str:
+    return streams.escape_controls(_INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text))
 
 
-async def _choice(choices: str) -> str:
+async def _read_choice(choices: str) -> str:
     import termios
 
-    with suppress(termios.error):  # What was typed before the question is no answer to it.
+    with suppress(termios.error):  # Keys typed before the question must not count as its answer.
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
     while True:
-        streams.say(f"Allow it? {choices}: ", end="")
-        word = unicodedata.normalize("NFKC", await _line()).strip().lower() or "no"
+        streams.write_message(f"Allow it? {choices}: ", end="")
+        word = unicodedata.normalize("NFKC", await _read_line()).strip().lower() or "no"
         for choice in ("yes", "no", "always"):
             if word in (choice, choice[0]):
                 return choice[0]
-        streams.say("type y, n or a")
+        streams.write_message("type y, n or a")
 
 
-async def _line() -> str:
-    """On the event loop: a thread would still be reading after Ctrl-C, and take the next line."""
+async def _read_line() -> str:
+    """Read a line from the terminal.
+
+    This uses the event loop, because a thread would still be reading after Ctrl-C and would consume
+    the next line.
+    """
     loop, typed = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(sys.stdin, typed.set)
     try:
@@ -82,7 +89,7 @@ async def _line() -> str:
     except OSError:
         return ""
     except asyncio.CancelledError:
-        streams.say("")
+        streams.write_message("")
         raise
     finally:
         loop.remove_reader(sys.stdin)

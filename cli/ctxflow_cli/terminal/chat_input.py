@@ -1,4 +1,4 @@
-"""Where a chat's messages come from."""
+"""Reads a chat's messages from a terminal or a pipe."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -7,27 +7,30 @@ from typing import Any, Protocol
 import ctxflow
 
 
-class Keyboard(Protocol):
+class ChatInput(Protocol):
     def read(self) -> str | None:
-        """None at the end."""
+        """Return the next message, or None at the end of the input."""
 
 
-class Pipe:
+class PipeInput:
     def __init__(self) -> None:
-        self._count = 0
+        self._line_number = 0
 
     def read(self) -> str | None:
         line = sys.stdin.buffer.readline() if sys.stdin else b""
-        self._count += 1
+        self._line_number += 1
         try:
             return ctxflow.decode_text(line).rstrip("\r\n") if line else None
         except ctxflow.InputError:
-            message = f"line {self._count:,} of standard input is not text; send it as UTF-8"
+            message = f"line {self._line_number:,} of standard input is not text; send it as UTF-8"
             raise ctxflow.InputError(message) from None
 
 
-class Terminal:
-    """Earlier lines are kept in memory alone: a file of them would outlive `/clear`."""
+class TerminalInput:
+    """Reads messages with line editing, history and completion of commands.
+
+    The history is kept only in memory, because a history file would survive `/clear`.
+    """
 
     def __init__(self, commands: Iterable[str], mode: Callable[[], str]) -> None:
         from prompt_toolkit import PromptSession
@@ -54,7 +57,7 @@ class Terminal:
         while True:
             try:
                 return self._session.prompt()
-            except KeyboardInterrupt:  # It drops the line, as in a shell.
+            except KeyboardInterrupt:  # Ctrl-C discards the line, as in a shell.
                 continue
             except EOFError:
                 return None

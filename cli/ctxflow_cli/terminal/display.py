@@ -1,4 +1,4 @@
-"""What a run shows when standard error is not a terminal, and how its result is printed."""
+"""Shows a run's progress and result as plain lines. `LiveDisplay` extends it for a terminal."""
 
 import json
 import logging
@@ -9,13 +9,13 @@ from typing import Any
 
 from ctxflow import events
 from ctxflow_cli import streams
-from ctxflow_cli.terminal.approval_prompt import Asker, can_ask
+from ctxflow_cli.terminal.approval_prompt import ApprovalPrompt, can_ask
 
 _FILES_SHOWN = 50
 
 
 class Display(logging.Handler):
-    """Takes a run's events, and the lines that the `ctxflow` logger is given."""
+    """Prints a run's events, and the records of the `ctxflow` logger."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -25,34 +25,33 @@ class Display(logging.Handler):
         kind = {logging.DEBUG: "log", logging.ERROR: "error"}.get(record.levelno, "note")
         self.line(f"{kind}: {record.getMessage()}")
 
-    def take_log(self) -> None:
+    def capture_log(self) -> None:
+        """Become the only handler of the `ctxflow` logger."""
         logger = logging.getLogger("ctxflow")
         logger.handlers, logger.propagate = [self], False
 
     def line(self, text: str) -> None:
-        streams.say(text)
+        streams.write_message(text)
 
     def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Downloading):
-            tenths, key = (
-                10 * event.done_bytes // event.total_bytes,
-                (event.name, event.total_bytes),
-            )
+            tenths = 10 * event.done_bytes // event.total_bytes
+            key = event.name, event.total_bytes
             if self._tenths_shown.get(key) != tenths:
                 self._tenths_shown[key] = tenths
                 self.line(download_bar(event))
 
-    def approvals(self, asker: Asker) -> dict[str, Any]:
-        """As arguments of `Flow.run`."""
-        approve = partial(asker.ask, self.paused) if can_ask() else None
-        return {"allow": tuple(asker.allowed), "approve": approve}
+    def approval_options(self, prompt: ApprovalPrompt) -> dict[str, Any]:
+        """Return the `allow` and `approve` arguments for `Flow.run`."""
+        approve = partial(prompt.ask, self.paused) if can_ask() else None
+        return {"allow": tuple(prompt.allowed), "approve": approve}
 
     def paused(self) -> AbstractContextManager[object]:
-        """Leave the terminal to a question."""
+        """Suspend drawing while the user is asked a question."""
         return nullcontext()
 
     def stop(self) -> None:
-        """Give the terminal back."""
+        """Stop drawing, and restore the terminal."""
 
     def show_output(self, output: Any) -> None:
         is_text = isinstance(output, str)
@@ -62,11 +61,12 @@ class Display(logging.Handler):
 
     def show_changes(self, files: list[str]) -> None:
         if files:
-            more = f", and {len(files) - _FILES_SHOWN:,} more" * (len(files) > _FILES_SHOWN)
-            streams.say(f"changed: {', '.join(files[:_FILES_SHOWN])}{more}")
+            hidden = len(files) - _FILES_SHOWN
+            more = f", and {hidden:,} more" if hidden > 0 else ""
+            streams.write_message(f"changed: {', '.join(files[:_FILES_SHOWN])}{more}")
 
     def show_usage(self, report: dict[str, Any]) -> None:
-        """Only a terminal is told."""
+        """Show the run's time, tokens and cost. Only `LiveDisplay` does so."""
 
 
 def download_bar(event: events.Downloading) -> str:
@@ -76,12 +76,12 @@ def download_bar(event: events.Downloading) -> str:
 
 
 def messages_text(report: dict[str, Any]) -> str:
-    """Each step's exact messages, between lines that say whose they are."""
+    """Format each step's exact messages, under a heading that names the step."""
     blocks = []
     parents = {name[: at.start()] for name in report["steps"] for at in re.finditer(r"[/\[]", name)}
-    # In the order of the file, with what is inside a step in that step's place.
-    places = {name: place for place, name in enumerate(report["steps"])}
-    for name in sorted(places, key=lambda name: places[re.split(r"[/\[]", name)[0]]):
+    # Steps are in file order. A nested step takes the position of its top-level step.
+    positions = {name: position for position, name in enumerate(report["steps"])}
+    for name in sorted(positions, key=lambda name: positions[re.split(r"[/\[]", name)[0]]):
         step = report["steps"][name]
         if name in parents:
             continue  # The steps inside it follow.

@@ -13,39 +13,45 @@ _LINES_OF_CONTEXT = 40
 
 
 class Highlighter:
-    """Prose passes at once. Code passes a line at a time, since its colours depend on the rest."""
+    """Highlights the code blocks in a streamed reply.
+
+    Prose is passed on at once. Code is passed on a line at a time, since its colours depend on the
+    rest of the line.
+    """
 
     def __init__(self) -> None:
         self._console = Console(file=streams.result_stream(), soft_wrap=True)
-        self._held = ""
+        self._buffer = ""
         self._is_prose = False
         self._fence = ""
         self._language = ""
         self._code: list[str] = []
 
     def feed(self, text: str) -> str:
-        """What can be shown now. It is safe to write to a terminal as it is."""
+        """Add text, and return what can be shown now, already escaped for a terminal."""
         shown = []
-        for piece in re.findall(r"[^\n]*\n|[^\n]+", streams.harmless(text)):
-            self._held += piece
+        for piece in re.findall(r"[^\n]*\n|[^\n]+", streams.escape_controls(text)):
+            self._buffer += piece
             if not (self._fence or self._is_prose):
-                self._is_prose = not _MAY_BEGIN_FENCE.fullmatch(self._held)
+                self._is_prose = not _MAY_BEGIN_FENCE.fullmatch(self._buffer)
             if self._is_prose or piece.endswith("\n"):
                 shown.append(self.flush())
-                self._is_prose &= not piece.endswith("\n")
+            if piece.endswith("\n"):
+                self._is_prose = False
         return "".join(shown)
 
     def flush(self) -> str:
-        held, self._held = self._held, ""
-        line = held.rstrip("\r\n")
+        """Return the buffered text, highlighted if it is a line of code."""
+        text, self._buffer = self._buffer, ""
+        line = text.rstrip("\r\n")
         fence = None if self._is_prose else _FENCE.fullmatch(line)
         if fence and not self._fence:
             self._fence, self._language, self._code = fence[1], fence[2].lower(), []
         elif fence and not fence[2] and fence[1].startswith(self._fence):
             self._fence = ""
         elif self._fence and self._language and line:
-            return self._coloured(line) + held[len(line) :]
-        return held
+            return self._coloured(line) + text[len(line) :]
+        return text
 
     def _coloured(self, line: str) -> str:
         self._code = [*self._code[-_LINES_OF_CONTEXT:], line]

@@ -1,4 +1,4 @@
-"""What a run shows on a terminal: its slots and steps as they go, then the streamed answer."""
+"""Shows a run on a terminal: a live table of its slots and steps, then the streamed answer."""
 
 import sys
 import threading
@@ -41,12 +41,12 @@ class LiveDisplay(Display):
         self._download = ""
         self._is_stopped = False
         self._tool_steps: set[str] = set()
-        self._began = time.monotonic()
-        self._guard = threading.RLock()
+        self._started_at = time.monotonic()
+        self._lock = threading.RLock()
         self._answer: list[str] = []
         self._answer_node = ""
         self._is_reasoning = False
-        self._held_lines: list[str] = []
+        self._pending_lines: list[str] = []
         self._is_paused = False
         self._highlighter: Highlighter | None = None
         self._live = self._new_live()
@@ -60,14 +60,17 @@ class LiveDisplay(Display):
         )
 
     def _restart(self) -> None:
-        """A new one, since the old would begin by erasing as many lines as it last had."""
+        """Show the table again.
+
+        This makes a new `Live`, since the old one would first erase as many lines as it last drew.
+        """
         if not (self._live.is_started or self._is_paused or self._is_stopped):
             self._live = self._new_live()
             self._live.start()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        with self._guard:
+        with self._lock:
             self._live.transient = True
             self._live.stop()
             self._end_answer()
@@ -75,25 +78,26 @@ class LiveDisplay(Display):
         try:
             yield
         finally:
-            with self._guard:
+            with self._lock:
                 self._is_paused = False
                 self._end_answer()
                 self._restart()
 
     def line(self, text: str) -> None:
-        with self._guard:
+        with self._lock:
             if self._answer_node or self._is_paused:
-                self._held_lines.append(text)  # It must not land inside an answer or a question.
+                # The line waits, so that it does not interrupt an answer or a question.
+                self._pending_lines.append(text)
                 return
             style = {"error": "red", "note": "yellow"}.get(text.partition(":")[0], "dim")
-            self._console.print(Text(streams.harmless(text), style), soft_wrap=True)
+            self._console.print(Text(streams.escape_controls(text), style), soft_wrap=True)
 
     def on_event(self, event: events.Event) -> None:
-        with self._guard:
+        with self._lock:
             self._update_rows(event)
             match event:
                 case events.RunStarted():
-                    self._began = time.monotonic()
+                    self._started_at = time.monotonic()
                     self._live.start()
                 case events.Downloading():
                     self._download = (
@@ -108,15 +112,15 @@ class LiveDisplay(Display):
                 case events.ModelReplied(reply=reply) if (
                     event.node == self._answer_node and reply.tool_calls
                 ):
-                    self._end_answer()  # It was only a remark on the way.
+                    self._end_answer()  # The text led up to a tool call, and was not the answer.
                     self._answer.clear()
                     self._restart()
                 case events.ToolFinished():
                     self.line(_tool_line(event))
                 case events.ModelCalled() if event.node == self._answer_node:
-                    self._start_again()
+                    self._discard_answer()
 
-    def _start_again(self) -> None:
+    def _discard_answer(self) -> None:
         self._end_answer()
         if self._answer:
             self._answer.clear()
@@ -152,9 +156,9 @@ class LiveDisplay(Display):
 
     def _stream(self, event: events.TextStreamed) -> None:
         if self._is_paused:
-            self._may_stream = False  # It is then printed whole, at the end.
+            self._may_stream = False  # The whole answer is printed at the end instead.
             return
-        self._leave_table(event.node)
+        self._stop_table(event.node)
         self._end_reasoning()
         self._answer.append(event.text)
         self._highlighter = self._highlighter or Highlighter()
@@ -164,17 +168,18 @@ class LiveDisplay(Display):
         """Show reasoning dimmed, on standard error. None is shown once the answer has begun."""
         text = event.text if self._is_reasoning else event.text.lstrip()
         if text and not (self._is_paused or self._answer):
-            self._leave_table(event.node)
+            self._stop_table(event.node)
             self._is_reasoning = True
-            self._console.print(Text(streams.harmless(text), "dim"), end="", soft_wrap=True)
+            self._console.print(Text(streams.escape_controls(text), "dim"), end="", soft_wrap=True)
 
     def _end_reasoning(self) -> None:
         if self._is_reasoning:
             self._is_reasoning = False
             self._console.line(2)
 
-    def _leave_table(self, node: str) -> None:
-        self._live.transient |= node in self._tool_steps
+    def _stop_table(self, node: str) -> None:
+        if node in self._tool_steps:
+            self._live.transient = True
         self._live.stop()
         if not (self._answer or self._is_reasoning or self._live.transient):
             self._console.line()
@@ -183,32 +188,33 @@ class LiveDisplay(Display):
     def _end_answer(self) -> None:
         self._end_reasoning()
         if self._highlighter:
-            streams.write_styled(self._highlighter.flush() + "\n" * (self._answer[-1][-1:] != "\n"))
+            line_end = "" if self._answer[-1].endswith("\n") else "\n"
+            streams.write_styled(self._highlighter.flush() + line_end)
         self._answer_node, self._highlighter = "", None
-        while self._held_lines and not self._is_paused:
-            self.line(self._held_lines.pop(0))
+        while self._pending_lines and not self._is_paused:
+            self.line(self._pending_lines.pop(0))
 
     def _render(self) -> RenderableType:
-        now_ms = (time.monotonic() - self._began) * 1000
+        now_ms = (time.monotonic() - self._started_at) * 1000
         rows = list(self._rows.items())
-        room = max(self._console.height - 4, 3)
-        if len(rows) > room:
+        max_rows = max(self._console.height - 4, 3)
+        if len(rows) > max_rows:
             rows.sort(key=lambda named: named[1].status not in _SHOWN_FIRST)
         table = Table.grid(padding=(0, 2))
         for justify in ("left", "left", "left", "right", "left"):
             table.add_column(justify=justify, no_wrap=True, overflow="crop")
-        for node, row in rows[:room]:
+        for node, row in rows[:max_rows]:
             kind, _, name = node.partition(".")
             end_ms = now_ms if row.end_ms is None else row.end_ms
             took = "" if row.start_ms is None else duration(max(end_ms - row.start_ms, 0))
-            detail = Text(streams.harmless(" ".join(row.detail.split())), "dim")
+            detail = Text(streams.escape_controls(" ".join(row.detail.split())), "dim")
             status = Text(row.status, STATUS_STYLES.get(row.status, "dim"))
             table.add_row(Text(kind[:-1], "dim"), Text(name), status, Text(took, "dim"), detail)
-        more = f"and {len(rows) - room:,} more" if len(rows) > room else ""
+        more = f"and {len(rows) - max_rows:,} more" if len(rows) > max_rows else ""
         return Group(table, *(Text(line, "dim") for line in (more, self._download) if line))
 
     def stop(self) -> None:
-        with self._guard:
+        with self._lock:
             self._may_stream, self._is_stopped = False, True
             self._live.stop()
             self._end_answer()
@@ -217,7 +223,8 @@ class LiveDisplay(Display):
         shown = "".join(self._answer)
         # Reasoning with no opening tag streams as text, before the answer.
         if not self._answer or output not in (shown, shown.partition("</think>")[2].lstrip()):
-            self._console.line(self._keeps_table)
+            if self._keeps_table:
+                self._console.line()
             if isinstance(output, str) and streams.result_stream().isatty():
                 streams.write_styled(Highlighter().feed(output.removesuffix("\n") + "\n"))
             else:
@@ -227,24 +234,24 @@ class LiveDisplay(Display):
         usage = report["usage"]
         if usage["input_tokens"] or usage["output_tokens"]:
             cost = _cost(usage)
-            took = duration((time.monotonic() - self._began) * 1000)
+            took = duration((time.monotonic() - self._started_at) * 1000)
             self._console.print(Text(f"\n{took}, {tokens(usage)}, {cost}", "dim"))
 
 
 def _call_text(event: events.ToolCalled | events.ToolFinished) -> str:
     first = next((each for each in event.arguments.values() if isinstance(each, str)), "")
-    return f"{event.tool} {_brief(first, 60)}".rstrip()
+    return f"{event.tool} {_truncate(first, 60)}".rstrip()
 
 
 def _tool_line(event: events.ToolFinished) -> str:
     if event.error is not None:
-        return f"* {_call_text(event)}: {_brief(event.error, 160)}"
+        return f"* {_call_text(event)}: {_truncate(event.error, 160)}"
     lines = str(event.result).strip().split("\n")
     count = f"{len(lines):,} lines, ending " if len(lines) > 1 else ""
-    return f"* {_call_text(event)}: {count}{_brief(lines[-1], 60)}"
+    return f"* {_call_text(event)}: {count}{_truncate(lines[-1], 60)}"
 
 
-def _brief(text: str, length: int) -> str:
+def _truncate(text: str, length: int) -> str:
     line = " ".join(text[: 2 * length].split())
     return line if len(line) <= length else f"{line[:length]}…"
 
@@ -252,8 +259,6 @@ def _brief(text: str, length: int) -> str:
 def _cost(usage: dict[str, Any]) -> str:
     if usage["unpriced_models"]:
         return f"cost unknown: no price for {', '.join(usage['unpriced_models'])}"
-    return (
-        "cost unknown: a call was cut off"
-        if usage["unfinished_calls"]
-        else f"${usage['cost_usd']:.4f}"
-    )
+    if usage["unfinished_calls"]:
+        return "cost unknown: a call was cut off"
+    return f"${usage['cost_usd']:.4f}"
