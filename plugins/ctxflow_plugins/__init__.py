@@ -1,1 +1,1 @@
-"""The built-in producers. They use the public API alone, like any other plugin."""
+"""The built-in producers and tools. They use only the public API, like any other plugin."""

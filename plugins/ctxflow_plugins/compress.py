@@ -20,13 +20,13 @@ INSTRUCTIONS = (
 )
 HEADING = "Summary of the earlier conversation:"
 
-# A compaction leaves about half of the cap free, so the next one is many turns away.
+# A compaction leaves about half of `max_tokens` free, so the next one is many turns away.
 _SUMMARY_SHARE = 0.25
 _RECENT_SHARE = 0.25
-_PER_MESSAGE = 5
-# At most this much is folded into the summary at once, so that a small model can read it.
+_TOKENS_PER_MESSAGE = 5
+# One call summarises at most this many tokens, so that a small model can read them.
 _BATCH_TOKENS = 3000
-_ROOM_TO_THINK = 1024
+_REASONING_TOKENS = 1024
 
 
 @ctxflow.producer(ahead=True)
@@ -43,29 +43,35 @@ async def compress(
     """
     compression = _Compression(context, max_tokens, model if strategy == "model" else None, prompt)
     state = await asyncio.to_thread(compression.read)
-    if state.to_fold:
+    if state.to_summarise:
         async with context.memory.summarising(compression.recipe):
-            state = await asyncio.to_thread(compression.read)  # Whoever had it may have done it.
-            state = await compression.fold(state)
+            # Another run may have written the summary while this one waited for the lock.
+            state = await asyncio.to_thread(compression.read)
+            state = await compression.summarise(state)
     parts = as_parts(state.recent)
     if state.summary:
-        parts.insert(0, ctxflow.Part(_headed(state.summary), _as_exchange(state.summary), -1))
+        parts.insert(0, ctxflow.Part(_with_heading(state.summary), _as_exchange(state.summary), -1))
     return ctxflow.Text.from_parts("messages", parts, summary=state.summary)
 
 
-def _headed(summary: str) -> str:
+def _with_heading(summary: str) -> str:
     return f"{HEADING}\n{summary}\n"
 
 
 def _as_exchange(summary: str) -> Exchange:
-    """Not a system message: it is made from what users and tools said, and has their standing."""
-    return [{"role": "user", "content": _headed(summary).rstrip()}]
+    """Wrap the summary in a user message.
+
+    It is made from what users and tools said, so it must not have a system message's authority.
+    """
+    return [{"role": "user", "content": _with_heading(summary).rstrip()}]
 
 
 @dataclass(frozen=True)
 class _State:
+    """A session's summary, the exchanges to add to it, and those to keep word for word."""
+
     summary: str
-    to_fold: list[Exchange]
+    to_summarise: list[Exchange]
     recent: list[Exchange]
 
 
@@ -77,31 +83,37 @@ class _Compression:
         self._cap = cap
         self._model = model
         self._instructions = prompt or INSTRUCTIONS
-        self._summary_room = int(cap * _SUMMARY_SHARE)
+        self._summary_budget = int(cap * _SUMMARY_SHARE)
         self.recipe = json.dumps(["compress", cap, model, prompt])
 
     def read(self) -> _State:
+        """Read the session, and decide which exchanges must be summarised for it to fit."""
         stored = self._context.memory.summary(self.recipe)
         exchanges = stored.since
         whole = [_as_exchange(stored.text), *exchanges] if stored.text else exchanges
         # A token is never less than a byte, so a short history needs no tokenizer.
-        most = sum(len(_measured(each).encode()) + _PER_MESSAGE * len(each) for each in whole)
-        if most <= self._cap or self._fitting(whole, self._cap) == len(whole):
+        upper_bound = sum(
+            len(_text_to_count(each).encode()) + _TOKENS_PER_MESSAGE * len(each) for each in whole
+        )
+        if upper_bound <= self._cap or self._count_fitting(whole, self._cap) == len(whole):
             return _State(stored.text, [], exchanges)
-        room = self._cap - self._summary_room - self._size(_as_exchange("")) - 2
+        room = self._cap - self._summary_budget - self._size(_as_exchange("")) - 2
         turns = [at for at, each in enumerate(exchanges) if each[0]["role"] == "user"]
-        start = len(exchanges) - self._fitting(exchanges, int(self._cap * _RECENT_SHARE))
-        # The last turn stays word for word if it possibly can. None is ever split.
-        if turns and turns[-1] >= len(exchanges) - self._fitting(exchanges, room):
+        start = len(exchanges) - self._count_fitting(exchanges, int(self._cap * _RECENT_SHARE))
+        # The last turn stays word for word if it fits. A turn is never split.
+        if turns and turns[-1] >= len(exchanges) - self._count_fitting(exchanges, room):
             start = min(start, turns[-1])
-        asked = next((at for at in turns if at >= start), len(exchanges)) if turns else start
-        summary = self._clipped(stored.text)  # It may have been counted by another model.
-        return _State(summary, exchanges[:asked], exchanges[asked:])
+        split = next((at for at in turns if at >= start), len(exchanges)) if turns else start
+        summary = self._clipped(stored.text)  # Another model's tokenizer may have sized it.
+        return _State(summary, exchanges[:split], exchanges[split:])
 
-    async def fold(self, state: _State) -> _State:
-        """The summary is saved after each batch, so a long backlog is never begun anew."""
+    async def summarise(self, state: _State) -> _State:
+        """Add the older exchanges to the summary, in batches.
+
+        The summary is saved after each batch, so that an interrupted backlog does not start again.
+        """
         summary, by_model, saves = state.summary, self._model is not None, True
-        for batch in await asyncio.to_thread(lambda: list(self._batches(state.to_fold))):
+        for batch in await asyncio.to_thread(lambda: list(self._batches(state.to_summarise))):
             if by_model:
                 try:
                     summary = await self._ask_model(summary, batch)
@@ -111,7 +123,7 @@ class _Compression:
             if not by_model:
                 count = self._context.count_tokens
                 summary = self._clipped(
-                    await asyncio.to_thread(extract, summary, batch, self._summary_room, count)
+                    await asyncio.to_thread(extract, summary, batch, self._summary_budget, count)
                 )
             if saves:
                 await asyncio.to_thread(
@@ -125,19 +137,19 @@ class _Compression:
         is_huge = len(batch) == 1 and self._size(batch[0]) > _BATCH_TOKENS
         for piece in passages(text, _BATCH_TOKENS * 2) if is_huge else [text]:
             before = f"Summary so far:\n{summary}\n\n" if summary else ""
-            task = f"Write the summary, in at most {self._summary_room // 2} words."
+            task = f"Write the summary, in at most {self._summary_budget // 2} words."
             reply = await self._context.complete(
                 f"{before}New messages:\n{piece}\n\n{task}",
                 system=self._instructions,
                 model=self._model,
-                max_output_tokens=self._summary_room + _ROOM_TO_THINK,
+                max_output_tokens=self._summary_budget + _REASONING_TOKENS,
             )
             if not (written := reply.strip()):
                 raise ctxflow.ModelError("the model gave no summary")
             summary = self._clipped(written)
             if summary != written:
                 ctxflow.warn(
-                    f"the model's summary was cut to its share of {self._summary_room:,} tokens"
+                    f"the model's summary was cut to its share of {self._summary_budget:,} tokens"
                 )
         return summary
 
@@ -153,8 +165,8 @@ class _Compression:
         if batch:
             yield batch
 
-    def _fitting(self, exchanges: list[Exchange], room: int) -> int:
-        """How many of the last ones fit."""
+    def _count_fitting(self, exchanges: list[Exchange], room: int) -> int:
+        """Return how many of the last exchanges fit in `room` tokens."""
         for count, exchange in enumerate(reversed(exchanges)):
             room -= self._size(exchange)
             if room < 0:
@@ -162,18 +174,20 @@ class _Compression:
         return len(exchanges)
 
     def _size(self, exchange: Exchange) -> int:
-        return self._context.count_tokens(_measured(exchange)) + _PER_MESSAGE * len(exchange)
+        return self._context.count_tokens(_text_to_count(exchange)) + _TOKENS_PER_MESSAGE * len(
+            exchange
+        )
 
     def _clipped(self, summary: str) -> str:
-        """To whole sentences, or if not even one fits, to a part of it."""
-        pieces = sentences(summary[: self._summary_room * 20])
-        while pieces and self._context.count_tokens("".join(pieces)) > self._summary_room:
+        """Cut a summary to its budget at a sentence's end, or within the first if none fits."""
+        pieces = sentences(summary[: self._summary_budget * 20])
+        while pieces and self._context.count_tokens("".join(pieces)) > self._summary_budget:
             only = pieces[0][: len(pieces[0]) * 9 // 10]
             pieces = pieces[: len(pieces) * 15 // 16] or ([only] if only else [])
         return "".join(pieces).strip()
 
 
-def _measured(exchange: Exchange) -> str:
-    """No smaller than the exchange is, whether it is printed or sent as messages."""
+def _text_to_count(exchange: Exchange) -> str:
+    """Return text that is at least as long as the exchange, whether printed or sent as messages."""
     calls = exchange[0].get("tool_calls")
     return transcript(exchange) + (json.dumps(calls, ensure_ascii=False) if calls else "")

@@ -6,7 +6,7 @@ import ctxflow
 from ctxflow_plugins.tables.dates import dates_to_iso
 from ctxflow_plugins.tables.layout import find_table
 from ctxflow_plugins.tables.reading import read_sheet
-from ctxflow_plugins.tables.shortening import ends_in_rules, shorten
+from ctxflow_plugins.tables.shortening import ends_in_description, shorten
 from ctxflow_plugins.tables.writing import csv_table, unique_names
 
 
@@ -25,15 +25,17 @@ def csv(
     grid = read_sheet(file, sheet, encoding, separator)
     table = find_table(grid, header)
     columns = unique_names(table.header or [""] * table.width)
-    doubts = dates_to_iso(columns, table.rows)
+    date_notes = dates_to_iso(columns, table.rows)
     rows, cut = shorten(table.rows, max_rows)
-    omissions = [*grid.omissions, *cut, *([] if table.header or rows else ["The sheet is empty."])]
-    for omission in filter(None, [table.doubt, *omissions]):
+    omissions = [*grid.omissions, *cut]
+    if not (table.header or rows):
+        omissions.append("The sheet is empty.")
+    for omission in filter(None, [table.header_warning, *omissions]):
         ctxflow.warn(f"{file.name}: {omission}")
     return csv_table(
         table.header,
         columns,
         rows,
-        ends_in_rules=ends_in_rules(table.rows),
-        notes=[*table.titles, *grid.remarks, *doubts, *omissions],
+        ends_in_description=ends_in_description(table.rows),
+        notes=[*table.titles, *grid.notes, *date_notes, *omissions],
     )

@@ -7,7 +7,7 @@ from typing import Any
 import ctxflow
 from ctxflow_plugins.github_records import Thread, json_values
 
-Remark = dict[str, Any]
+Comment = dict[str, Any]
 
 _SECTIONS = {"comments": "Comments", "line_comments": "Line comments", "reviews": "Reviews"}
 
@@ -21,24 +21,24 @@ def github_thread(
     Fields: title, body, labels and the like; comments, line_comments, reviews; discussion, current.
     """
     thread = _read(file, data)
-    sections: dict[str, list[Remark]] = {
+    sections: dict[str, list[Comment]] = {
         name: sorted(getattr(thread, name).values(), key=lambda each: str(each["at"]))
         for name in _SECTIONS
     }
     wanted = thread.trigger if answering in (None, "") else str(answering)
-    remarks = (each for section in sections.values() for each in section)
-    current = next((each for each in remarks if _is_named(each, wanted)), None)
+    comments = (each for section in sections.values() for each in section)
+    current = next((each for each in comments if _has_id(each, wanted)), None)
     if wanted and current is None:
         ctxflow.warn(f"the thread has no comment or review with the id {wanted}")
     kept = {
-        name: [each for each in section if each is not current and _says_something(each)]
+        name: [each for each in section if each is not current and _is_worth_showing(each)]
         for name, section in sections.items()
     }
     discussion = list(_discussion(kept))
     blank = dict.fromkeys(("kind", "number", "title", "state", "author", "at", "url", "body"))
     return ctxflow.Text.from_parts(
         "entries",
-        [*_opening(thread.subject), *discussion],
+        [*_subject_parts(thread.subject), *discussion],
         "\n\n",
         **{**blank, "labels": [], **thread.subject, **kept},
         discussion="\n\n".join(part.text for part in discussion),
@@ -64,48 +64,67 @@ def _read(file: Path | None, data: Any) -> Thread:
     return thread
 
 
-def _is_named(remark: Remark, wanted: str | None) -> bool:
-    """`gh` has ids of another kind, and the usual number only at the end of the address."""
-    url = str(remark["url"])
+def _has_id(comment: Comment, wanted: str | None) -> bool:
+    """Return whether `wanted` is the comment's id or URL.
+
+    `gh` gives GraphQL ids, so there the usual number is found only at the end of the URL.
+    """
+    url = str(comment["url"])
     ends = (f"#issuecomment-{wanted}", f"#discussion_r{wanted}", f"#pullrequestreview-{wanted}")
-    return wanted is not None and (wanted in (str(remark["id"]), url) or url.endswith(ends))
+    return wanted is not None and (wanted in (str(comment["id"]), url) or url.endswith(ends))
 
 
-def _says_something(remark: Remark) -> bool:
-    """A review with no words that only `commented` is just the holder of line comments."""
-    state = remark.get("state", "commented")
-    return state != "pending" and bool(remark["body"] or state != "commented")
+def _is_worth_showing(comment: Comment) -> bool:
+    """Return whether to show a comment or review.
+
+    A pending review is hidden. So is an empty `commented` review, which only holds line comments.
+    """
+    state = comment.get("state", "commented")
+    return state != "pending" and bool(comment["body"] or state != "commented")
 
 
-def _opening(subject: Remark) -> Iterator[ctxflow.Part]:
+def _subject_parts(subject: Comment) -> Iterator[ctxflow.Part]:
     if subject:
         number = f" #{subject['number']}" if subject["number"] else ""
         lines = [f"# {subject['kind'].capitalize()}{number}: {subject['title']}"]
-        lines += [f"Labels: {', '.join(map(str, subject['labels']))}"] if subject["labels"] else []
-        lines += ["", "## Description", _entry(subject, "")] if subject["body"] else []
+        if subject["labels"]:
+            lines.append(f"Labels: {', '.join(map(str, subject['labels']))}")
+        if subject["body"]:
+            lines += ["", "## Description", _entry(subject, "")]
         yield ctxflow.Part("\n".join(lines), priority=None)
 
 
-def _discussion(sections: dict[str, list[Remark]]) -> Iterator[ctxflow.Part]:
-    """A token budget drops the oldest first. A heading stays as long as its newest entry."""
+def _discussion(sections: dict[str, list[Comment]]) -> Iterator[ctxflow.Part]:
+    """Yield each section's heading and entries.
+
+    A token budget drops the oldest entries first. A heading stays as long as its newest entry.
+    """
     times = sorted(str(each["at"]) for section in sections.values() for each in section)
-    ages = {at: 2 * place for place, at in enumerate(times)}
+    priorities = {at: 2 * rank for rank, at in enumerate(times)}
     for name, section in sections.items():
         if section:
-            yield ctxflow.Part(f"## {_SECTIONS[name]}", priority=ages[str(section[-1]["at"])] + 1)
+            yield ctxflow.Part(
+                f"## {_SECTIONS[name]}", priority=priorities[str(section[-1]["at"])] + 1
+            )
         for each in section:
-            yield ctxflow.Part(_entry(each, _about(each)), [each], ages[str(each["at"])])
+            yield ctxflow.Part(_entry(each, _qualifier(each)), [each], priorities[str(each["at"])])
 
 
-def _about(remark: Remark) -> str:
-    if "path" not in remark:
-        return f", {remark['state']}" if "state" in remark else ""
-    lines = "-".join(map(str, dict.fromkeys(filter(None, (remark["start_line"], remark["line"])))))
-    return f", on {remark['path']}{lines and f':{lines}'}{' (outdated)' * remark['outdated']}"
+def _qualifier(comment: Comment) -> str:
+    if "path" not in comment:
+        return f", {comment['state']}" if "state" in comment else ""
+    lines = "-".join(
+        map(str, dict.fromkeys(filter(None, (comment["start_line"], comment["line"]))))
+    )
+    position = f"{comment['path']}:{lines}" if lines else comment["path"]
+    outdated = " (outdated)" if comment["outdated"] else ""
+    return f", on {position}{outdated}"
 
 
-def _entry(remark: Remark, about: str) -> str:
-    """Quoted, so that no comment can pass for a heading or for another person's."""
-    when = f" at {remark['at']}" if remark["at"] else ""
-    quoted = (f"> {line}".rstrip() for line in remark["body"].splitlines())
-    return "\n".join([f"@{remark['author']}{when}{about}{':' if remark['body'] else ''}", *quoted])
+def _entry(comment: Comment, qualifier: str) -> str:
+    """Format a comment. Its body is quoted, so that it cannot imitate a heading or an author."""
+    when = f" at {comment['at']}" if comment["at"] else ""
+    quoted = (f"> {line}".rstrip() for line in comment["body"].splitlines())
+    return "\n".join(
+        [f"@{comment['author']}{when}{qualifier}{':' if comment['body'] else ''}", *quoted]
+    )

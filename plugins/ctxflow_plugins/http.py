@@ -45,12 +45,12 @@ async def http(
         problem = f"timed out after {timeout.total_seconds():g}s; raise `timeout` under `with`"
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         problem = f"failed ({error or type(error).__name__}); check the address and the server"
-    raise ctxflow.ProducerError(f"GET {_shown(url)} {problem}")
+    raise ctxflow.ProducerError(f"GET {_without_query(url)} {problem}")
 
 
 @cache
 def _tls_context() -> ssl.SSLContext:
-    """The imports and the certificates take long enough to stall the event loop."""
+    """Load the certificates and httpx's lazy imports, which would stall the event loop."""
     import httpx
 
     context = httpx.create_ssl_context()
@@ -59,8 +59,8 @@ def _tls_context() -> ssl.SSLContext:
     return context
 
 
-def _shown(url: object) -> str:
-    """An address without its query, which may hold a token."""
+def _without_query(url: object) -> str:
+    """Return a URL without its query string, which may hold a token."""
     return str(url).split("?")[0]
 
 
@@ -93,12 +93,12 @@ async def _get(
         # Any header may be a credential, and httpx would drop only Authorization.
         url, headers = target, headers if same_server or to_https else {}
     raise ctxflow.ProducerError(
-        f"GET {_shown(url)} redirects over {_MAX_REDIRECTS} times; use the final address"
+        f"GET {_without_query(url)} redirects over {_MAX_REDIRECTS} times; use the final address"
     )
 
 
 async def _read(response: "httpx.Response", max_bytes: int) -> ctxflow.Text:
-    request = f"GET {_shown(response.url)}"
+    request = f"GET {_without_query(response.url)}"
     kind = response.headers.get("content-type", "").split(";")[0].strip().lower()
     if not response.is_success:
         raise ctxflow.ProducerError(f"{request} gave {await _failure(response)}")
@@ -107,7 +107,7 @@ async def _read(response: "httpx.Response", max_bytes: int) -> ctxflow.Text:
     body = await _body(response, max_bytes)
     if body is None:
         raise ctxflow.ProducerError(f"{request} gave over {max_bytes:,} bytes; raise `max_bytes`")
-    # As in browsers, these labels stand for the larger set that pages really use.
+    # As in browsers, these labels are read as GB18030, the superset that such pages really use.
     charset = response.charset_encoding
     charset = {"gb2312": "gb18030", "gbk": "gb18030"}.get(charset or "", charset)
     text = ctxflow.decode_text(body, name=f"the reply to {request}", encoding=charset)
@@ -135,6 +135,6 @@ async def _failure(response: "httpx.Response") -> str:
     status = response.status_code
     fix = "check `headers`" if status in (401, 403) else "check `url` and `params`"
     fix = "give the slot a `retry`" if status == 429 or status >= 500 else fix
-    # Quoted whole or not at all: a secret that is cut in two cannot be masked.
-    said = (await _body(response, 400) or b"").decode(errors="replace").strip()
-    return f"{status} {response.reason_phrase}{f' ({said})' if said else ''}; {fix}"
+    # The body is quoted whole or not at all, since a secret that is cut in two cannot be masked.
+    detail = (await _body(response, 400) or b"").decode(errors="replace").strip()
+    return f"{status} {response.reason_phrase}{f' ({detail})' if detail else ''}; {fix}"

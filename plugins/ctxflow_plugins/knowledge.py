@@ -11,7 +11,7 @@ from ctxflow_plugins.documents.passages import passages
 from ctxflow_plugins.documents.reading import Document, from_folder, from_rows
 
 _PASSAGE_BYTES = 1000
-_MOST_PASSAGES = 4
+_MAX_PASSAGES = 4
 
 
 @ctxflow.producer
@@ -23,10 +23,10 @@ def knowledge(
     embeddings: bool = True,
     rerank: bool | str = False,
 ) -> ctxflow.Text:
-    """A folder's documents, or rows of title, content and status, each under its title; with a
-    query, the `k` that bear on it most.
+    """Documents from a folder or from rows, each under its title. A query picks the best `k`.
 
-    Those with a status other than `completed` are left out. Fields: documents, left_out.
+    A row has a title, content and a status. Documents with a status other than `completed` are
+    left out. Fields: documents, left_out.
     """
     found = [*(from_folder(path) if path else ()), *from_rows(documents)]
     kept = [each for each in found if each.is_completed]
@@ -49,22 +49,22 @@ def knowledge(
 def _most_relevant(
     documents: list[Document], query: str, k: int, embeddings: bool, rerank: bool | str
 ) -> list[Document]:
-    """A document ranks as its best passage does. A long one gives only its best passages."""
+    """Return the `k` documents with the best passages. A long one is cut to its best passages."""
     pieces = [passages(each.content, _PASSAGE_BYTES) or [""] for each in documents]
-    places = [(number, at) for number, own in enumerate(pieces) for at in range(len(own))]
-    texts = [f"{documents[number].title}\n{pieces[number][at]}" for number, at in places]
+    positions = [(number, at) for number, split in enumerate(pieces) for at in range(len(split))]
+    texts = [f"{documents[number].title}\n{pieces[number][at]}" for number, at in positions]
     best: dict[int, list[int]] = {}
     for index, _ in ctxflow.search_texts(
         query, texts, len(texts), embeddings=embeddings, rerank=rerank
     ):
-        best.setdefault(places[index][0], []).append(places[index][1])
+        best.setdefault(positions[index][0], []).append(positions[index][1])
     return [_abridged(documents[n], pieces[n], chosen) for n, chosen in list(best.items())[:k]]
 
 
 def _abridged(document: Document, pieces: list[str], best: list[int]) -> Document:
-    if len(pieces) <= _MOST_PASSAGES:
+    if len(pieces) <= _MAX_PASSAGES:
         return document
-    shown = set(best[:_MOST_PASSAGES])
+    shown = set(best[:_MAX_PASSAGES])
     runs = (
         piece if at in shown else "\n[…]\n"
         for at, piece in enumerate(pieces)

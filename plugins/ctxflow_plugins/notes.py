@@ -13,11 +13,11 @@ def notes(context: ctxflow.RunContext, name: str | None = None) -> Any:
     if name is not None:
         return found.get(name)
     parts = (
-        ctxflow.Part(f"{key}: {_printed(value)}", [{"name": key, "value": value}], priority)
+        ctxflow.Part(f"{key}: {_as_text(value)}", [{"name": key, "value": value}], priority)
         for priority, (key, value) in enumerate(found.items())
     )
     return ctxflow.Text.from_parts("notes", parts)
 
 
-def _printed(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

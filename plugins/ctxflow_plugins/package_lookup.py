@@ -17,7 +17,7 @@ def package_lookup(
     id_column: str = "id",
 ) -> str:
     """The package that a node of a service tree belongs to. Empty for id 0 or an unknown id."""
-    # Names cannot be bound as parameters, so they are held to what needs no quoting.
+    # Identifiers cannot be bound as parameters, so only those that need no quoting are allowed.
     for argument, name in (("table", table), ("column", column), ("id_column", id_column)):
         if not _IDENTIFIER.fullmatch(name):
             raise ctxflow.ProducerError(f"`{argument}` must be a plain name; else use `sql`")

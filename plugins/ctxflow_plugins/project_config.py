@@ -30,7 +30,7 @@ def project_config(
         path = ctxflow.source_path(folder / str(name))
         if path.is_file():
             if not path.resolve().is_relative_to(folder.resolve()):
-                # A cloned project could otherwise have any file of its user's sent to a model.
+                # Otherwise a symlink in a cloned project could send any local file to a model.
                 raise ctxflow.ProducerError(f"{path} leads out of the workspace; copy it in")
             return _config(path, path.stat())
     return ctxflow.Text(
@@ -39,7 +39,8 @@ def project_config(
 
 
 def _config(path: Path, info: os.stat_result) -> ctxflow.Text:
-    # File times are coarse: a file that was just written may change again unnoticed.
+    # A file that was just written bypasses the cache: file times are too coarse to show a
+    # second change.
     read = _read if time.time() - info.st_ctime > 2 else _read.__wrapped__
     content = read(path, (info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns))
     return ctxflow.Text(

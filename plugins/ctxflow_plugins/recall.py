@@ -23,7 +23,7 @@ def recall(
     embeddings: bool = True,
     rerank: bool | str = False,
 ) -> ctxflow.Text:
-    """Turns and memories from all the user's sessions that bear on a query, dated. Field: hits."""
+    """Dated turns and memories that match a query, from all the user's sessions. Field: hits."""
     hits = context.memory.search(query or "", k, embeddings=embeddings, rerank=rerank)
     return ctxflow.Text.from_parts(
         "hits", (ctxflow.Part(_line(hit, query or ""), [hit]) for hit in hits)
@@ -34,21 +34,21 @@ def _line(hit: dict[str, Any], query: str) -> str:
     speaker = "memory" if hit["kind"] == "memory" else hit["name"] or hit["role"]
     text = _excerpt(hit["text"], query)
     dates = "; ".join(
-        dict.fromkeys(_meaning(d) for d in hit["dates"] if d["words"] in text.lower())
+        dict.fromkeys(_resolved_date(d) for d in hit["dates"] if d["words"] in text.lower())
     )
     return f"[{datetime.fromisoformat(hit['at']).date()}] {speaker}: {text}" + (
         f" ({dates})" if dates else ""
     )
 
 
-def _meaning(days: dict[str, str]) -> str:
-    """Models are poor at working out what "last week" meant when it was said."""
+def _resolved_date(days: dict[str, str]) -> str:
+    """Spell out the dates that a phrase such as "last week" meant, which models do poorly."""
     first, last = days["first"], days["last"]
     return f"{days['words']} = {first}" + ("" if first == last else f" to {last}")
 
 
 def _excerpt(text: str, query: str) -> str:
-    """So that one long answer does not crowd out every other hit."""
+    """Return the passage that best matches the query, so that a long hit leaves room for others."""
     pieces = passages(text, _EXCERPT_BYTES)
     if len(pieces) <= 1:
         return text

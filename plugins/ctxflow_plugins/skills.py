@@ -30,7 +30,7 @@ def skills(
     k: Annotated[int, Ge(1)] = 3,
     embeddings: bool = True,
 ) -> ctxflow.Text:
-    """Instruction files from a folder: those named, then the `k` that bear most on a query.
+    """Instruction files from a folder: the named ones, then the `k` most relevant to a query.
 
     Fields: skills, available.
     """
@@ -65,12 +65,15 @@ def _named(name: str, found: dict[str, _Skill]) -> _Skill:
 
 
 def _skills_in(folder: Path) -> Iterator[_Skill]:
-    """A folder with a SKILL.md is one skill, and its other files are that skill's own."""
+    """Yield a skill for each text or Markdown file, other than a README.
+
+    A folder with a SKILL.md is one skill, and its other files are not skills themselves.
+    """
     files = [file for file in files_in(folder) if file.suffix.lower() in (".md", ".txt")]
-    owned = {file.parent for file in files if file.name.lower() == "skill.md"}
+    skill_folders = {file.parent for file in files if file.name.lower() == "skill.md"}
     for file in files:
         is_main = file.name.lower() == "skill.md"
-        if is_main or (owned.isdisjoint(file.parents) and file.stem.lower() != "readme"):
+        if is_main or (skill_folders.isdisjoint(file.parents) and file.stem.lower() != "readme"):
             try:
                 fields, text = front_matter(ctxflow.read_text(file))
             except ctxflow.InputError as error:

@@ -6,13 +6,15 @@ import ctxflow
 from ctxflow_plugins.databases.queries import fetch
 from ctxflow_plugins.tables.writing import csv_table, unique_names
 
-_BIND_IT = ctxflow.Verbatim('write :name in the query, and `params: {name: "{{ ... }}"}` beside it')
+_NO_TEMPLATES = ctxflow.Verbatim(
+    'write :name in the query, and `params: {name: "{{ ... }}"}` beside it'
+)
 
 
 @ctxflow.producer
 def sql(
     database: str,
-    query: Annotated[str, _BIND_IT],
+    query: Annotated[str, _NO_TEMPLATES],
     params: dict[str, Any] | None = None,
     max_rows: int = 10_000,
 ) -> ctxflow.Text:

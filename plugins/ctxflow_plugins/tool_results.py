@@ -15,17 +15,17 @@ def tool_results(
     last: Annotated[int, Ge(1)] = 20,
     tools: list[str] | str | None = None,
 ) -> ctxflow.Text:
-    """What tools have given in this run, or in the whole session. Field: results."""
+    """The results of tool calls in this run, or in the whole session. Field: results."""
     names = [tools] if isinstance(tools, str) else tools
     parts = (
-        ctxflow.Part(_printed(each), [each], priority, divisible=True)
+        ctxflow.Part(_format_call(each), [each], priority, divisible=True)
         for priority, each in enumerate(context.memory.tool_results(scope, last, names))
     )
     return ctxflow.Text.from_parts("results", parts, "\n\n")
 
 
-def _printed(use: dict[str, Any]) -> str:
-    """An argument may be a whole file, which would crowd out what was found."""
-    written = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in use["arguments"].items())
-    arguments = ", ".join(each if len(each) <= 200 else f"{each[:200]}…" for each in written)
-    return f"{use['tool']}({arguments})\n{use['result']}".rstrip()
+def _format_call(call: dict[str, Any]) -> str:
+    """Format a call and its result. Arguments are shortened, since one may be a whole file."""
+    pairs = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in call["arguments"].items())
+    arguments = ", ".join(each if len(each) <= 200 else f"{each[:200]}…" for each in pairs)
+    return f"{call['tool']}({arguments})\n{call['result']}".rstrip()

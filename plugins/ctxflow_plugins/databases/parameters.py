@@ -1,4 +1,4 @@
-"""The parameters in a query's text."""
+"""Finds and binds the `:name` parameters in a query."""
 
 import json
 import re
@@ -18,12 +18,15 @@ _TOKEN = re.compile(
 def prepare(
     query: str, params: Mapping[str, Any], *, for_sqlalchemy: bool
 ) -> tuple[str, dict[str, Any]]:
-    """The query with `IN :list` spelt out, and the values to bind. No value enters the text."""
+    """Return the query with each `IN :list` expanded, and the values to bind.
+
+    No value is ever put into the query's text.
+    """
     bound: dict[str, Any] = {}
     used = set()
 
     def rewrite(token: re.Match[str]) -> str:
-        if token["quoted"]:  # SQLAlchemy would look for parameters even in here.
+        if token["quoted"]:  # SQLAlchemy looks for parameters even in strings and comments.
             return token[0].replace(":", "\\:") if for_sqlalchemy else token[0]
         name = token["name"] or token["listed"]
         if name not in params:

@@ -1,4 +1,4 @@
-"""Read-only queries, on SQLite directly and on other databases through SQLAlchemy."""
+"""Runs read-only queries, on SQLite directly and on other databases through SQLAlchemy."""
 
 import datetime
 import math
@@ -20,22 +20,22 @@ Table = tuple[list[str], list[Sequence[Any]]]
 QUERY_SECONDS = 300
 
 _SQLITE_URL = re.compile(r"sqlite(?:\+\w+)?:///([^?]*)")
-_READING = re.compile(r"(?:\s|\(|--[^\n]*\n|/\*.*?\*/)*+(select|with|values)\b", re.I | re.S)
+_READ_QUERY = re.compile(r"(?:\s|\(|--[^\n]*\n|/\*.*?\*/)*+(select|with|values)\b", re.I | re.S)
 _READ_ONLY = {
     "postgresql": "SET TRANSACTION READ ONLY",
     "mysql": "START TRANSACTION READ ONLY",
     "mariadb": "START TRANSACTION READ ONLY",
     "oracle": "SET TRANSACTION READ ONLY",
 }
-_ONLY_READS = "the query must only read: write one SELECT"
+_READ_ONLY_MESSAGE = "the query must only read: write one SELECT"
 
 
 def fetch(database: str, query: str, params: Mapping[str, Any], limit: int) -> Table:
-    """Column names, and at most `limit` rows of JSON data."""
+    """Run a query, and return its column names and at most `limit` rows of JSON data."""
     if not database:
         raise ctxflow.ProducerError("`database` is empty; give a SQLite file or a SQLAlchemy URL")
-    if not _READING.match(query):
-        raise ctxflow.ProducerError(_ONLY_READS)
+    if not _READ_QUERY.match(query):
+        raise ctxflow.ProducerError(_READ_ONLY_MESSAGE)
     sqlite_url = _SQLITE_URL.match(database)
     is_server = "://" in database and not sqlite_url
     query, bound = prepare(query, params, for_sqlalchemy=is_server)
@@ -48,7 +48,7 @@ def fetch(database: str, query: str, params: Mapping[str, Any], limit: int) -> T
 
 
 def _from_sqlite(file: str, query: str, params: dict[str, Any], limit: int) -> Table:
-    """Not through SQLAlchemy, whose import alone would outlast a short `wait`."""
+    """Query with `sqlite3`, since importing SQLAlchemy alone would outlast a short `wait`."""
     path = ctxflow.source_path(file)
     if not path.is_file():
         raise ctxflow.ProducerError(f"there is no database {path}; paths are relative to the flow")
@@ -61,8 +61,10 @@ def _from_sqlite(file: str, query: str, params: dict[str, Any], limit: int) -> T
             return [column[0] for column in cursor.description or ()], cursor.fetchmany(limit)
     except (sqlite3.Error, OverflowError) as error:
         if re.search("readonly database|one statement at a time", str(error)):
-            raise ctxflow.ProducerError(_ONLY_READS) from None
-        raise ctxflow.ProducerError(f"the query on {path} failed: {_advised(str(error))}") from None
+            raise ctxflow.ProducerError(_READ_ONLY_MESSAGE) from None
+        raise ctxflow.ProducerError(
+            f"the query on {path} failed: {_with_advice(str(error))}"
+        ) from None
 
 
 def _sqlite_text(data: bytes) -> str:
@@ -72,7 +74,7 @@ def _sqlite_text(data: bytes) -> str:
         return ctxflow.decode_text(data, name="a value in the database")
 
 
-def _advised(problem: str) -> str:
+def _with_advice(problem: str) -> str:
     if re.search("binding", problem, re.IGNORECASE):
         return f"{problem.rstrip('.')}; write parameters as :name, and give each under `params`"
     return f"{problem}; check the database and the query"
@@ -82,7 +84,7 @@ def _advised(problem: str) -> str:
 def _engine(url: str) -> Any:
     import sqlalchemy
 
-    url = re.sub("^postgres://", "postgresql://", url)  # as hosting services write it
+    url = re.sub("^postgres://", "postgresql://", url)  # Hosting services use this scheme.
     return sqlalchemy.create_engine(url, pool_pre_ping=True, hide_parameters=True)
 
 
@@ -91,7 +93,9 @@ def _from_server(url: str, query: str, params: dict[str, Any], limit: int) -> Ta
 
     query = query.strip().rstrip(";")
     if ";" in query:  # A second statement could end the read-only transaction.
-        raise ctxflow.ProducerError(f"{_ONLY_READS}, and pass any text with a `;` under `params`")
+        raise ctxflow.ProducerError(
+            f"{_READ_ONLY_MESSAGE}, and pass any text with a `;` under `params`"
+        )
     try:
         engine = _engine(url)
     except ImportError as error:
@@ -104,7 +108,7 @@ def _from_server(url: str, query: str, params: dict[str, Any], limit: int) -> Ta
             "`database` is not a URL that SQLAlchemy knows; write dialect://user@host/name"
         ) from None
     try:
-        with engine.connect() as connection:  # Leaving it rolls back.
+        with engine.connect() as connection:  # The transaction is rolled back on exit.
             if statement := _READ_ONLY.get(engine.dialect.name):
                 connection.exec_driver_sql(statement)
             options = {"stream_results": True}
@@ -115,7 +119,7 @@ def _from_server(url: str, query: str, params: dict[str, Any], limit: int) -> Ta
     except sqlalchemy.exc.SQLAlchemyError as error:
         problem = str(getattr(error, "orig", None) or error).split("\n")[0].split(" (Background")[0]
         raise ctxflow.ProducerError(
-            f"the query on {engine.url!r} failed: {_advised(problem)}"
+            f"the query on {engine.url!r} failed: {_with_advice(problem)}"
         ) from None
 
 
@@ -126,7 +130,7 @@ def _as_data(value: Any) -> Any:
         except UnicodeDecodeError:
             return f"0x{bytes(value).hex()}"
     if isinstance(value, Decimal) and value.is_finite():
-        # As a number only if that loses no digit.
+        # A decimal becomes a number only if that loses no digit.
         if value == value.to_integral_value():
             return int(value)
         return float(value) if Decimal(repr(float(value))) == value else str(value)

@@ -1,4 +1,4 @@
-"""Splitting long text into pieces that can be searched or summarised one by one."""
+"""Splits long text into pieces that can be searched or summarised one by one."""
 
 import re
 
@@ -6,13 +6,16 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s)|(?<=[。！？；\n])")
 
 
 def sentences(text: str) -> list[str]:
-    """Joined, they give the text again."""
+    """Split text into sentences, which give the same text when they are joined."""
     return [piece for piece in _SENTENCE_END.split(text) if piece]
 
 
 def passages(text: str, size: int) -> list[str]:
-    """Runs of whole sentences, of at most `size` bytes. Bytes, because a Chinese character
-    takes three, and says about as much as three letters."""
+    """Split text into runs of sentences, each of at most `size` bytes.
+
+    The size is in bytes because a Chinese character takes three, and says about as much as three
+    letters. A sentence is split only if it is longer than `size`.
+    """
     found, room = [""], size
     for sentence in sentences(text):
         step = size if sentence.isascii() else max(size // 4, 1)

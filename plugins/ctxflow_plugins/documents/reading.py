@@ -1,4 +1,4 @@
-"""Reading documents from a folder or from rows."""
+"""Reads documents from a folder or from rows."""
 
 import os
 import re
@@ -69,6 +69,7 @@ def from_folder(folder: Path) -> Iterator[Document]:
 
 
 def files_in(folder: Path) -> list[Path]:
+    """List the files under a folder in order, without hidden, backup and system files."""
     found = []
     for parent, folders, names in os.walk(folder, onerror=lambda error: ctxflow.warn(str(error))):
         folders[:] = [name for name in folders if not name.startswith((".", "__"))]
@@ -96,7 +97,7 @@ def _parse(text: str, stem: str) -> Document:
 
 
 def front_matter(text: str) -> tuple[dict[str, str], str]:
-    """Its fields, and the rest of the text."""
+    """Return the fields of a text's YAML front matter, and the rest of the text."""
     front = _FRONT_MATTER.match(text)
     fields = _fields(front[1] or "") if front else {}
     return fields, text[front.end() :] if front and fields else text
@@ -108,7 +109,7 @@ def _fields(written: str) -> dict[str, str]:
     except (yaml.YAMLError, RecursionError):
         data = None
     if not isinstance(data, dict):
-        # Front matter is often not quite YAML, and a draft must stay out all the same.
+        # Front matter is often invalid YAML, but its `status` must still exclude a draft.
         data = {key: value.strip().strip("\"'") for key, value in _FIELD.findall(written)}
     return {
         key.lower(): value if isinstance(value, str) else "[...]" for key, value in data.items()

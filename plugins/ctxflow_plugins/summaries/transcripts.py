@@ -1,4 +1,4 @@
-"""A history as text."""
+"""Formats a conversation's history as a transcript."""
 
 import json
 from collections.abc import Iterable
@@ -15,7 +15,10 @@ def transcript(exchange: Exchange) -> str:
 
 
 def as_parts(exchanges: Iterable[Exchange]) -> list[ctxflow.Part]:
-    """One for each turn: a user's message and all that answers it. The oldest is dropped first."""
+    """Return a part for each turn: a user's message and everything that answers it.
+
+    A token budget drops the oldest part first.
+    """
     turns: list[Exchange] = []
     for exchange in exchanges:
         if exchange[0]["role"] == "user" or not turns:

@@ -1,1 +1,1 @@
-"""Reading workbooks and delimited text into rows of text, and finding the table in them."""
+"""Reads workbooks and delimited text into rows of text, and finds the table in them."""

@@ -1,4 +1,4 @@
-"""Dates that were saved as text, as they all are in a CSV file."""
+"""Converts dates that were saved as text, as all are in a CSV file, to ISO 8601."""
 
 import datetime
 import re
@@ -6,12 +6,12 @@ import re
 _TIME = r"(?:[ T](\d{1,2}):(\d\d)(?::(\d\d))?)?"
 _YEAR_FIRST = re.compile(rf"(\d{{4}})[/年](\d{{1,2}})[/月](\d{{1,2}})日?{_TIME}")
 _YEAR_LAST = re.compile(rf"(\d{{1,2}})[/.-](\d{{1,2}})[/.-](\d{{4}}){_TIME}")
-# Each with the places of the year, month and day among its groups.
-_READINGS = ((_YEAR_FIRST, (0, 1, 2)), (_YEAR_LAST, (2, 1, 0)), (_YEAR_LAST, (2, 0, 1)))
+# Each format is a pattern, and the indexes of the year, month and day among its groups.
+_FORMATS = ((_YEAR_FIRST, (0, 1, 2)), (_YEAR_LAST, (2, 1, 0)), (_YEAR_LAST, (2, 0, 1)))
 
 
 def dates_to_iso(columns: list[str], rows: list[list[str]]) -> list[str]:
-    """Rewrite each column that is all dates with only one reading. Returns notes on the rest."""
+    """Convert each column of unambiguous dates in place. Return notes on the ambiguous ones."""
     notes = []
     for index, name in enumerate(columns):
         filled = [row for row in rows if row[index].strip()]
@@ -20,10 +20,10 @@ def dates_to_iso(columns: list[str], rows: list[list[str]]) -> list[str]:
             and filled[-1] is rows[-1]
             and not filled[-1][index].strip()[0].isdigit()
         ):
-            filled.pop()  # the row of rules
+            filled.pop()  # The last row describes the column, and is not a date.
         readings = {
             reading
-            for pattern, order in _READINGS
+            for pattern, order in _FORMATS
             if (reading := _read([row[index] for row in filled], pattern, order))
         }
         if len(readings) > 1:
@@ -37,7 +37,7 @@ def dates_to_iso(columns: list[str], rows: list[list[str]]) -> list[str]:
 
 
 def _read(cells: list[str], pattern: re.Pattern[str], order: tuple[int, ...]) -> tuple[str, ...]:
-    """All the cells as ISO 8601, or nothing if any of them is not a date of this form."""
+    """Return all the cells as ISO 8601, or nothing if any is not a date in this format."""
     found = []
     for cell in cells:
         match = pattern.fullmatch(cell.strip())
@@ -45,7 +45,7 @@ def _read(cells: list[str], pattern: re.Pattern[str], order: tuple[int, ...]) ->
             return ()
         parts = [int(part or 0) for part in match.groups()]
         try:
-            day = datetime.date(*(parts[place] for place in order))
+            day = datetime.date(*(parts[index] for index in order))
             time = datetime.time(parts[3], parts[4], parts[5])
         except ValueError:
             return ()

@@ -1,4 +1,4 @@
-"""CSV and its relatives."""
+"""Reads CSV, TSV and other delimited text."""
 
 import csv
 import io
@@ -18,8 +18,8 @@ _SAMPLE_ROWS = 200
 
 def read_delimited(text: str, separator: str | None, *, prefer_tab: bool) -> Grid:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
-    text = text.removesuffix("\x1a")  # the end-of-file mark of DOS
-    if fenced := _FENCED.fullmatch(text):  # as when copied from a model's reply
+    text = text.removesuffix("\x1a")  # This is DOS's end-of-file mark.
+    if fenced := _FENCED.fullmatch(text):  # Text copied from a model's reply may have a fence.
         text = f"\n{fenced[1]}"
     if declared := DECLARED_SEPARATOR.match(text):
         text, separator = text[declared.end() :], separator or declared[1]
@@ -34,7 +34,7 @@ def read_delimited(text: str, separator: str | None, *, prefer_tab: bool) -> Gri
 
 
 def find_separator(text: str, prefer_tab: bool) -> str:
-    """The one that splits the most rows, and splits them the most evenly."""
+    """Return the separator that splits the most rows, and splits them the most evenly."""
     sample = text[:1_000_000]
 
     def score(separator: str) -> tuple[float, bool, int]:
@@ -54,7 +54,8 @@ def find_separator(text: str, prefer_tab: bool) -> str:
 
 
 def dialect_of(text: str, separator: str) -> dict[str, Any]:
-    # `a, "b, c"` is typed by hand often enough; elsewhere a leading space is part of the value.
+    """Return the options for `csv.reader`."""
+    # People often type `a, "b, c"`. In other files, a leading space is part of the value.
     first = next((line for line in text[:100_000].splitlines() if line.count(separator)), "")
     spaced = separator != "\t" and 0 < first.count(separator) == first.count(f"{separator} ")
     return {"delimiter": separator, "skipinitialspace": spaced}
@@ -88,7 +89,7 @@ def _rows(text: str, dialect: dict[str, Any], first_line: int) -> dict[int, list
 
 
 def _check_quotes(lines: list[str], dialect: dict[str, Any], line: int) -> None:
-    """A stray quote is harmless within a line, but across lines it swallows rows."""
+    """Refuse a multi-line row with an unclosed quote, which would swallow the rows after it."""
     try:
         list(csv.reader(lines, strict=True, **dialect))
     except csv.Error:

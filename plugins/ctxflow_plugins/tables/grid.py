@@ -1,4 +1,4 @@
-"""A sheet as rows of text, and the limits on its size."""
+"""Defines a sheet as rows of text, and the limits on its size."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -18,11 +18,13 @@ Cell = tuple[int, int]
 @dataclass
 class Grid:
     rows: dict[int, list[str]]
-    """By the row's number as the user sees it. Rows are of equal length; none is empty."""
+    """The non-empty rows, all of one length, by the number that a spreadsheet shows."""
     repeats: set[Cell] = field(default_factory=set)
     """Cells that only repeat the merged cell to their left, as (row number, index in the row)."""
-    remarks: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Facts about the sheet, for the producer's `notes` field."""
     omissions: list[str] = field(default_factory=list)
+    """Notes on what was left out, which are also reported as notices."""
 
 
 @dataclass
@@ -32,20 +34,20 @@ class Details:
     errors: dict[Cell, str] = field(default_factory=dict)
     unsaved_formulas: dict[Cell, str] = field(default_factory=dict)
     digits: dict[Cell, int] = field(default_factory=dict)
-    """Numbers that are shown padded with zeros, and to what length."""
+    """The displayed length of each number that is padded with zeros."""
     merges: list[tuple[Cell, Cell]] = field(default_factory=list)
 
 
 class Scan(Protocol):
-    """A look at a workbook before python-calamine reads it, filling a sheet's span in memory."""
+    """Inspects a workbook before python-calamine, which allocates a sheet's whole range."""
 
     def details(self, name: str) -> Details:
-        """Refuses a sheet that is over the limits."""
+        """Return a sheet's details, and refuse a sheet that is over the limits."""
 
     def is_empty(self, name: str) -> bool: ...
 
 
-class HasPassword(ctxflow.ProducerError):
+class PasswordProtected(ctxflow.ProducerError):
     def __init__(self) -> None:
         super().__init__("the workbook is protected by a password; save a copy without one")
 
@@ -64,12 +66,13 @@ def check_characters(count: int) -> None:
 
 
 def padded_digits(number_format: str) -> int:
-    """3 for the format `000`, which shows 7 as 007; 0 for formats that do not pad."""
+    """Return the length to which a format pads numbers: 3 for `000`, or 0 if it does not pad."""
     first = number_format.split(";")[0].removesuffix("_ ")
     return len(first) if len(first) > 1 and set(first) == {"0"} else 0
 
 
 def address(cell: Cell) -> str:
+    """Return a cell's address, such as `B3`."""
     row, column = cell
     letters = ""
     while column >= 0:
@@ -78,6 +81,7 @@ def address(cell: Cell) -> str:
     return f"{letters}{row + 1}"
 
 
-def some(items: Iterable[str]) -> str:
+def abridged_list(items: Iterable[str]) -> str:
+    """Join the first eight items with commas, and count the rest."""
     listed = list(items)
     return ", ".join(listed[:8]) + (f" and {len(listed) - 8:,} more" if len(listed) > 8 else "")

@@ -20,12 +20,15 @@ class Table:
     header: Row
     rows: list[Row]
     width: int
-    doubt: str | None
-    """Set if rows were taken for titles that might have been the top of the table."""
+    header_warning: str | None
+    """A warning, if rows that were treated as titles might be the top of the table."""
 
 
 def find_table(grid: Grid, header: int | bool) -> Table:
-    """`header` is the header's row number, True to look for it, or False if there is none."""
+    """Split a sheet into its titles, header and rows.
+
+    `header` is the header's row number, True to look for it, or False if there is none.
+    """
     numbers = list(grid.rows)
     if header is False or not numbers:
         return Table([], [], *_without_empty_columns(list(grid.rows.values())), None)
@@ -40,19 +43,19 @@ def find_table(grid: Grid, header: int | bool) -> Table:
             "1, as a spreadsheet does, or write `header: false`"
         )
     body = [grid.rows[number] for number in numbers[start:]]
-    above, doubt = numbers[:start], None
+    above, header_warning = numbers[:start], None
     if header is True and above:
         upper = lines[start - 1]
         if names := _joined_names(upper, grid.rows[upper.number], lines[start], body[0]):
             above, body[0] = above[:-1], names
-        elif upper.number + 1 == numbers[start] and not _names_values(lines, start):
-            doubt = (
+        elif upper.number + 1 == numbers[start] and not _is_words_over_values(lines, start):
+            header_warning = (
                 f"Took row {numbers[start]} as the header, and what is above it as titles. "
                 "If that is wrong, set `header`."
             )
     rows, width = _without_empty_columns(body)
-    titles = [" ".join(_own_cells(grid, number).values()) for number in above]
-    return Table(titles, rows[0], rows[1:], width, doubt)
+    titles = [" ".join(_filled_cells(grid, number).values()) for number in above]
+    return Table(titles, rows[0], rows[1:], width, header_warning)
 
 
 def _without_empty_columns(rows: list[Row]) -> tuple[list[Row], int]:
@@ -63,7 +66,8 @@ def _without_empty_columns(rows: list[Row]) -> tuple[list[Row], int]:
     return rows, len(used)
 
 
-def _own_cells(grid: Grid, number: int) -> dict[int, str]:
+def _filled_cells(grid: Grid, number: int) -> dict[int, str]:
+    """Return a row's non-empty cells by column, without those that repeat a merged cell."""
     cells = enumerate(grid.rows[number])
     return {
         i: text.strip() for i, text in cells if text.strip() and (number, i) not in grid.repeats
@@ -71,6 +75,7 @@ def _own_cells(grid: Grid, number: int) -> dict[int, str]:
 
 
 def is_value(text: str) -> bool:
+    """Return whether a cell is a number, a date or a boolean, rather than words."""
     return bool(_NUMBER_OR_DATE.fullmatch(text.strip()))
 
 
@@ -91,7 +96,7 @@ class _Line:
 
     @property
     def is_caption(self) -> bool:
-        """Such as `Exported: | today`, or `Owner: Ann | Date: Monday`."""
+        """Whether the row is like `Exported: | today` or `Owner: Ann | Date: Monday`."""
         texts = list(self.cells.values())
         return texts[0].endswith((":", "：")) or all(re.search("[:：].", text) for text in texts)
 
@@ -100,7 +105,7 @@ def _lines(grid: Grid) -> list[_Line]:
     return [
         _Line(
             number,
-            _own_cells(grid, number),
+            _filled_cells(grid, number),
             any((number, i) in grid.repeats for i in range(len(row))),
         )
         for number, row in islice(grid.rows.items(), _SEARCHED_ROWS)
@@ -108,30 +113,30 @@ def _lines(grid: Grid) -> list[_Line]:
 
 
 def _find_header(lines: list[_Line]) -> int:
-    """The first of the fullest rows, unless a row above it is a header that lacks some names."""
+    """Return the header's index: the first fullest row, unless an incomplete header is above it."""
     at = max(range(len(lines)), key=lambda index: len(lines[index].cells))
     full = lines[at]
-    block = at  # where the unbroken run of rows that holds it begins
+    block = at  # This becomes the start of the unbroken run of rows around the fullest.
     while block and lines[block - 1].number + 1 == lines[block].number:
         block -= 1
     above = [index for index in range(at) if not lines[index].is_caption]
     if at - 1 in above and _lacks_only_a_corner(lines[at - 1], full):
         return at - 1
-    if _names_values(lines, at):
+    if _is_words_over_values(lines, at):
         return at
     several = [index for index in above if len(lines[index].cells) > 1]
     wide = [index for index in several if len(lines[index].cells) * 2 >= len(full.cells)]
     if full.has_values and not all(map(_YEAR.fullmatch, filter(is_value, full.cells.values()))):
-        # It is data, so the header is the fullest row of words above it.
+        # The fullest row is data, so the header is the fullest row of words above it.
         worded = [index for index in several if not lines[index].has_values]
         return max(reversed(worded or wide or [block]), key=lambda index: len(lines[index].cells))
     if at - block > 1 and sum(len(line.cells) > 1 for line in lines) * 2 <= max(len(lines) - at, 2):
-        return block  # one column, with a remark or two beside it
+        return block  # The table has one column, with a comment or two beside it.
     return next((i for i in wide if i >= block and not lines[i].spans_columns), at)
 
 
-def _names_values(lines: list[_Line], at: int) -> bool:
-    """Words over numbers or dates are surely names."""
+def _is_words_over_values(lines: list[_Line], at: int) -> bool:
+    """Return whether a row has only words, above a column of numbers or dates, as a header does."""
     columns = (
         [line.cells.get(column, "") for line in lines[at + 1 :]] for column in lines[at].cells
     )
@@ -139,7 +144,10 @@ def _names_values(lines: list[_Line], at: int) -> bool:
 
 
 def _joined_names(upper: _Line, groups: Row, lower: _Line, names: Row) -> Row | None:
-    """A header of two rows as one: `2025` over `income` and `cost` gives `2025 income`, ..."""
+    """Join a two-row header, or return None if the rows are not one.
+
+    For example, `2025` over `income` and `cost` gives `2025 income` and `2025 cost`.
+    """
     repeated = len(set(lower.cells.values())) < len(lower.cells)
     tied = upper.spans_columns and any(
         lower.cells.get(i) == text for i, text in upper.cells.items()
@@ -148,13 +156,13 @@ def _joined_names(upper: _Line, groups: Row, lower: _Line, names: Row) -> Row | 
         return None
     joined, group = [], ""
     for cell, name in zip(groups, names, strict=True):
-        # A text file has no merges: there a group runs on until the next.
+        # A text file has no merged cells, so there a group's name applies until the next one.
         group = cell.strip() or ("" if upper.spans_columns or not name.strip() else group)
         joined.append(name if group in ("", name.strip()) else f"{group} {name}".strip())
     return joined
 
 
 def _lacks_only_a_corner(line: _Line, full: _Line) -> bool:
-    """As when the first column holds the names of the rows."""
+    """Return whether a row lacks only its first cell, as a header above row names does."""
     missing = full.cells.keys() - line.cells.keys()
     return missing == {min(full.cells)} and line.number + 1 == full.number

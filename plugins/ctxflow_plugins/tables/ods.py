@@ -1,11 +1,11 @@
-"""Merges, error cells and zero-padded numbers in an ods workbook."""
+"""Finds merged cells, errors, unsaved formulas and zero-padded numbers in an ods workbook."""
 
 import io
 import re
 import zipfile
 from collections.abc import Mapping
 
-from ctxflow_plugins.tables.grid import Details, HasPassword, check_cells, check_characters
+from ctxflow_plugins.tables.grid import Details, PasswordProtected, check_cells, check_characters
 from ctxflow_plugins.tables.xml_scan import scan
 
 _CELL_TAGS = ("table-cell", "covered-table-cell")
@@ -13,13 +13,13 @@ _ERROR = re.compile(r"#[A-Z/0]+[!?]?|Err:\d+")
 
 
 class OdsScan:
-    """Every sheet is scanned at once, because calamine loads them all when it opens the file."""
+    """Scans every sheet at once, because calamine loads them all when it opens the file."""
 
     def __init__(self, data: bytes) -> None:
         archive = zipfile.ZipFile(io.BytesIO(data))
         manifest = "META-INF/manifest.xml"
         if manifest in archive.namelist() and b"encryption-data" in archive.read(manifest):
-            raise HasPassword
+            raise PasswordProtected
         self._content = _Content()
         scan(archive.open("content.xml"), self._content)
 
@@ -50,7 +50,7 @@ class _Content:
             self._rows, self._column = int(attributes.get("table:number-rows-repeated", 1)), 0
         elif tag in _CELL_TAGS:
             self._cell, self._text = attributes, None
-        elif tag == "s":  # a run of spaces
+        elif tag == "s":  # This tag stands for a run of spaces.
             self._characters += int(attributes.get("text:c", 1))
             check_characters(self._characters)
 

@@ -1,4 +1,4 @@
-"""Tells a file's format from its contents, since names often mislead."""
+"""Reads a sheet from a file, detecting the format from its contents since names often mislead."""
 
 import io
 import re

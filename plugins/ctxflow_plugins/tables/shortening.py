@@ -4,24 +4,28 @@ from ctxflow_plugins.tables.layout import Row, is_value, mostly_values
 
 
 def shorten(rows: list[Row], max_rows: int | None) -> tuple[list[Row], list[str]]:
-    """At most `max_rows` rows of data, then the closing row of rules if there is one."""
+    """Return at most `max_rows` rows of data, and a note if any were left out.
+
+    A last row that describes the columns is kept as well.
+    """
     if max_rows is None or len(rows) <= max_rows:
         return rows, []
-    rules = rows[-1:] if ends_in_rules(rows) else []
-    total = len(rows) - len(rules)
+    description = rows[-1:] if ends_in_description(rows) else []
+    total = len(rows) - len(description)
     if total <= max_rows:
         return rows, []
-    kept = " The last row, which describes the columns, was kept." if rules else ""
+    kept = " The last row, which describes the columns, was kept." if description else ""
     note = f"{total - max_rows:,} of {total:,} rows were left out by `max_rows`.{kept}"
-    return rows[:max_rows] + rules, [note]
+    return rows[:max_rows] + description, [note]
 
 
-def ends_in_rules(rows: list[Row]) -> bool:
+def ends_in_description(rows: list[Row]) -> bool:
+    """Return whether the last row describes the columns, rather than holding data."""
     return len(rows) > 1 and _describes_columns(rows[-1], rows[: min(len(rows) - 1, 200)])
 
 
 def _describes_columns(last: Row, above: list[Row]) -> bool:
-    """Prose where the column holds numbers or dates, or far longer than anything above it."""
+    """Look for prose in columns of numbers or dates, or text far longer than any above it."""
     verdicts = []
     for text, column in zip(last, zip(*above, strict=True), strict=False):
         if text.strip():

@@ -1,4 +1,4 @@
-"""One sheet of a workbook: values from python-calamine, and the rest from the file itself."""
+"""Reads one sheet: its values with python-calamine, and other details from the file itself."""
 
 import datetime
 import io
@@ -14,13 +14,20 @@ from xml.parsers.expat import ExpatError
 import python_calamine as calamine
 
 import ctxflow
-from ctxflow_plugins.tables.grid import Details, Grid, Scan, address, check_characters, some
+from ctxflow_plugins.tables.grid import (
+    Details,
+    Grid,
+    Scan,
+    abridged_list,
+    address,
+    check_characters,
+)
 from ctxflow_plugins.tables.ods import OdsScan
 from ctxflow_plugins.tables.xls import XlsScan
 from ctxflow_plugins.tables.xlsx import XlsxScan
 
 _SCANS: dict[str, Callable[[bytes], Scan]] = {"xlsx": XlsxScan, "xls": XlsScan, "ods": OdsScan}
-_DAMAGE = (
+_DAMAGED_FILE_ERRORS = (
     calamine.CalamineError,
     zipfile.BadZipFile,
     zlib.error,
@@ -37,7 +44,7 @@ _DAMAGE = (
 def read_workbook(data: bytes, kind: str, wanted: str | int | None) -> Grid:
     try:
         return _read(data, _SCANS[kind](data), None if wanted == "" else wanted)
-    except _DAMAGE as error:
+    except _DAMAGED_FILE_ERRORS as error:
         raise ctxflow.ProducerError(
             f"this is not a workbook, or it is damaged ({error}); open it and save it again"
         ) from None
@@ -48,17 +55,17 @@ def _read(data: bytes, scan: Scan, wanted: str | int | None) -> Grid:
         sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
         filled = [sheet for sheet in sheets if not scan.is_empty(sheet.name)]
         if wanted is not None:
-            name = _named(sheets, wanted)
+            name = _find_sheet(sheets, wanted)
         else:
             name = [*filter(_is_visible, filled), *filled, *sheets][0].name
         details = scan.details(name)
         grid = _grid(book.get_sheet_by_name(name), details)
     if others := [s for s in sheets if s.name != name and (s in filled or not _is_visible(s))]:
-        note = f'Read sheet "{name}"; left out {some(map(_described, others))}.'
+        note = f'Read sheet "{name}"; left out {abridged_list(map(_described, others))}.'
         if wanted is None:
             grid.omissions.append(f"{note} Choose one with `sheet`.")
         else:
-            grid.remarks.append(note)
+            grid.notes.append(note)
     return grid
 
 
@@ -70,14 +77,15 @@ def _described(sheet: calamine.SheetMetadata) -> str:
     return f'"{sheet.name}"' + ("" if _is_visible(sheet) else " (hidden)")
 
 
-def _named(sheets: list[calamine.SheetMetadata], wanted: str | int) -> str:
+def _find_sheet(sheets: list[calamine.SheetMetadata], wanted: str | int) -> str:
+    """Find a sheet by name or position. An integer prefers the position, and a string the name."""
     names = [sheet.name for sheet in sheets]
     text = str(wanted).strip()
     position = names[int(text) - 1 : int(text)] if text.isdecimal() and int(text) else []
     named = [name for name in names if name.strip().casefold() == text.casefold()]
     if found := position + named if isinstance(wanted, int) else named + position:
         return found[0]
-    listed = some(map(_described, sheets))
+    listed = abridged_list(map(_described, sheets))
     raise ctxflow.ProducerError(
         f"there is no sheet `{wanted}`; choose from {listed}, or count from 1"
     )
@@ -108,12 +116,12 @@ def _grid(sheet: calamine.CalamineSheet, details: Details) -> Grid:
     )
     details.merges += sheet.merged_cell_ranges or ()
     _fill_merges(grid, columns, details)
-    _remark(grid, details)
+    _add_notes(grid, details)
     return grid
 
 
 def _fill_merges(grid: Grid, columns: list[int], details: Details) -> None:
-    """Only within rows and columns that hold something else: a merge adds none."""
+    """Copy each merged cell's value across its range, without adding a row or a column."""
     numbers, merged, size = list(grid.rows), [], 0
     for (top, left), (bottom, right) in sorted(details.merges):
         inside = range(bisect_left(columns, left), bisect_right(columns, right))
@@ -129,16 +137,17 @@ def _fill_merges(grid: Grid, columns: list[int], details: Details) -> None:
         if value:
             merged.append(f"{address((top, left))}:{address((bottom, right))}")
     if merged:
-        grid.remarks.append(f"Merged cells repeat their value: {some(merged)}.")
+        grid.notes.append(f"Merged cells repeat their value: {abridged_list(merged)}.")
 
 
-def _remark(grid: Grid, details: Details) -> None:
+def _add_notes(grid: Grid, details: Details) -> None:
     if details.errors:
-        grid.remarks.append(f"Cells with errors: {some(map(address, details.errors))}.")
+        grid.notes.append(f"Cells with errors: {abridged_list(map(address, details.errors))}.")
     if details.unsaved_formulas:
+        cells = abridged_list(map(address, details.unsaved_formulas))
         grid.omissions.append(
-            f"Formulas with no saved result appear as written: "
-            f"{some(map(address, details.unsaved_formulas))}. Open the workbook and save it."
+            f"Formulas with no saved result appear as written: {cells}. "
+            "Open the workbook and save it."
         )
 
 

@@ -1,4 +1,4 @@
-"""Rows as CSV text."""
+"""Writes rows as CSV text."""
 
 import csv
 import io
@@ -14,20 +14,24 @@ def csv_table(
     columns: Sequence[str],
     rows: Sequence[Sequence[Any]],
     *,
-    ends_in_rules: bool = False,
+    ends_in_description: bool = False,
     **fields: object,
 ) -> ctxflow.Text:
-    """A token budget drops rows from the end, and keeps the header and a closing row of rules."""
+    """Return rows as CSV text with fields.
+
+    A token budget drops rows from the end, but keeps the header and a last row that describes the
+    columns.
+    """
     parts = [ctxflow.Part(line, (), None) for line in _lines([header] if header else [])]
     for number, (row, line) in enumerate(zip(rows, _lines(rows), strict=True), 1):
-        priority = None if ends_in_rules and number == len(rows) else 0
+        priority = None if ends_in_description and number == len(rows) else 0
         parts.append(ctxflow.Part(line, [dict(zip(columns, row, strict=True))], priority))
     return ctxflow.Text.from_parts("rows", parts, columns=columns, **fields)
 
 
 def _lines(rows: Iterable[Sequence[Any]]) -> Iterator[str]:
     buffer = io.StringIO()
-    writer = csv.writer(buffer)  # Its CRLF makes it quote cells that hold either character.
+    writer = csv.writer(buffer)  # With the default CRLF, it quotes cells that hold CR or LF.
     for row in rows:
         writer.writerow(
             json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict) else cell
@@ -39,7 +43,10 @@ def _lines(rows: Iterable[Sequence[Any]]) -> Iterator[str]:
 
 
 def unique_names(header: Sequence[str]) -> list[str]:
-    """Keys for rows: a blank name becomes `column_3`, and a second `id` becomes `id_2`."""
+    """Make column names unique.
+
+    A blank one becomes `column_3`, and a second `id` becomes `id_2`.
+    """
     written = {name.strip() for name in header}
     names: dict[str, None] = {}
     counts: dict[str, int] = {}

@@ -1,22 +1,22 @@
-"""Error cells and zero-padded numbers in an xls workbook."""
+"""Finds error cells and zero-padded numbers in an xls workbook."""
 
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ctxflow_plugins.tables.grid import Details, HasPassword, check_cells, padded_digits
+from ctxflow_plugins.tables.grid import Details, PasswordProtected, check_cells, padded_digits
 
 # An xlsx workbook with a password is kept, under this name, in the same container as an xls one.
 _ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _translating_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # xlrd raises all kinds, AssertionError included.
-        raise HasPassword if "encrypted" in str(error) else ValueError(str(error)) from None
+        raise PasswordProtected if "encrypted" in str(error) else ValueError(str(error)) from None
 
 
 class XlsScan:
@@ -24,7 +24,7 @@ class XlsScan:
         import xlrd
 
         try:
-            with _translated():
+            with _translating_errors():
                 self._book = xlrd.open_workbook(
                     file_contents=data,
                     formatting_info=True,
@@ -35,11 +35,11 @@ class XlsScan:
                 )
         except ValueError:
             if _ENCRYPTED_XLSX in data:
-                raise HasPassword from None
+                raise PasswordProtected from None
             raise
 
     def _cells(self, name: str) -> Iterator[tuple[int, int, Any]]:
-        with _translated():
+        with _translating_errors():
             sheet = self._book.sheet_by_name(name)
         for row in range(sheet.nrows):
             cells = enumerate(sheet.row(row))

@@ -1,4 +1,4 @@
-"""Error cells, unsaved formulas and zero-padded numbers in an xlsx workbook."""
+"""Finds error cells, unsaved formulas and zero-padded numbers in an xlsx workbook."""
 
 import io
 import posixpath
@@ -12,7 +12,7 @@ from ctxflow_plugins.tables.grid import Details, check_cells, check_characters, 
 from ctxflow_plugins.tables.xml_scan import scan
 
 _CELL_CONTENT = re.compile(rb"<(\w+:)?(v|is|f)[ >]")
-_GLANCE_BYTES = 1024 * 1024
+_PEEK_BYTES = 1024 * 1024
 
 
 class XlsxScan:
@@ -36,7 +36,7 @@ class XlsxScan:
 
     def is_empty(self, name: str) -> bool:
         with self._open(name) as xml:
-            return not _CELL_CONTENT.search(xml.read(_GLANCE_BYTES)) and not xml.read(1)
+            return not _CELL_CONTENT.search(xml.read(_PEEK_BYTES)) and not xml.read(1)
 
 
 class _Book:

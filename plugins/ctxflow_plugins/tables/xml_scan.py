@@ -6,12 +6,12 @@ from xml.parsers import expat
 
 
 class Scanner(Protocol):
-    """Tags come without their prefix. Attributes keep theirs."""
+    """Receives XML elements. Tags come without their namespace prefix; attributes keep theirs."""
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None: ...
 
     def end(self, tag: str, text: str) -> None:
-        """`text` is all that has come since the last start tag."""
+        """Handle an end tag. `text` is all the text since the last start tag."""
 
 
 def _refuse_doctype(*_args: object) -> NoReturn:

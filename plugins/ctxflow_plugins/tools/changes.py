@@ -1,4 +1,4 @@
-"""Showing changes to files, and making them whole or not at all."""
+"""Shows changes to files as diffs, and writes them through temporary files."""
 
 import difflib
 import os
@@ -13,18 +13,21 @@ from pathlib import Path
 import ctxflow
 from ctxflow_plugins.tools.sources import LINE_END, Source
 
-_NO_END = "\\ No newline at end of file"
-_writing = threading.Lock()
+_NO_NEWLINE = "\\ No newline at end of file"
+_write_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Change:
+    """A file's new contents, as text and as the bytes to write."""
+
     source: Source
     text: str
     data: bytes
 
 
-def change(source: Source, text: str) -> Change:
+def plan_change(source: Source, text: str) -> Change:
+    """Plan to replace a file's text, after checking that tools may write to it."""
     if ".git" in source.name.lower().split("/"):  # A hook or a setting there would run code.
         raise ctxflow.ToolError(f"{source.name} is inside .git, which tools do not write to")
     if source.data is not None and not source.path.stat().st_mode & 0o222:
@@ -36,29 +39,34 @@ def diff(changes: Sequence[Change]) -> str:
     return "\n".join(map(_diff, changes))
 
 
-def _diff(one: Change) -> str:
-    source = one.source
+def _diff(change: Change) -> str:
+    source = change.source
     old_name = "/dev/null" if source.data is None else f"a/{source.name}"
-    old, new = (LINE_END.sub("\n", text).splitlines(True) for text in (source.text, one.text))
+    old, new = (LINE_END.sub("\n", text).splitlines(True) for text in (source.text, change.text))
     lines = list(difflib.unified_diff(old, new, old_name, f"b/{source.name}"))
-    shown = "".join(line if line.endswith("\n") else f"{line}\n{_NO_END}\n" for line in lines)
+    shown = "".join(line if line.endswith("\n") else f"{line}\n{_NO_NEWLINE}\n" for line in lines)
     return shown.removesuffix("\n") or f"--- {old_name}\n+++ b/{source.name}"
 
 
 def apply(plan: Callable[[], Sequence[Change]]) -> Sequence[Change]:
-    """Planned under the same lock, so that two steps cannot undo each other's edits."""
-    with _writing:
+    """Plan the changes and write them, replacing no file until every one has been staged.
+
+    Planning and writing share one lock, so that two steps cannot undo each other's edits.
+    """
+    with _write_lock:
         changes, staged = plan(), []
         try:
-            for one in (each for each in changes if each.data != each.source.data):
-                name = one.source.name
-                staged.append((one, one.source.path.with_name(f".{secrets.token_hex(8)}.tmp")))
+            for change in (each for each in changes if each.data != each.source.data):
+                name = change.source.name
+                staged.append(
+                    (change, change.source.path.with_name(f".{secrets.token_hex(8)}.tmp"))
+                )
                 _stage(*staged[-1])
-            for one, _ in staged:
-                _check_untouched(one.source)
-            for one, temporary in staged:
-                name = one.source.name
-                temporary.replace(one.source.path)
+            for change, _ in staged:
+                _check_untouched(change.source)
+            for change, temporary in staged:
+                name = change.source.name
+                temporary.replace(change.source.path)
         except OSError as error:
             is_in_the_way = isinstance(error, FileExistsError | NotADirectoryError)
             reason = "a file is where a folder should be" if is_in_the_way else error.strerror
@@ -70,26 +78,27 @@ def apply(plan: Callable[[], Sequence[Change]]) -> Sequence[Change]:
     return changes
 
 
-def reported(text: str, changes: Sequence[Change], **fields: object) -> ctxflow.Text:
-    changed = [one.source.name for one in changes if one.data != one.source.data]
+def tool_result(text: str, changes: Sequence[Change], **fields: object) -> ctxflow.Text:
+    """Return a tool's result, with a `changed` field that lists the files which differ."""
+    changed = [change.source.name for change in changes if change.data != change.source.data]
     return ctxflow.Text(text, changed=changed, **fields)
 
 
-def _stage(one: Change, temporary: Path) -> None:
-    before = None if one.source.data is None else one.source.path.stat()
+def _stage(change: Change, temporary: Path) -> None:
+    before = None if change.source.data is None else change.source.path.stat()
     temporary.parent.mkdir(parents=True, exist_ok=True)
     temporary.touch(0o600 if before else 0o666, exist_ok=False)
     with temporary.open("wb") as file:
-        file.write(one.data)
+        file.write(change.data)
         file.flush()
         os.fsync(file.fileno())
     if before:
         with suppress(OSError, AttributeError):
             os.chown(temporary, before.st_uid, before.st_gid)
         temporary.chmod(stat.S_IMODE(before.st_mode))
-        # Python would go on using its bytecode of a file with the same size and second.
+        # Python keeps using cached bytecode if a file's size and mtime in seconds are unchanged.
         later = int(before.st_mtime) + 1
-        if before.st_size == len(one.data) and temporary.stat().st_mtime < later:
+        if before.st_size == len(change.data) and temporary.stat().st_mtime < later:
             os.utime(temporary, (later, later))
 
 

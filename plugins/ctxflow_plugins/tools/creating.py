@@ -5,24 +5,24 @@ from pathlib import Path
 from typing import Any
 
 import ctxflow
-from ctxflow_plugins.tools.changes import Change, apply, change, diff, reported
-from ctxflow_plugins.tools.sources import Source, name_in, read_source
+from ctxflow_plugins.tools.changes import Change, apply, diff, plan_change, tool_result
+from ctxflow_plugins.tools.sources import Source, read_source, relative_name
 
 
-def _creating(context: ctxflow.RunContext, path: Path, content: str, overwrite: bool) -> Change:
-    name = name_in(context, path)
+def _plan_create(context: ctxflow.RunContext, path: Path, content: str, overwrite: bool) -> Change:
+    name = relative_name(context, path)
     if name.startswith("~/"):
         raise ctxflow.ToolError(f"{name} means a home folder; give a path in the workspace")
     if not os.path.lexists(path):
-        return change(Source(path, name), content)
+        return plan_change(Source(path, name), content)
     source = read_source(path, name)
     if not overwrite:
         raise ctxflow.ToolError(f"{name} exists; to replace it, set `overwrite` to true")
-    return change(source, source.with_own_ends(content))
+    return plan_change(source, source.match_line_endings(content))
 
 
 def _preview(context: ctxflow.RunContext, path: Path, content: str, overwrite: bool) -> str:
-    return diff([_creating(context, path, content, overwrite)])
+    return diff([_plan_create(context, path, content, overwrite)])
 
 
 @ctxflow.tool(needs="write", preview=_preview)
@@ -36,11 +36,11 @@ def create_file(
         content: The whole text of the file.
         overwrite: Replace the file if it exists. To change a part of one, edit it instead.
     """
-    changes = apply(lambda: [_creating(context, path, content, overwrite)])
-    return reported(_done(changes[0]), changes)
+    changes = apply(lambda: [_plan_create(context, path, content, overwrite)])
+    return tool_result(_describe(changes[0]), changes)
 
 
-def _saving(
+def _plan_save(
     context: ctxflow.RunContext, blocks: list[dict[str, Any]], path: str | None, overwrite: bool
 ) -> list[Change]:
     if any(each.get("closed") is False for each in blocks):
@@ -60,10 +60,11 @@ def _saving(
         text = f"{code}\n" if code else ""
         if files.setdefault(context.in_workspace(str(name)), text) != text:
             raise ctxflow.ToolError(f"the reply gives {name} twice, so nothing was saved")
-    return [_creating(context, file, text, overwrite) for file, text in files.items()]
+    return [_plan_create(context, file, text, overwrite) for file, text in files.items()]
 
 
 def _block_for(path: str, blocks: list[dict[str, Any]]) -> dict[str, Any]:
+    """Pick the block for a file: by its name, then by its language, then the longest."""
     from pygments.lexers import find_lexer_class_for_filename
 
     lexer = find_lexer_class_for_filename(Path(path).name)
@@ -79,7 +80,7 @@ def _block_for(path: str, blocks: list[dict[str, Any]]) -> dict[str, Any]:
 def _preview_all(
     context: ctxflow.RunContext, blocks: list[dict[str, Any]], path: str | None, overwrite: bool
 ) -> str:
-    return diff(_saving(context, blocks, path, overwrite))
+    return diff(_plan_save(context, blocks, path, overwrite))
 
 
 @ctxflow.tool(needs="write", preview=_preview_all)
@@ -96,9 +97,9 @@ def save_code(
         path: Save one block as this file: the longest in its language.
         overwrite: Replace files that exist.
     """
-    changes = apply(lambda: _saving(context, blocks, path, overwrite))
-    return reported("\n".join(map(_done, changes)), changes)
+    changes = apply(lambda: _plan_save(context, blocks, path, overwrite))
+    return tool_result("\n".join(map(_describe, changes)), changes)
 
 
-def _done(one: Change) -> str:
-    return f"{'created' if one.source.data is None else 'replaced'} {one.source.name}"
+def _describe(change: Change) -> str:
+    return f"{'created' if change.source.data is None else 'replaced'} {change.source.name}"

@@ -1,4 +1,4 @@
-"""Runs a shell command so that nothing that it starts outlives it, or ctxflow."""
+"""Runs a shell command, so that no process it starts outlives the command or ctxflow."""
 
 import asyncio
 import os
@@ -12,10 +12,10 @@ from pathlib import Path
 import ctxflow
 
 KEPT_BYTES = 1024 * 1024
-MOST_BYTES = 32 * 1024 * 1024
+MAX_OUTPUT_BYTES = 32 * 1024 * 1024
 
-# A watcher in the command's group reads a pipe from ctxflow, and ends the group when that closes.
-# So it ends even if ctxflow is killed outright.
+# A watcher in the command's process group reads a pipe from ctxflow, and kills the group when the
+# pipe closes. The command therefore ends even if ctxflow gets SIGKILL.
 _WRAPPER = (
     "exec 3<&0 </dev/null; ({ read -r _ <&3; kill -s KILL 0; } >/dev/null 2>&1 &); "
     'exec "$0" -c "$1" 3<&-'
@@ -23,25 +23,25 @@ _WRAPPER = (
 
 
 @dataclass(frozen=True)
-class Ended:
+class CommandResult:
     output: str
     exit_code: int | None
-    """None if it was stopped."""
-    is_flood: bool
+    """The exit code, or None if the command was stopped for its time or output limit."""
+    exceeded_limit: bool
 
 
 class _Output:
-    """It keeps the beginning and the end."""
+    """Collects a command's output. Of a long output, it keeps the beginning and the end."""
 
     def __init__(self, pipe: int) -> None:
         self.size = 0
-        self.flooded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.overflowed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._pipe = pipe
         self._kept = bytearray()
         os.set_blocking(pipe, False)
 
     def read(self) -> bool:
-        """False if there is nothing more for now."""
+        """Read from the pipe, and return whether there may be more to read now."""
         try:
             data = os.read(self._pipe, 65536)
         except BlockingIOError:
@@ -51,9 +51,9 @@ class _Output:
         del self._kept[KEPT_BYTES // 2 : -KEPT_BYTES // 2]
         if not data:
             asyncio.get_running_loop().remove_reader(self._pipe)
-        elif self.size > MOST_BYTES and not self.flooded.done():
-            self.flooded.set_result(None)
-        return bool(data) and not self.flooded.done()
+        elif self.size > MAX_OUTPUT_BYTES and not self.overflowed.done():
+            self.overflowed.set_result(None)
+        return bool(data) and not self.overflowed.done()
 
     def text(self) -> str:
         data, half = bytes(self._kept), KEPT_BYTES // 2
@@ -64,7 +64,7 @@ class _Output:
 
 
 def _decoded(data: bytes) -> str:
-    """A command such as grep prints lines from files in several encodings."""
+    """Decode output line by line, since a command such as grep can mix encodings."""
     lines, codec = data.splitlines(keepends=True), None
     others = [line for line in lines if not _is_utf8(line)]
     with suppress(ctxflow.InputError):
@@ -83,13 +83,19 @@ def _is_utf8(line: bytes) -> bool:
 
 async def run_in_group(
     command: str, folder: Path, environment: Mapping[str, str], seconds: float
-) -> Ended:
+) -> CommandResult:
+    """Run a command in a new process group, and kill the group when the command ends."""
     shell, loop = shutil.which("bash") or shutil.which("sh"), asyncio.get_running_loop()
     if shell is None or not hasattr(os, "killpg"):
         raise ctxflow.ToolError("commands need a POSIX shell; on Windows, run ctxflow in WSL")
-    with ExitStack() as ours, ExitStack() as theirs:
+    with ExitStack() as parent_ends, ExitStack() as child_ends:
         (watched, lifeline), (pipe, sink) = os.pipe(), os.pipe()
-        for stack, end in ((theirs, watched), (ours, lifeline), (ours, pipe), (theirs, sink)):
+        for stack, end in (
+            (child_ends, watched),
+            (parent_ends, lifeline),
+            (parent_ends, pipe),
+            (child_ends, sink),
+        ):
             stack.callback(os.close, end)
         process = await asyncio.create_subprocess_exec(
             *("/bin/sh", "-c", _WRAPPER, shell, command),
@@ -100,12 +106,12 @@ async def run_in_group(
             env=environment,
             start_new_session=True,
         )
-        theirs.close()
+        child_ends.close()
         output, exited = _Output(pipe), asyncio.ensure_future(process.wait())
         loop.add_reader(pipe, output.read)
-        ours.callback(loop.remove_reader, pipe)
+        parent_ends.callback(loop.remove_reader, pipe)
         try:
-            either: list[asyncio.Future[object]] = [exited, output.flooded]  # type: ignore[list-item]
+            either: list[asyncio.Future[object]] = [exited, output.overflowed]  # type: ignore[list-item]
             await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             exit_code = process.returncode
         finally:
@@ -113,4 +119,4 @@ async def run_in_group(
                 os.killpg(process.pid, signal.SIGKILL)
         while output.read():
             pass
-        return Ended(output.text(), exit_code, output.flooded.done())
+        return CommandResult(output.text(), exit_code, output.overflowed.done())

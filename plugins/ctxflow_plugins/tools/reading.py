@@ -10,11 +10,11 @@ import regex as regexes  # Unlike `re`, it can give up on a pattern that would r
 from annotated_types import Ge
 
 import ctxflow
-from ctxflow_plugins.tools.sources import LINE_END, Source, lines_of, name_in, read_source
-from ctxflow_plugins.tools.walking import texts, walk
+from ctxflow_plugins.tools.sources import LINE_END, Source, lines_of, read_source, relative_name
+from ctxflow_plugins.tools.walking import text_files, walk
 
-_MOST_FILES = 1000
-_MOST_MATCHES = 200
+_MAX_FILES = 1000
+_MAX_MATCHES = 200
 _SHOWN_CHARACTERS = 300
 _SEARCH_SECONDS = 30.0
 
@@ -33,7 +33,7 @@ def read_file(
         start_line: The first line to give.
         end_line: The last line to give. Read a long file in parts.
     """
-    source = read_source(path, name_in(context, path))
+    source = read_source(path, relative_name(context, path))
     text, lines = LINE_END.sub("\n", source.text), lines_of(source.text)
     last = min(end_line or len(lines), len(lines))
     if start_line > max(last, 1):
@@ -55,9 +55,9 @@ def list_files(
         path: The folder, relative to the workspace.
         glob: Only the files that match this, such as *.py or src/**/*.ts.
     """
-    names = list(islice(walk(context, path, glob), _MOST_FILES + 1))
-    more = ["[there are more; give a `path` or `glob`]"] * (len(names) > _MOST_FILES)
-    names = names[:_MOST_FILES]
+    names = list(islice(walk(context, path, glob), _MAX_FILES + 1))
+    more = ["[there are more; give a `path` or `glob`]"] if len(names) > _MAX_FILES else []
+    names = names[:_MAX_FILES]
     return ctxflow.Text("\n".join([*names, *more]) or "there are no files", files=names)
 
 
@@ -87,18 +87,18 @@ def search(
     except (regexes.error, OverflowError, RecursionError) as error:
         raise ctxflow.ToolError(f"`query` is no regular expression: {error}") from None
     matches: list[dict[str, Any]] = []
-    deadline, remarks = time.monotonic() + _SEARCH_SECONDS, []
-    sources = (each for each in texts(context, path, glob) if isinstance(each, Source))
+    deadline, notes = time.monotonic() + _SEARCH_SECONDS, []
+    sources = (each for each in text_files(context, path, glob) if isinstance(each, Source))
     try:
         for match in (m for source in sources for m in _matches(source, pattern, deadline)):
-            if len(matches) == _MOST_MATCHES:
-                remarks.append("[there are more; narrow the search]")
+            if len(matches) == _MAX_MATCHES:
+                notes.append("[there are more; narrow the search]")
                 break
             matches.append(match)
     except TimeoutError:
-        remarks.append(f"[the search was stopped after {_SEARCH_SECONDS:.0f}s; narrow it]")
+        notes.append(f"[the search was stopped after {_SEARCH_SECONDS:.0f}s; narrow it]")
     lines = [f"{each['path']}:{each['line']}: {each['text']}" for each in matches]
-    return ctxflow.Text("\n".join([*lines, *remarks]) or "nothing matches", matches=matches)
+    return ctxflow.Text("\n".join([*lines, *notes]) or "nothing matches", matches=matches)
 
 
 def _matches(

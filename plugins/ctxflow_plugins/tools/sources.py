@@ -1,4 +1,4 @@
-"""A text file, held so that it can be written back as it was saved."""
+"""Reads a text file so that it can be written back with the same encoding and line endings."""
 
 import codecs
 import re
@@ -14,8 +14,8 @@ LINE_END = re.compile(r"\r\n|\r|\n")
 
 _DECLARATION = re.compile(rb"""(?:#.*\n)?(?:#|<\?xml ).*?coding[:=][ \t"']*([-\w.]+)""")
 
-# A codec of one byte order keeps the mark as a character, and so writes it back.
-_ORDERED = {
+# A codec with an explicit byte order keeps the byte order mark as a character, and writes it back.
+_EXPLICIT_BYTE_ORDER = {
     ("utf-16", codecs.BOM_LE): "utf-16-le",
     ("utf-16", codecs.BOM_BE): "utf-16-be",
     ("utf-32", codecs.BOM_LE): "utf-32-le",
@@ -25,29 +25,32 @@ _ORDERED = {
 
 @dataclass(frozen=True)
 class Source:
+    """A text file in the workspace, as it was when it was read."""
+
     path: Path
     name: str
-    """Relative to the workspace."""
+    """The path relative to the workspace."""
     text: str = ""
-    """With its own line ends."""
+    """The text, with its original line endings."""
     data: bytes | None = None
-    """None if there is no such file yet."""
+    """The file's bytes, or None if it does not exist yet."""
     codec: str = "utf-8"
-    mark: str = ""
+    bom: str = ""
 
-    def with_own_ends(self, text: str, like: str = "") -> str:
-        """The text with the line ends of `like`, or else those that the file has most of."""
+    def match_line_endings(self, text: str, like: str = "") -> str:
+        """Convert text to the most common line ending in `like`, or else in this file."""
         ends = LINE_END.findall(like) or LINE_END.findall(self.text)
         return LINE_END.sub(Counter(ends).most_common(1)[0][0], text) if ends else text
 
     def encoded(self, text: str) -> bytes:
-        if self.data is not None and (self.mark + self.text).encode(self.codec) != self.data:
+        """Encode new text as the file was encoded, or fail if that would corrupt it."""
+        if self.data is not None and (self.bom + self.text).encode(self.codec) != self.data:
             raise ctxflow.ToolError(
                 f"{self.name} cannot be saved as {self.codec} without changing other bytes of it; "
                 "convert it to UTF-8 first"
             )
         try:
-            return (self.mark + text).encode(self.codec)
+            return (self.bom + text).encode(self.codec)
         except UnicodeEncodeError as error:
             lacking = ascii(error.object[error.start])
             raise ctxflow.ToolError(
@@ -55,7 +58,7 @@ class Source:
             ) from None
 
 
-def name_in(context: ctxflow.RunContext, path: Path) -> str:
+def relative_name(context: ctxflow.RunContext, path: Path) -> str:
     return path.relative_to(context.workspace.resolve()).as_posix()
 
 
@@ -74,15 +77,15 @@ def read_source(path: Path, name: str) -> Source:
     if len(data) > MAX_BYTES:
         raise ctxflow.ToolError(f"{name} is over the limit of {MAX_BYTES:,} bytes")
     codec = _declared(data) or ctxflow.find_encoding(data, name=name)
-    ctxflow.decode_text(data, name=name, encoding=codec)  # It says why, if this is not text.
-    codec = _ORDERED.get((codec or "", data[:2]), codec or "utf-8")
+    ctxflow.decode_text(data, name=name, encoding=codec)  # This raises if the file is not text.
+    codec = _EXPLICIT_BYTE_ORDER.get((codec or "", data[:2]), codec or "utf-8")
     text = data.decode(codec, "replace")
-    mark = "\ufeff" * text.startswith("\ufeff")
-    return Source(path, name, text[len(mark) :], data, codec, mark)
+    bom = "\ufeff" if text.startswith("\ufeff") else ""
+    return Source(path, name, text[len(bom) :], data, codec, bom)
 
 
 def _declared(data: bytes) -> str | None:
-    """The encoding that Python, Ruby or XML names at the top of a file, if the file is in it."""
+    """Return the encoding that a Python, Ruby or XML file declares, if the file is valid in it."""
     found = _DECLARATION.match(data[:400])
     with suppress(LookupError, UnicodeError):
         if found and data.decode(codec := found[1].decode()).startswith(found[0].decode()):
@@ -91,6 +94,6 @@ def _declared(data: bytes) -> str | None:
 
 
 def lines_of(text: str) -> list[str]:
-    """As an editor numbers them, which `str.splitlines` does not."""
+    """Split text into lines as an editor does. `str.splitlines` also splits at form feeds."""
     lines = LINE_END.split(text)
     return lines if lines[-1] else lines[:-1]

@@ -1,4 +1,4 @@
-"""The files of a project, less those that it ignores."""
+"""Lists a project's files, without those that its .gitignore files name."""
 
 import os
 from collections.abc import Iterator
@@ -8,9 +8,9 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 import ctxflow
-from ctxflow_plugins.tools.sources import Source, name_in, read_source
+from ctxflow_plugins.tools.sources import Source, read_source, relative_name
 
-_NEVER = frozenset(
+_ALWAYS_IGNORED = frozenset(
     {".git", ".hg", ".svn", "node_modules", "__pycache__"}
     | {f".{tool}_cache" for tool in ("pytest", "mypy", "ruff")}
 )
@@ -20,8 +20,8 @@ Rules = tuple[tuple[str, GitIgnoreSpec], ...]
 
 
 def walk(context: ctxflow.RunContext, start: Path, glob: str | None = None) -> Iterator[str]:
-    """Names relative to the workspace, in order. No link to a folder is followed."""
-    root, name = context.workspace.resolve(), name_in(context, start)
+    """Yield file names relative to the workspace, in order. Links to folders are not followed."""
+    root, name = context.workspace.resolve(), relative_name(context, start)
     if not os.path.exists(start):  # noqa: PTH110  (unlike Path.exists, it never raises)
         raise ctxflow.ToolError(f"there is no file or folder {name}; check the path")
     if not start.is_dir():
@@ -29,22 +29,24 @@ def walk(context: ctxflow.RunContext, start: Path, glob: str | None = None) -> I
         return
     rules: Rules = ()
     for above in reversed(Path(name).parents):
-        rules = _with_own(rules, root / above, _prefix(above.as_posix()))
+        rules = _with_gitignore(rules, root / above, _prefix(above.as_posix()))
     wanted, prefix = _pattern(glob), _prefix(name)
     for found in _files(context, start, prefix, rules):
         if wanted is None or wanted.match_file(found) or wanted.match_file(found[len(prefix) :]):
             yield found
 
 
-def texts(context: ctxflow.RunContext, start: Path, glob: str | None) -> Iterator[Source | str]:
-    """Each text file once. For a file that is not text or cannot be read, its name."""
+def text_files(
+    context: ctxflow.RunContext, start: Path, glob: str | None
+) -> Iterator[Source | str]:
+    """Yield each text file once. Yield only the name of a file that is binary or unreadable."""
     seen = set()
     for name in walk(context, start, glob):
         path = context.in_workspace(name)
         if path not in seen:
             seen.add(path)
             try:
-                yield read_source(path, name_in(context, path))
+                yield read_source(path, relative_name(context, path))
             except ctxflow.CtxflowError:
                 if start == path:
                     raise
@@ -59,10 +61,10 @@ def _files(context: ctxflow.RunContext, folder: Path, prefix: str, rules: Rules)
         return
     if prefix and any(entry.name == "pyvenv.cfg" for entry in entries):
         return
-    rules = _with_own(rules, folder, prefix)
+    rules = _with_gitignore(rules, folder, prefix)
     for entry in entries:
         name, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
-        if entry.name in _NEVER or _is_ignored(name + "/" * is_folder, rules):
+        if entry.name in _ALWAYS_IGNORED or _is_ignored(f"{name}/" if is_folder else name, rules):
             continue
         if (is_folder or entry.is_symlink() or not prefix) and not _is_inside(context, name):
             continue
@@ -83,7 +85,7 @@ def _is_ignored(name: str, rules: Rules) -> bool:
     return next((verdict for verdict in verdicts if verdict is not None), False)
 
 
-def _with_own(rules: Rules, folder: Path, prefix: str) -> Rules:
+def _with_gitignore(rules: Rules, folder: Path, prefix: str) -> Rules:
     file = folder / ".gitignore"
     with suppress(ctxflow.CtxflowError, ValueError, OSError):
         if file.is_file() and not file.is_symlink():
