@@ -1,4 +1,4 @@
-"""The peak memory of `ctxflow batch` at 10,000 and at 100,000 rows."""
+"""Measures the peak memory of `ctxflow batch` at 10,000 and at 100,000 rows."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""A batch on two Temporal workers, one of which is killed midway. It needs a Temporal server."""
+"""Runs a batch on two Temporal workers, and kills one midway. It needs a Temporal server."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""How often a model gives JSON that fits a small schema. Exits with 1 if the target is missed.
+"""Measures how often a model's JSON fits a small schema. Exits with 1 if the target is missed.
 
 The prompts were written by a model for this benchmark.
 

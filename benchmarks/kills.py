@@ -61,7 +61,7 @@ class Trial:
         return killed
 
     def recover(self) -> str:
-        """It gives how far the run had got."""
+        """Finish the killed run, check its results, and return how far it had got."""
         runs = json.loads(self.call("runs", "list", "--json"))
         is_cut = runs and json.loads(self.call("runs", "show", "last", "--json"))["cut_off"]
         resume = ("resume", "last", "--allow", "run", *(("--cut-off", "skip") if is_cut else ()))
@@ -79,14 +79,14 @@ class Trial:
         return "in the tool" if is_cut else runs[0]["status"] if runs else "before any record"
 
     def repeats(self, killed: float) -> list[float]:
-        """For each repeated call, how long before the kill the server had finished sending it."""
+        """Return how long before the kill the server had finished each call that was repeated."""
         counts, first = Counter(each.text for each in self.served), {}
         for each in self.served:
             first.setdefault(each.text, each)
         assert len(counts) == 8 and max(counts.values()) <= 2, counts
         repeated = [each for text, each in first.items() if counts[text] > 1]
         earlier = [each.text for each in self.served if each.began < killed]
-        for each in repeated:  # Nothing that was built on its reply had been asked for.
+        for each in repeated:  # No request before the kill may have used this call's reply.
             assert not any(f"[{each.text}]" in text for text in earlier), each
         return [max(killed - (each.ended or killed), 0.0) for each in repeated]
 

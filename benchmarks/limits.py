@@ -80,7 +80,7 @@ def imported(size: int) -> list[str]:
 
 
 def cases() -> Iterator[tuple[str, Make, int, int]]:
-    """Each with a size that is under its limit, and one that is over."""
+    """Yield each limit's name and command, with one size under the limit and one over it."""
     each = "steps: {s: {for_each: 'range(%d) | list', prompt: x}}"
     inner = "{%% for b in range(999) %%}{%% endfor %%}"
     loops = "output: '{%% for a in range(%d) %%}" + inner + "{%% endfor %%}'"

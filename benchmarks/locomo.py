@@ -25,7 +25,10 @@ METHODS = [
 def measure(
     flow: ctxflow.Flow, conversations: list[locomo_data.Conversation], options: dict[str, bool]
 ) -> tuple[dict[str, list[float]], list[float]]:
-    """Each question's recall, under "all", its category and its conversation; and its time."""
+    """Return the questions' recalls, grouped by category and by conversation, and their times.
+
+    The group "all" has every question.
+    """
     recalls, seconds = defaultdict(list), []
     checked(flow.run({"query": "loads the models", **options}, user=conversations[0].name))
     for talk in conversations:

@@ -22,7 +22,7 @@ class Question:
 class Conversation:
     name: str
     turns: list[dict[str, str]]
-    """As `ctxflow context import` takes them."""
+    """The turns, in the form that `ctxflow context import` reads."""
     questions: list[Question]
 
 

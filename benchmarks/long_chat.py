@@ -38,7 +38,7 @@ NOISE_SECONDS = 0.002
 
 
 class Scripted(BaseHTTPRequestHandler):
-    """An answer begins with the time at which its request arrived, and the summaries so far."""
+    """Begins each answer with the time its request arrived, and the count of summaries so far."""
 
     summaries = 0
 
@@ -67,7 +67,7 @@ def serve(ports: "multiprocessing.Queue[int]") -> None:
 
 
 def chat(flow: ctxflow.Flow, messages: list[str], pause: float, *, ahead: bool) -> bool:
-    """Prints the figures, and says whether they meet the targets."""
+    """Run the chat, print its figures, and return whether they meet the targets."""
     name, delays, summaries = "ahead" if ahead else "on demand", [], []
     flow.prepare(user=name, session="s")  # As `ctxflow chat` does when it starts.
     for message in messages:

@@ -1,4 +1,4 @@
-"""What the benchmarks of stored context share."""
+"""Helpers for the benchmarks of stored context."""
 
 import math
 import os
@@ -40,7 +40,7 @@ def load(home: Path, text: str) -> ctxflow.Flow:
 
 
 def checked(result: ctxflow.Result) -> ctxflow.Result:
-    """A run that failed, or went without its embedder, must not be measured."""
+    """Return the result, or exit if the run failed or gave a notice, such as for no embedder."""
     notices = [each for each in result.to_dict()["notices"] if "happens once" not in each]
     if result.status != "done" or notices:
         raise SystemExit(result.error or "\n".join(notices))

@@ -1,4 +1,4 @@
-"""`ctxflow serve` under load: many sessions, then as many turns as it can take, then context."""
+"""Measures `ctxflow serve` under load: many sessions, peak throughput, then context requests."""
 
 import argparse
 import asyncio
@@ -119,7 +119,10 @@ async def throughput(client: aiohttp.ClientSession, seconds: int) -> bool:
 
 
 async def steadily(count: int, rate: float, work: Any) -> list[Any]:
-    """Each is timed from when it was due, whether or not those before it have been answered."""
+    """Start requests at a fixed rate, and return their latencies.
+
+    Each is timed from when it was due, whether or not earlier ones have been answered.
+    """
     began = time.monotonic()
 
     async def one(number: int) -> float:

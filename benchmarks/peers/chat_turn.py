@@ -1,7 +1,7 @@
-"""A chat turn: the time from a question to its request to the model.
+"""Measures a chat turn, from the user's question to the request to the model.
 
-It needs an 80 ms lookup and the history, whose compression takes 1 s. Recall is optional: it takes
-40 ms, or one time in ten 2 s. Hand-tuned asyncio and ctxflow compress after the last turn.
+A turn needs an 80 ms lookup and the history, whose compression takes 1 s. Recall is optional: it
+takes 40 ms, or 2 s one time in ten. Hand-tuned asyncio and ctxflow compress between turns.
 """
 
 import asyncio
@@ -34,7 +34,7 @@ steps:
 """
 
 Turn = Callable[[float], Awaitable[tuple[float, bool]]]
-"""Given the time that recall takes, it gives the delay, and whether recall was left out."""
+"""A function from recall's duration to the turn's delay, and whether recall was left out."""
 
 
 @ctxflow.producer
@@ -83,7 +83,7 @@ async def hand_tuned(recall: float) -> tuple[float, bool]:
 
 
 def on_ctxflow() -> Turn:
-    """With its store and its record, as a user has it."""
+    """Build the ctxflow version, with its store and run records on, as they are by default."""
     flow = with_ctxflow.load(FLOW)
 
     async def turn(recall: float) -> tuple[float, bool]:

@@ -37,11 +37,11 @@ PEERS = ("LangGraph", "Haystack")
 async def in_turn(
     runners: Mapping[str, graphs.Runner], graph: graphs.Graph, rounds: int
 ) -> dict[str, float]:
-    """Each side's median seconds, after a round to warm up."""
+    """Run the libraries alternately, and return each one's median seconds after a warm-up round."""
     times: dict[str, list[float]] = {name: [] for name in runners}
     for _ in range(rounds + 1):
         for name, run in runners.items():
-            gc.collect()  # No side pays for another's garbage.
+            gc.collect()  # No library pays for another's garbage.
             began = time.perf_counter()
             value = await run()
             times[name].append(time.perf_counter() - began)
@@ -69,7 +69,7 @@ async def overhead() -> AsyncIterator[Verdict]:
 
 
 async def recording() -> AsyncIterator[Verdict]:
-    """The target is against LangGraph's defaults, which sync a checkpoint after every step."""
+    """Time recorded runs against LangGraph's default, which syncs a checkpoint after every step."""
     graph, home = graphs.chain(100), Path(os.environ["CTXFLOW_HOME"])
     async with (
         AsyncSqliteSaver.from_conn_string(str(home / "usual.db")) as usual,
@@ -101,7 +101,11 @@ async def sleeping() -> AsyncIterator[Verdict]:
 
 
 async def chat() -> AsyncIterator[Verdict]:
-    """The sides that mostly sleep go side by side. The two that are compared go alone, in turn."""
+    """Time a chat turn in each implementation.
+
+    Those that mostly sleep run their turns concurrently. The two that are compared run one turn at
+    a time, alternately.
+    """
     recalls = [chat_turn.SLOW if turn % 10 == 5 else chat_turn.QUICK for turn in range(100)]
     sides, found = chat_turn.sides(), {}
     close = {name: sides.pop(name) for name in ("hand-tuned asyncio", "ctxflow")}

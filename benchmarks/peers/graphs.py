@@ -1,4 +1,4 @@
-"""The work that every side is given. A node sleeps, then gives one more than its largest input."""
+"""The graphs that every library runs. A node sleeps, then returns its largest input plus one."""
 
 import asyncio
 import math
@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
 Runner = Callable[[], Awaitable[int]]
-"""It runs a graph that has been built, and gives the value of its last node."""
+"""A function that runs a built graph, and returns the value of its last node."""
 
 
 class Node(NamedTuple):

@@ -1,4 +1,4 @@
-"""One streamed model call: how soon a new process sends it, and the CPU that its reply costs."""
+"""Measures how soon a new process sends a model call, and the CPU that its streamed reply costs."""
 
 import os
 import subprocess
@@ -31,7 +31,7 @@ def callers() -> dict[str, list[str]]:
 
 
 def run(command: Sequence[str], stub: ModelStub, replies: int = 0) -> str:
-    """An installed package has its bytecode, so every side may keep its own."""
+    """Run a caller and return its output. It may cache bytecode, as an installed package does."""
     own = {"HAYSTACK_TELEMETRY_ENABLED": "False", "PYTHONDONTWRITEBYTECODE": ""}
     own |= {"REPLIES": str(replies), "EXPECTED": f"[Hello]{stub.filler}"}
     return subprocess.check_output(command, env=os.environ | stub.environment | own, text=True)
@@ -61,7 +61,7 @@ def first_request() -> Iterator[Verdict]:
 
 
 def streamed_reply() -> Iterator[Verdict]:
-    """Chunks that come apart cost a wake-up each, as they do from a real model."""
+    """Measure a reply's CPU time. Spaced chunks cost a wake-up each, as a real model's do."""
     for gap, replies, how, target in ((0, 20, "at once", 0.5), (0.002, 4, "2 ms apart", None)):
         with ModelStub(chunks=CHUNKS, gap=gap) as stub:
             rounds = [

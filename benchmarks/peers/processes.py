@@ -1,4 +1,4 @@
-"""Whole processes: starting up, and validating large flows."""
+"""Measures whole processes: starting up, and validating large flows."""
 
 import os
 import random
@@ -20,10 +20,10 @@ Verdict = tuple[str, bool | None]
 
 
 def measured(command: Sequence[str], **environment: str) -> tuple[float, float]:
-    """Its seconds and its peak megabytes. An installed package has its bytecode."""
+    """Return a command's seconds and peak megabytes, with bytecode cached as when installed."""
     own = {**os.environ, "HAYSTACK_TELEMETRY_ENABLED": "False", **environment}
     own.pop("PYTHONDONTWRITEBYTECODE", None)
-    # A child's peak is never less than that of the process that it was forked from.
+    # A small parent starts the command, since a child inherits its parent's peak memory.
     watch = "import os,subprocess,sys,time; t=time.perf_counter(); "
     watch += "p=subprocess.Popen(sys.argv[1:],stdout=subprocess.DEVNULL); _,s,u=os.wait4(p.pid,0); "
     watch += "print(time.perf_counter()-t,u.ru_maxrss/1024); sys.exit(bool(s))"

@@ -13,7 +13,7 @@ os.environ["LANGSMITH_TRACING"] = os.environ["LANGCHAIN_TRACING_V2"] = "false"
 
 
 def build(graph: Graph, checkpointer: Any = None, **options: Any) -> Runner:
-    """A chain passes one value on. Nodes that run side by side need a key with a reducer."""
+    """Build the graph. A chain passes one value on; parallel nodes need a key with a reducer."""
     is_chain = all(node.parents == (above.name,) for above, node in pairwise(graph))
     builder = StateGraph(_Latest if is_chain else _Merged)
     for node in graph:

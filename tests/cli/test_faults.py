@@ -1,4 +1,4 @@
-"""A machine that misbehaves: each fault gets a clear error, and no acknowledged turn is lost."""
+"""Tests that disk, store and network failures give clear errors and lose no acknowledged turn."""
 
 import resource
 import sqlite3
@@ -31,7 +31,10 @@ def one_turn(write):
 
 
 def with_room_for(size, *arguments):
-    """As on a full disk, no file can grow. `/dev/full` would fail only one of them."""
+    """Run the command with a limit on every file's size, to imitate a full disk.
+
+    `/dev/full` would make only one of the files fail.
+    """
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))  # noqa: E731
     done = subprocess.run([*COMMAND, *arguments], preexec_fn=limit, capture_output=True, text=True)
     assert "Traceback" not in done.stderr, done.stderr
@@ -57,7 +60,10 @@ def test_a_batch_that_fills_the_disk_goes_on_later(write):
 
 
 def test_a_home_that_cannot_be_written_stops_a_session_before_any_call(model):
-    """Permissions would not stop root, but nobody can make a folder in /proc."""
+    """The home is in /proc, where even root cannot make a folder.
+
+    Permissions alone would not stop root.
+    """
     env = {"CTXFLOW_HOME": "/proc/ctxflow"}
     refused = ctxflow("run", "flow.yaml", "--session", "s", "-i", "q=x", env=env)
     assert (refused.returncode, model.requests) == (1, [])

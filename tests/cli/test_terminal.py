@@ -1,4 +1,4 @@
-"""The live display, in a real pseudo-terminal."""
+"""Tests the live display in a real pseudo-terminal."""
 
 import re
 import threading

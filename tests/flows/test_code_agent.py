@@ -1,4 +1,4 @@
-"""The code agent, over HTTP, with scripted replies."""
+"""Tests the code agent over HTTP, with scripted replies."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""The exact messages of issue-to-code, review-to-fix and code-review."""
+"""Tests the exact messages of issue-to-code, review-to-fix and code-review."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Every shipped flow, against mocks that enforce each provider's rules."""
+"""Runs every shipped flow against mocks that enforce each provider's rules."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""A trained model, embedded and behind llama-server."""
+"""Runs the shipped flows on a trained model, both embedded and behind llama-server."""
 
 import ast
 import json
@@ -40,7 +40,7 @@ def test_the_embedded_model_turns_the_sample_sheet_into_code(inputs):
 
 @pytest.fixture(params=["auto", "litellm"])
 def each_transport(request, write):
-    """A reused prompt changes the arithmetic, and so the reply, so the server's cache is off."""
+    """Select each transport, with the server's prompt cache off since it changes the reply."""
     settings = f"transport: {request.param}, params: {{cache_prompt: false}}"
     write("home/config.yaml", f"models: {{openai/smol: {{{settings}}}}}")
     return request.param

@@ -13,7 +13,7 @@ AGENTS = ("billing", "technical", "general")
 
 @pytest.fixture
 def say():
-    """Gives the agent that answered, and the result. Both models are scripted."""
+    """Send a message, and return the agent that answered and the result. Models are scripted."""
     flow = ctxflow.load(ROOT / "flows/router.yaml")
     models = ScriptedReplies()
 

@@ -44,7 +44,7 @@ def test_cells_come_out_as_people_see_them(book):
     assert table.notes == ["Cells with errors: B10."]
 
 
-def test_titles_move_to_notes_merges_repeat_and_the_rules_row_stays(book):
+def test_titles_move_to_notes_merges_repeat_and_the_description_row_stays(book):
     rows = [
         [],
         [None, "Stock list"],
@@ -164,7 +164,9 @@ def test_a_sheet_may_have_no_header(write):
         ("6,name6", False, "4 of 6 rows were left out"),
     ],
 )
-def test_max_rows_keeps_a_last_row_of_rules_and_says_what_it_left_out(write, last, kept, note):
+def test_max_rows_keeps_a_closing_description_row_and_says_what_it_left_out(
+    write, last, kept, note
+):
     lines = ["id,name", *(f"{n},name{n}" for n in range(1, 6)), last]
     table = read(write("a.csv", "\n".join(lines)), max_rows=2)
     assert table.split("\n") == lines[:3] + [last] * kept

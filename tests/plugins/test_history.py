@@ -1,4 +1,4 @@
-"""`history` and `compress`."""
+"""Tests the `history` and `compress` producers."""
 
 import itertools
 
@@ -144,7 +144,7 @@ def test_a_long_summary_or_a_huge_message_does_not_break_the_cap(reply):
     assert "was cut to its share" in called.warnings[0]
 
 
-def test_a_failed_summariser_is_stood_in_for_and_asked_again_next_time():
+def test_a_failed_summariser_falls_back_to_an_extract_and_is_asked_again_next_time():
     store(*(f"I own {n} goats." for n in range(40)))
     called = call_producer(compress, {"max_tokens": 100}, context=SESSION, reply=lambda p: "")
     assert "goats" in called.value.summary

@@ -56,7 +56,7 @@ def test_headers_follow_a_redirect_only_on_the_same_server(server):
         (raw(), {"url": "file:///notes.txt"}, "must begin with http"),
     ],
 )
-def test_a_fault_names_its_cause(server, response, arguments, says):
+def test_an_error_names_its_cause(server, response, arguments, says):
     server.script = [response]
     with pytest.raises(ctxflow.ProducerError, match=says):
         call_producer(http, {"url": server.url} | arguments)

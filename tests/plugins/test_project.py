@@ -1,4 +1,4 @@
-"""`project_config`, `skills` and `github_thread`."""
+"""Tests the `project_config`, `skills` and `github_thread` producers."""
 
 import json
 import os

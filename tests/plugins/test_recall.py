@@ -1,4 +1,4 @@
-"""`recall`, `notes`, and `knowledge` with a query."""
+"""Tests `recall`, `notes`, and `knowledge` with a query."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("each_store")
 
 
 def store_apart(*texts, days_ago=None):
-    """Each in a session of its own."""
+    """Store each text as a turn in a session of its own."""
     times = [datetime.now(UTC).astimezone() - timedelta(n) for n in days_ago or [0] * len(texts)]
     ctxflow.UserContext().import_(
         [turn(n, text, times[n].isoformat(), f"s{n}") for n, text in enumerate(texts)]
@@ -104,7 +104,7 @@ def test_a_long_turn_prints_as_the_passage_that_matters():
 
 @pytest.fixture
 def embedder(server, monkeypatch):
-    """A scripted embedder, to which puppies and dogs are one thing and all else another."""
+    """A scripted embedder that gives puppies and dogs one vector, and everything else another."""
 
     def embed(handler):
         texts = server.requests[-1].body["input"]

@@ -81,7 +81,7 @@ def test_it_says_when_rows_were_left_out():
         ({"query": "SELECT * FROM nope"}, "no such table: nope"),
     ],
 )
-def test_a_fault_names_its_cause(arguments, says):
+def test_an_error_names_its_cause(arguments, says):
     with pytest.raises(ctxflow.ProducerError, match=says):
         call_producer(sql, {"database": NAME, "query": "SELECT 1"} | arguments)
 

@@ -15,7 +15,10 @@ COMMAND = [sys.executable, "-m", "ctxflow_cli"]
 
 
 def ctxflow(*arguments, stdin=None, env=None, timeout=120):
-    """With an `env`, even an empty one, the command gets a new interpreter."""
+    """Run the command to its end, and check that it printed no traceback.
+
+    It runs in a forked process. With an `env`, even an empty one, it gets a new interpreter.
+    """
     arguments, stdin = list(map(str, arguments)), stdin or b""
     if env is None:
         done = run_forked(arguments, stdin, timeout)
@@ -37,7 +40,7 @@ def start(*arguments):
 
 
 def heed_ctrl_c():
-    """A shell's background job, which the tests may be, ignores SIGINT and passes that on."""
+    """Restore SIGINT in a child process, which ignores it if the tests run as a background job."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 

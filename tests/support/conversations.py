@@ -11,7 +11,7 @@ def turn(id, content, at="2026-03-02T09:00:00+00:00", session="s", role="user", 
 
 
 def store(*contents, user=None, session="s"):
-    """As messages of the user and the assistant in turn."""
+    """Store the texts as alternating messages of the user and the assistant."""
     roles = ("user", "assistant")
     ctxflow.UserContext(user).import_(
         [turn(n, text, session=session, role=roles[n % 2]) for n, text in enumerate(contents)]
@@ -19,16 +19,18 @@ def store(*contents, user=None, session="s"):
 
 
 def said(user=None, session=None):
+    """Return the text of each stored message."""
     return [each["content"] for each in ctxflow.UserContext(user, session).export()]
 
 
 def sent(result, step="answer"):
+    """Return the role and content of each message that a step sent to its model."""
     assert result.status == "done", result.error
     return [(each["role"], each["content"]) for each in result.to_dict()["steps"][step]["messages"]]
 
 
 def files_with(text):
-    """In PostgreSQL, tables stand for files."""
+    """List the files under CTXFLOW_HOME, and any PostgreSQL tables, that contain the text."""
     home, tables = Path(os.environ["CTXFLOW_HOME"]), []
     if url := os.environ.get("CTXFLOW_STORE"):
         import psycopg

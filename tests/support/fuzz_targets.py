@@ -1,5 +1,7 @@
-"""Each takes any bytes, and may raise nothing but ctxflow's own errors. They write to the working
-directory."""
+"""The fuzz targets.
+
+Each takes any bytes, and may raise only ctxflow's own errors. They write to the working directory.
+"""
 
 import json
 from contextlib import suppress
@@ -42,7 +44,7 @@ def _type(value):
 
 
 def table(data):
-    """Not through a run, which would turn any exception into a failed slot."""
+    """Call the readers directly, since a run would turn any exception into a failed slot."""
     Path("fuzzed").write_bytes(data)
     with suppress(ctxflow.CtxflowError):
         csv(Path("fuzzed"))

@@ -35,7 +35,7 @@ def raw(body=b"", status=200, headers=None):
 
 
 def sse(*events):
-    """Each event is JSON data, or the text of its `data:` line."""
+    """Script a response of server-sent events. Each is JSON data, or its `data:` line's text."""
     lines = (each if isinstance(each, str) else json.dumps(each) for each in events)
     body = "".join(f"data: {line}\n\n" for line in lines).encode()
     return raw(body, headers={"Content-Type": "text/event-stream"})
@@ -47,7 +47,10 @@ def error(status, message="scripted fault", headers=None, code=None):
 
 
 def reply(*pieces, finish="stop", usage=(11, 5), fault=False):
-    """A piece is text, a whole delta, or an Event to wait for. `finish=None` breaks off."""
+    """Script a streamed reply. `finish=None` ends the stream early.
+
+    Each piece is text, a whole delta, or a `threading.Event` to wait for.
+    """
 
     def respond(handler):
         def send(choices, **more):
@@ -83,7 +86,7 @@ def fragment(index, arguments="", name=None, id=None):
 
 
 def calling(*calls, saying=()):
-    """Each call is a tool's name and its arguments, which are sent in two pieces."""
+    """Script a reply of tool calls, each a name and arguments. Arguments arrive in two pieces."""
     pieces = list(saying)
     for index, (name, arguments) in enumerate(calls):
         text = arguments if isinstance(arguments, str) else json.dumps(arguments)
@@ -104,7 +107,7 @@ class ScriptedServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def results(self):
-        """What the last request said that tools gave."""
+        """Return the tool results in the last request."""
         messages = self.requests[-1].body["messages"]
         return [each["content"] for each in messages if each["role"] == "tool"]
 

@@ -39,7 +39,7 @@ class Postgres:
 
 @contextmanager
 def running_postgres():
-    user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
     with tempfile.TemporaryDirectory() as folder:
         if user:
             shutil.chown(folder, user)

@@ -14,7 +14,7 @@ from support.postgres import program
 
 @pytest.fixture(scope="session")
 def llama_server(tmp_path_factory):
-    """The address of llama.cpp's server, which has the embedded model's weights and asks a key."""
+    """The URL of a llama.cpp server that has the embedded model's weights and requires a key."""
     import httpx
     from huggingface_hub import snapshot_download
 

@@ -16,7 +16,7 @@ _in_use = []
 
 
 def restore_models():
-    """Cancel the test's background work first, or it would go on with the real models."""
+    """Restore the real models, first cancelling background work that would otherwise call them."""
     if _in_use:
         run_blocking(_cancel_other_tasks())
     while _in_use:
@@ -31,7 +31,7 @@ async def _cancel_other_tasks():
 
 
 class _Scripted(Backend):
-    """A model keeps its real window and limit on concurrency. Only its replies are scripted."""
+    """A backend whose models keep their real window and concurrency limit."""
 
     def __init__(self):
         self.calls = []
@@ -47,8 +47,11 @@ class _Scripted(Backend):
 
 
 class ScriptedReplies(_Scripted):
-    """Each keyword names a model `test/NAME`, and gives its reply to the last message, sync or
-    async. Any other model says `re: ` and the message. `ahead` moves the clock."""
+    """A backend whose replies come from functions.
+
+    Each keyword defines a model `test/NAME` as a function, sync or async, from the last message to
+    the reply. Any other model replies with `re: ` and the message. `ahead` moves the clock forward.
+    """
 
     def __init__(self, **replies):
         self.replies = replies

@@ -58,4 +58,5 @@ def sent_events(text):
 
 
 def refusal(response):
+    """Return an error response's status, and the field that it names."""
     return response.status_code, response.json()["error"]["param"]

@@ -28,7 +28,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
 
 def virtually(coroutine):
-    """With no record, since this loop cannot wait for the thread that would write it."""
+    """Run a coroutine in virtual time.
+
+    Runs keep no record, since this loop cannot wait for the thread that would write it.
+    """
     unrecorded = patch.dict(os.environ, CTXFLOW_KEEP_RUNS="0")
     with unrecorded, asyncio.Runner(loop_factory=VirtualLoop) as runner:
         return runner.run(coroutine)

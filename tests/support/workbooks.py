@@ -23,7 +23,10 @@ DIVISION_BY_ZERO = object()
 
 
 def write_workbook(path, sheets, merges=()):
-    """`merges` are (top, left, bottom, right) in the first sheet, counted from 0."""
+    """Write the sheets in the format of the path's suffix.
+
+    `merges` are (top, left, bottom, right) in the first sheet, counted from 0.
+    """
     {".xlsx": _xlsx, ".xls": _xls, ".ods": _ods}[path.suffix](path, sheets, merges)
     return path
 

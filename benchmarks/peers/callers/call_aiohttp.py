@@ -1,4 +1,4 @@
-"""The least that a Python program can do: post a request and parse its events."""
+"""The baseline: posts a request with aiohttp, and parses its events."""
 
 import asyncio
 import json

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable
 
 
 async def measure(ask: Callable[[], Awaitable[list[str]]]) -> None:
-    """`ask` makes a call and returns the pieces of text that streamed."""
+    """Print a call's mean CPU time. `ask` makes a call and returns the pieces that streamed."""
     assert "".join(await ask()) == os.environ["EXPECTED"]
     if replies := int(os.environ["REPLIES"]):
         began = time.process_time()
         for _ in range(replies):
             assert len(await ask()) >= 300
-        await asyncio.sleep(0.1)  # Work that a side leaves to other threads counts too.
+        await asyncio.sleep(0.1)  # Work that a library leaves to other threads counts too.
         print((time.process_time() - began) / replies)

@@ -1,4 +1,4 @@
-"""`chat`, `context`, and `run` in a session."""
+"""Tests `chat`, `context`, and `run` in a session."""
 
 import json
 import signal

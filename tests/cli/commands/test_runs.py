@@ -1,4 +1,4 @@
-"""`runs`, `resume`, `replay` and `test`, and the spans of a run."""
+"""Tests `runs`, `resume`, `replay` and `test`, and a run's OpenTelemetry spans."""
 
 import json
 import signal

@@ -1,4 +1,4 @@
-"""The page of a run, in Chromium."""
+"""Tests a run's HTML page in Chromium."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The service under schemathesis, in a browser, and as replicas on PostgreSQL."""
+"""Tests the service under schemathesis, in a browser, and as replicas on PostgreSQL."""
 
 import json
 import subprocess

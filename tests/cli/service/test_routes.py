@@ -1,4 +1,4 @@
-"""`ctxflow serve`, as a process, with a scripted model server behind it."""
+"""Tests `ctxflow serve` as a process, with a scripted model server behind it."""
 
 import json
 import os
@@ -163,7 +163,7 @@ def test_the_openai_client_is_told_of_failures_and_does_not_repeat_them(backend,
         list(client.chat.completions.create(**asking, stream=True))
 
 
-def test_tools_have_no_grant_and_no_files_of_the_servers_and_remarks_are_not_streamed(
+def test_tools_get_no_permissions_or_server_files_and_text_before_a_call_is_not_streamed(
     backend, client
 ):
     calls = ("list_files", {}), ("create_file", {"path": "x", "content": ""})
@@ -312,7 +312,7 @@ def test_a_limited_token_reaches_only_its_user(api, backend):
         ({"Host": "[::1]:80"}, 200),
     ],
 )
-def test_the_gate(api, headers, status):
+def test_a_requests_host_origin_and_token_are_checked(api, headers, status):
     assert api.get("/v1/flows", headers=headers).status_code == status
     assert httpx.get(f"{api.url}/healthz", trust_env=False).json()["status"] == "ok"
 
@@ -393,6 +393,6 @@ def test_a_run_that_outlasts_the_drain_is_reported_and_can_be_resumed(write, mod
     ("options", "token", "says"),
     [(["--host", "0.0.0.0"], "", "needs a token"), ([], "short", "at least 16")],
 )
-def test_it_does_not_start_unguarded(write, options, token, says):
+def test_the_service_does_not_start_with_unsafe_settings(write, options, token, says):
     done = ctxflow("serve", write("flow.yaml", "output: x"), *options, env={"CTXFLOW_TOKEN": token})
     assert (done.returncode, says in done.stderr) == (2, True)

@@ -1,4 +1,4 @@
-"""Batches on Temporal's own development server, with a PostgreSQL store."""
+"""Tests batches on Temporal's own development server, with a PostgreSQL store."""
 
 import json
 import shutil
