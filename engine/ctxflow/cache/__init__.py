@@ -1,1 +1,1 @@
-"""Values kept between runs, and computations shared between them."""
+"""Caches values between runs, and shares computations between concurrent runs."""

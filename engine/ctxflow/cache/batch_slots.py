@@ -1,4 +1,4 @@
-"""Slots that the rows of a batch have in common."""
+"""Shares the slots that the rows of a batch have in common."""
 
 import asyncio
 import json
@@ -10,26 +10,27 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ctxflow.cache.disk import Entry
 
-# What every row asks for stays recent. The rest must not pile up.
-_KEPT = 256
+# The least recently used slot is evicted, so those that every row reads stay and the rest do not
+# pile up.
+_MAX_ENTRIES = 256
 
 
 class BatchSlots:
     def __init__(self) -> None:
-        self._fillings: OrderedDict[bytes, asyncio.Task[Entry]] = OrderedDict()
+        self._tasks: OrderedDict[bytes, asyncio.Task[Entry]] = OrderedDict()
 
-    def filling(
+    def start_or_join(
         self, identity: object, fill: Callable[[], Coroutine[Any, Any, "Entry"]]
     ) -> "asyncio.Task[Entry]":
-        """It belongs to no row. One that has failed is begun again."""
+        """Return the task that fills a slot, which belongs to no row. A failed one is restarted."""
         key = sha256(json.dumps(identity).encode()).digest()
-        task = self._fillings.pop(key, None)
+        task = self._tasks.pop(key, None)
         if task is None or (task.done() and _has_failed(task)):
             task = asyncio.create_task(fill())
             task.add_done_callback(_has_failed)
-        self._fillings[key] = task
-        if len(self._fillings) > _KEPT:
-            self._fillings.popitem(last=False)
+        self._tasks[key] = task
+        if len(self._tasks) > _MAX_ENTRIES:
+            self._tasks.popitem(last=False)
         return task
 
 

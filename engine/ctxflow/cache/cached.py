@@ -1,4 +1,4 @@
-"""One cacheable value: its key, its freshness, and how it is filled."""
+"""Looks up, computes and refreshes one cacheable value."""
 
 import asyncio
 import hashlib
@@ -29,6 +29,8 @@ class Hit:
 
 
 class CachedValue:
+    """The cache entry of one node for one identity, under the node's cache policy."""
+
     def __init__(
         self,
         node: TaskSpec,
@@ -37,35 +39,41 @@ class CachedValue:
         clock: Callable[[], float],
         settings: Hashable = None,
     ) -> None:
-        """`identity` is JSON data that covers all that the value depends on. A computation is
-        shared only by those who would also go about it in the same `settings`."""
+        """`identity` is JSON data that covers everything that the value depends on.
+
+        Callers share a computation only if their `settings` are equal too.
+        """
         assert node.cache is not None
         self._policy = node.cache
         self._store = store
         self._clock = clock
         self._key = hashlib.sha256(json.dumps([_FORMAT, identity]).encode()).hexdigest()
-        self._flight = (home(), self._key, node.timeout, node.retry, settings)
-        # A step holds a place at its model, for which the holder of a lock might be waiting.
-        self._patience = min(node.timeout, _LOCK_SECONDS) if isinstance(node, SlotSpec) else None
+        self._computation_key = (home(), self._key, node.timeout, node.retry, settings)
+        # Only slots take the cross-process lock. A step holds a concurrency permit for its model,
+        # which the lock's holder might be waiting for.
+        self._lock_timeout = (
+            min(node.timeout, _LOCK_SECONDS) if isinstance(node, SlotSpec) else None
+        )
 
     @property
     def in_flight(self) -> bool:
-        return singleflight.in_flight(self._flight)
+        return singleflight.in_flight(self._computation_key)
 
     def look_up(self) -> Hit | None:
+        """Return the entry, unless it is missing, has expired or its source files have changed."""
         entry = self._store.get(self._key)
         if entry is None:
             return None
         age = self._clock() - entry.made_at
         if age >= self._policy.ttl + self._policy.stale:
             return None
-        if any(fingerprint(path) != mark for path, mark in entry.files.items()):
+        if any(fingerprint(path) != recorded for path, recorded in entry.files.items()):
             return None
         return Hit(entry, stale=age >= self._policy.ttl)
 
     def begin(self, compute: Compute) -> asyncio.Task[Entry]:
         """Start or join the computation. Await the task with `singleflight.wait_for`."""
-        return singleflight.flight(self._flight, lambda: self._compute(compute))
+        return singleflight.start_or_join(self._computation_key, lambda: self._compute(compute))
 
     async def keep_value(self, value: object) -> None:
         await self._keep(Entry(value, self._clock()))
@@ -78,6 +86,8 @@ class CachedValue:
             put()
 
     def refresh(self, compute: Compute, on_failure: Callable[[BaseException], None]) -> None:
+        """Recompute a stale value in the background, unless that is already happening."""
+
         def report(task: asyncio.Task[Entry]) -> None:
             if not task.cancelled() and (error := task.exception()):
                 on_failure(error)
@@ -88,8 +98,8 @@ class CachedValue:
             singleflight.mark_as_refresh(task)
 
     async def _compute(self, compute: Compute) -> Entry:
-        patience = self._patience
-        async with singleflight.process_lock(self._key, patience) if patience else nullcontext():
+        timeout = self._lock_timeout
+        async with singleflight.process_lock(self._key, timeout) if timeout else nullcontext():
             if (hit := self.look_up()) and not hit.stale:
                 return hit.entry
             entry = await compute()

@@ -1,4 +1,4 @@
-"""Cache entries on disk. Nothing here is precious: on any fault the run goes on without it."""
+"""Stores cache entries on disk or in PostgreSQL. On any error, a run continues without them."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from ctxflow.data.values import pack, unpack
 from ctxflow.errors import StoreError
 from ctxflow.plugins.call import CacheOwner
 from ctxflow.store.database import shared_server
-from ctxflow.store.sqlite import scrubbed
+from ctxflow.store.sqlite import scrub_files
 
 if TYPE_CHECKING:
     from ctxflow.cache.postgres import PostgresCache
@@ -28,9 +28,10 @@ T = TypeVar("T")
 
 _LOCK_SECONDS = 1
 _ERASE_SECONDS = 30
-_REST_SECONDS = 10
-# Each home's last fault and its time. Trying again at once would stall the loop each time.
-_faults: dict[Path, tuple[float, str]] = {}
+_RETRY_AFTER_SECONDS = 10
+# The time and text of each home's last error. Retrying at once would stall the event loop on every
+# lookup.
+_last_errors: dict[Path, tuple[float, str]] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,10 +42,11 @@ class Entry:
     """The files that it was made from, with their fingerprints."""
     warnings: tuple[str, ...] = ()
     keep: bool = True
+    """Whether to store the entry. If not, only those who await its computation get it."""
 
 
 class _BytesOnly(diskcache.Disk):  # type: ignore[misc]
-    """The standard class unpickles, which would run code planted in the cache."""
+    """Stores raw bytes. The standard class unpickles, which would run code planted in the cache."""
 
     def get(self, key: Any, raw: bool) -> Any:
         return key
@@ -77,7 +79,7 @@ def _shared() -> "PostgresCache | None":
 
 
 def erase(tag: str, *, thoroughly: bool) -> None:
-    """Remove an owner's entries from the files. Raises OSError if some may be left."""
+    """Remove an owner's entries from the cache. Raises OSError if some may be left."""
     if shared := _shared():
         shared.erase(tag)
     path = home() / "cache" / "cache.db"
@@ -88,13 +90,15 @@ def erase(tag: str, *, thoroughly: bool) -> None:
             db.execute("PRAGMA secure_delete = ON")
             if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'Cache'").fetchone():
                 db.execute("DELETE FROM Cache WHERE tag = ?", [tag])
-            if not scrubbed(db, rewrite=thoroughly):
+            if not scrub_files(db, rewrite=thoroughly):
                 raise sqlite3.OperationalError("locked")
     except sqlite3.Error as error:
         raise OSError(f"the cache in {path.parent} cannot be cleared {_explain(error)}") from None
 
 
 class CacheStore:
+    """Reads and writes entries for one owner, and turns any error into a warning."""
+
     def __init__(self, warn: Callable[[str], None], owner: CacheOwner | None) -> None:
         self._warn = warn
         self._owner = owner
@@ -107,16 +111,16 @@ class CacheStore:
         owner, expire = self._owner, None if math.isinf(lifetime) else lifetime
 
         def put(cache: Any) -> None:
-            # Asked under the cache's lock, which `erase` needs, so a deletion cannot slip between.
+            # `erase` needs this lock too, so no deletion can come between the check and the write.
             with cache.transact():
                 if owner is None or owner.is_current():
                     cache.set(key, data, expire=expire, tag=owner and owner.tag)
 
-        def share(cache: "PostgresCache") -> None:
+        def put_shared(cache: "PostgresCache") -> None:
             is_wanted = owner.is_current if owner else lambda: True
             cache.put(key, data, lifetime, owner.tag if owner else None, is_wanted)
 
-        self._guarded(share if shared_server() else put)
+        self._guarded(put_shared if shared_server() else put)
 
     def get(self, key: str) -> Entry | None:
         stored = self.get_bytes(key)
@@ -137,8 +141,8 @@ class CacheStore:
         self.put_bytes(key, json.dumps(data).encode(), lifetime)
 
     def _guarded(self, action: Callable[[Any], T]) -> T | None:
-        since, problem = _faults.get(home(), (-math.inf, ""))
-        if time.monotonic() - since > _REST_SECONDS:
+        since, problem = _last_errors.get(home(), (-math.inf, ""))
+        if time.monotonic() - since > _RETRY_AFTER_SECONDS:
             try:
                 return action(_shared() or _open(home()))
             except (OSError, sqlite3.Error, diskcache.Timeout) as error:
@@ -146,7 +150,7 @@ class CacheStore:
             except StoreError as error:
                 problem = f": {error}"
             _open.cache_clear()
-            _faults[home()] = time.monotonic(), problem
+            _last_errors[home()] = time.monotonic(), problem
         self._warn(f"running without the cache{problem}")
         return None
 

@@ -1,4 +1,4 @@
-"""Telling whether the files behind a cached value have changed."""
+"""Detects whether the files behind a cached value have changed."""
 
 import hashlib
 import os
@@ -19,13 +19,13 @@ from ctxflow.plugins.call import current_call
 _HASHED_BYTES = 16 * limits.MIB
 _LIBRARIES = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _NOT_DATA = tuple(f"{folder}{os.sep}" for folder in (*_LIBRARIES, "/proc", "/sys", "/dev"))
-_LISTING = f"{os.sep}*"  # after a folder's path, for the names in it alone
+_LISTING = f"{os.sep}*"  # A folder's path with this suffix stands for its listing alone.
 _EVENTS = frozenset({"open", "sqlite3.connect", "os.listdir", "os.scandir"})
 _WRITING = os.O_WRONLY | os.O_RDWR
 
 
 def fingerprint(path: str) -> str:
-    """Of a file's contents, or of the names and contents of the files in a folder."""
+    """Return a digest of a file's contents, or of the names and contents of a folder's files."""
     try:
         if path.endswith(_LISTING):
             names = sorted(child.name for child in Path(path.removesuffix(_LISTING)).iterdir())
@@ -70,10 +70,10 @@ def _hashed(path: str, _identity: str) -> str:
 
 
 class FileWatch:
-    """The files that one producer call reads, as they were when it first opened them."""
+    """Records the files that one producer call reads, as they were when it first opened them."""
 
     def __init__(self, in_key: Iterable[str]) -> None:
-        """What is `in_key` needs no second look."""
+        """`in_key` lists the paths that the cache key already covers, which are not recorded."""
         _listen_for_opens()
         self._in_key = [Path(path) for path in in_key]
         self._read: dict[str, str] = {}
@@ -94,8 +94,8 @@ class FileWatch:
         return any(not any(part.startswith(".") for part in rest.parts) for rest in inside)
 
     def sources(self) -> dict[str, str]:
-        """A file that the producer writes is its own scratch, not a source."""
-        return {path: mark for path, mark in self._read.items() if path not in self._written}
+        """Return the fingerprints of the files read, except scratch files that it also wrote."""
+        return {path: digest for path, digest in self._read.items() if path not in self._written}
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The cache in PostgreSQL, so that one replica finds what another has prepared."""
+"""Stores the cache in PostgreSQL, so that one replica finds what another has prepared."""
 
 import math
 import time
@@ -10,9 +10,9 @@ from ctxflow.store import schema
 from ctxflow.store.connection import insert
 from ctxflow.store.postgres import Server
 
-# There is no limit on its size, so nothing may stay for ever.
-_LONGEST_SECONDS = 30 * 86400.0
-_PATIENCE_SECONDS = 0.5
+# The table has no size limit, so every entry must expire.
+_MAX_LIFETIME_SECONDS = 30 * 86400.0
+_READ_TIMEOUT_SECONDS = 0.5
 
 
 class PostgresCache:
@@ -20,9 +20,9 @@ class PostgresCache:
         self._tables = server.database(schema.CACHE)
 
     def get(self, key: str) -> bytes | None:
-        """It is asked on the event loop, which a server that is down must not hold up for long."""
+        """Read an entry. The timeout is short, since this blocks the event loop."""
         try:
-            return engine_threads.submit(self._get, key).result(_PATIENCE_SECONDS)
+            return engine_threads.submit(self._get, key).result(_READ_TIMEOUT_SECONDS)
         except TimeoutError:
             raise StoreError(f"{self._tables} is slow to answer") from None
 
@@ -36,7 +36,7 @@ class PostgresCache:
         self, key: str, data: bytes, lifetime: float, tag: str | None, is_wanted: Callable[[], bool]
     ) -> None:
         now = time.time()
-        expires = now + (_LONGEST_SECONDS if math.isinf(lifetime) else lifetime)
+        expires = now + (_MAX_LIFETIME_SECONDS if math.isinf(lifetime) else lifetime)
         with self._tables.writing() as db:
             query = "DELETE FROM cache WHERE key = $key OR expires <= $now"
             db.execute(query, {"key": key, "now": now})

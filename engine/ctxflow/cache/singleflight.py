@@ -1,4 +1,4 @@
-"""One computation for all who want the same key."""
+"""Runs one computation for all callers that want the same key at the same time."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
@@ -19,33 +19,37 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.02
-_flights: dict[tuple[asyncio.AbstractEventLoop, Hashable], asyncio.Task[Any]] = {}
+_computations: dict[tuple[asyncio.AbstractEventLoop, Hashable], asyncio.Task[Any]] = {}
 _waiters: WeakKeyDictionary[asyncio.Task[Any], int] = WeakKeyDictionary()
 _refreshes: set[asyncio.Task[Any]] = set()
 
 
 def in_flight(key: Hashable) -> bool:
-    return (asyncio.get_running_loop(), key) in _flights
+    return (asyncio.get_running_loop(), key) in _computations
 
 
-def flight(key: Hashable, compute: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
-    """The task computing `key` on this event loop, started if need be. It belongs to no run."""
+def start_or_join(key: Hashable, compute: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
+    """Return the task that computes `key` on this event loop, starting it if there is none.
+
+    The task belongs to no run.
+    """
     loop = asyncio.get_running_loop()
-    if (loop, key) not in _flights:
+    if (loop, key) not in _computations:
 
-        def landed(task: asyncio.Task[T]) -> None:
-            del _flights[loop, key]
+        def on_done(task: asyncio.Task[T]) -> None:
+            del _computations[loop, key]
             _refreshes.discard(task)
             if not task.cancelled():
-                task.exception()  # Those who waited have seen it; there may have been none.
+                # Mark any exception as retrieved, or asyncio would log it if nobody had waited.
+                task.exception()
 
-        _flights[loop, key] = loop.create_task(compute())
-        _flights[loop, key].add_done_callback(landed)
-    return _flights[loop, key]
+        _computations[loop, key] = loop.create_task(compute())
+        _computations[loop, key].add_done_callback(on_done)
+    return _computations[loop, key]
 
 
 async def wait_for(task: asyncio.Task[T]) -> T:
-    """The computation's result. Cancelling this does not end it."""
+    """Wait for a computation's result. Cancelling the wait does not cancel the computation."""
     _waiters[task] = _waiters.get(task, 0) + 1
     try:
         return await asyncio.shield(task)
@@ -54,6 +58,7 @@ async def wait_for(task: asyncio.Task[T]) -> T:
 
 
 def cancel_if_unwanted(task: asyncio.Task[Any]) -> None:
+    """Cancel a computation, unless somebody is waiting for it or it is a refresh."""
     if not _waiters.get(task) and task not in _refreshes:
         task.cancel()
 
@@ -69,16 +74,16 @@ async def finish_refreshes() -> None:
 
 
 @asynccontextmanager
-async def process_lock(key: str, patience: float | None) -> AsyncIterator[None]:
-    """Wait for any other process that is computing `key`, though not beyond `patience`.
+async def process_lock(key: str, max_wait: float | None) -> AsyncIterator[None]:
+    """Lock `key` across processes, waiting at most `max_wait` seconds for another holder.
 
-    The lock is dropped when its holder dies. It only saves work, so it is no
-    fault if it cannot be had, or if two processes now and then both get one.
+    The lock is released if its holder dies. It only saves work, so the block runs even if the lock
+    cannot be had, and it does no harm if two processes occasionally both get it.
     """
     lock = _ServerLock(server, key) if (server := shared_server()) else _FileLock(key)
     try:
         with suppress(OSError, TimeoutError, StoreError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(max_wait):
                 while not await lock.take():
                     await asyncio.sleep(_POLL_SECONDS)
         yield
@@ -109,18 +114,18 @@ class _ServerLock:
     def __init__(self, server: "Server", key: str) -> None:
         self._server = server
         self._key = key
-        self._asking: Future[bool] | None = None
+        self._attempt: Future[bool] | None = None
 
     async def take(self) -> bool:
-        self._asking = engine_threads.submit(self._server.try_lock, self._key)
-        return await asyncio.shield(asyncio.wrap_future(self._asking))
+        self._attempt = engine_threads.submit(self._server.try_lock, self._key)
+        return await asyncio.shield(asyncio.wrap_future(self._attempt))
 
     def release(self) -> None:
-        """The answer may still be on its way, if the wait for it was cancelled."""
+        """Unlock once the last attempt has ended, which may be later if `take` was cancelled."""
 
-        def give_back(asked: Future[bool]) -> None:
-            if not asked.exception() and asked.result():
+        def unlock_if_taken(attempt: Future[bool]) -> None:
+            if not attempt.exception() and attempt.result():
                 engine_threads.submit(self._server.unlock, self._key)
 
-        if self._asking:
-            self._asking.add_done_callback(give_back)
+        if self._attempt:
+            self._attempt.add_done_callback(unlock_if_taken)

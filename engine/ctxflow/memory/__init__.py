@@ -1,1 +1,1 @@
-"""A user's stored context, as runs, producers and the user work with it."""
+"""Reads, searches, imports, exports and deletes a user's stored context."""

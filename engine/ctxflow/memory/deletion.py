@@ -1,4 +1,4 @@
-"""Deletion and expiry, carried through to the cache and the files on disk."""
+"""Deletes and expires stored context, including its copies in the cache and on disk."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,7 +11,7 @@ from ctxflow.store.types import key_of
 
 
 def delete(store: Database, user: str, session: str | None) -> int:
-    """The number of turns that there were."""
+    """Delete a user's data, or one session's, and return the number of turns deleted."""
     with store.writing() as db:
         count = removal.delete(db, user, session)
     try:
@@ -30,18 +30,19 @@ def _delete_runs(sessions: Iterable[tuple[str, str | None]], *, thoroughly: bool
 
 
 def expire(store: Database, now: float) -> None:
-    """Delete whatever is past its retention period, whoever's it is."""
+    """Delete every user's data that is past its retention period."""
     with store.reading() as db:
-        if not removal.with_expired(db, now):
+        if not removal.expired_sessions(db, now):
             return
     with store.writing() as db:
-        sessions = removal.with_expired(db, now)
+        sessions = removal.expired_sessions(db, now)
         users = {user for user, _ in sessions}
         for user in users:
             removal.delete_expired(db, user, now)
     with suppress(StoreError):
         _delete_runs(sessions, thoroughly=False)
-    with suppress(StoreError):  # Nothing can read it now, and a run must not fail for this.
+    # The data is already unreadable, so a run must not fail because traces of it remain.
+    with suppress(StoreError):
         _remove_traces(store, users, None, thoroughly=False)
 
 
@@ -60,7 +61,7 @@ def _remove_traces(
             erase(key_of(user), thoroughly=thoroughly)
     except OSError as error:
         raise StoreError(
-            f"it is deleted, but not every copy of it ({error}); delete again"
+            f"the data is deleted, but some copies of it remain ({error}); delete it again"
         ) from None
     finally:
         store.scrub(thoroughly=thoroughly)

@@ -1,4 +1,4 @@
-"""Embedders and rerankers as a search uses them: if one fails, it says so and goes on without."""
+"""Calls embedders and rerankers for a search. If one fails, the search warns and continues."""
 
 import contextvars
 from collections.abc import Callable, Sequence
@@ -9,12 +9,12 @@ from ctxflow.plugins.call import tell, warn
 from ctxflow.search.analysis import is_latin
 from ctxflow.search.columns import Array
 
-RERANKED = 30
+RERANK_CANDIDATES = 30
 _RERANKER_WEIGHT = 0.2
 
 
 class _Reporter:
-    """It is made on the producer's thread, and may be called from another."""
+    """Passes a loading model's notices to the producer that made it, from any thread."""
 
     def __init__(self) -> None:
         self._context = contextvars.copy_context()
@@ -23,7 +23,7 @@ class _Reporter:
         self._context.run(tell, message)
 
     def downloading(self, name: str, done_bytes: int, total_bytes: int) -> None:
-        """Nobody is shown a bar: the search is as likely to run in the background."""
+        """Show no progress bar, since the search may well be running in the background."""
 
 
 def load(model: str | None) -> None:
@@ -32,6 +32,7 @@ def load(model: str | None) -> None:
 
 
 def embed(model: str, texts: Sequence[str]) -> Array | None:
+    """Return a vector for each text, or warn and return None if the model fails."""
     try:
         return embedding.embed(model, texts, _Reporter())
     except ModelError as error:
@@ -39,23 +40,31 @@ def embed(model: str, texts: Sequence[str]) -> Array | None:
         return None
 
 
-def reranked(
+def rerank_hits(
     choice: bool | str, query: str, ranked: list[tuple[int, float]], text_of: Callable[[int], str]
 ) -> list[tuple[int, float]]:
-    """The reranker's opinion is added to the score: on its own it ranks worse than that."""
+    """Reorder the top hits with a reranker. `choice` is a model's name, or True for the default.
+
+    The reranker's score is added to the search's, since on its own it ranks worse than the sum.
+    """
     if not choice or not ranked:
         return ranked
     if choice is True and not is_latin(query):
         warn("not reranked: the default reranker reads only English; name another as `rerank`")
         return ranked
     model = embedding.RERANKER if choice is True else choice
-    top, rest = ranked[:RERANKED], ranked[RERANKED:]
+    top, rest = ranked[:RERANK_CANDIDATES], ranked[RERANK_CANDIDATES:]
     try:
-        opinions = embedding.rerank(model, query, [text_of(at) for at, _ in top], _Reporter())
+        logits = embedding.rerank(
+            model, query, [text_of(text_id) for text_id, _ in top], _Reporter()
+        )
     except ModelError as error:
         warn(f"not reranked: {error}")
         return ranked
-    least = min(opinions)  # No score goes down, so the rest stay behind these.
-    scored = zip(top, opinions, strict=True)
-    top = [(at, score + _RERANKER_WEIGHT * (opinion - least)) for (at, score), opinion in scored]
+    # Subtracting the lowest means that no score falls, so the other hits stay behind these.
+    lowest = min(logits)
+    scored = zip(top, logits, strict=True)
+    top = [
+        (text_id, score + _RERANKER_WEIGHT * (logit - lowest)) for (text_id, score), logit in scored
+    ]
     return [*sorted(top, key=lambda hit: -hit[1]), *rest]

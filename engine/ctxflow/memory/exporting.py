@@ -1,4 +1,4 @@
-"""What is stored, as plain data."""
+"""Exports a user's stored context as plain data."""
 
 import base64
 from collections.abc import Iterator
@@ -8,23 +8,27 @@ from typing import Any
 from ctxflow.store import facts, inputs, jobs, notes, runs, summaries, tool_uses, turns
 from ctxflow.store.connection import Database
 from ctxflow.store.database import run_records
-from ctxflow.store.types import Audience, Fact, Note, Reader, Remembered, Turn, memory_id
+from ctxflow.store.types import Audience, Fact, Note, Reader, RememberedInput, Turn, memory_id
 
 
 def export(store: Database, reader: Reader, *, everything: bool) -> Iterator[dict[str, Any]]:
     with store.reading() as db:
-        yield from map(_turn, turns.every(db, reader))
+        yield from map(_turn, turns.select_all(db, reader))
         if not everything:
             return
-        yield from ({"kind": "note", **_note(note)} for note in notes.every(db, reader))
-        for kept in inputs.every(db, reader):
-            line = {"kind": "input", **_input(kept)}
-            if kept.digest:
-                line["base64"] = base64.b64encode(inputs.content(db, reader.user, kept)).decode()
+        yield from ({"kind": "note", **_note(note)} for note in notes.select_all(db, reader))
+        for record in inputs.select_all(db, reader):
+            line = {"kind": "input", **_input(record)}
+            if record.digest:
+                line["base64"] = base64.b64encode(inputs.content(db, reader.user, record)).decode()
             yield line
-        for use in tool_uses.every(db, reader):
-            yield {"kind": "tool_result", **use.to_dict(), **_terms(use.audience, use.expires)}
-        yield from ({"kind": "memory", **_memory(fact)} for fact in facts.every(db, reader))
+        for use in tool_uses.select_all(db, reader):
+            yield {
+                "kind": "tool_result",
+                **use.to_dict(),
+                **_access_fields(use.audience, use.expires),
+            }
+        yield from ({"kind": "memory", **_memory(fact)} for fact in facts.select_all(db, reader))
 
 
 def overview(store: Database, reader: Reader) -> dict[str, Any]:
@@ -32,23 +36,23 @@ def overview(store: Database, reader: Reader) -> dict[str, Any]:
         found = {
             "user": reader.user,
             "sessions": turns.sessions(db, reader),
-            "summaries": summaries.every(db, reader),
+            "summaries": summaries.select_all(db, reader),
             "memories": [
-                _memory(fact) | {"at": fact.source.at} for fact in facts.every(db, reader)
+                _memory(fact) | {"at": fact.source.at} for fact in facts.select_all(db, reader)
             ],
-            "notes": [_note(note) for note in notes.every(db, reader)],
-            "inputs": [_input(kept) for kept in inputs.every(db, reader)],
+            "notes": [_note(note) for note in notes.select_all(db, reader)],
+            "inputs": [_input(record) for record in inputs.select_all(db, reader)],
             "tool_results": tool_uses.count(db, reader),
-            "jobs": jobs.every(db, reader),
+            "jobs": jobs.select_all(db, reader),
         }
         if reader.session is not None:
-            found["turns"] = [_turn(turn) for turn in turns.every(db, reader)]
+            found["turns"] = [_turn(turn) for turn in turns.select_all(db, reader)]
     with run_records().reading() as db:
         return found | {"runs": len(runs.of_user(db, reader.user, reader.session))}
 
 
 def _turn(turn: Turn) -> dict[str, Any]:
-    return turn.to_dict() | _terms(turn.audience, turn.expires)
+    return turn.to_dict() | _access_fields(turn.audience, turn.expires)
 
 
 def _note(note: Note) -> dict[str, Any]:
@@ -57,13 +61,13 @@ def _note(note: Note) -> dict[str, Any]:
     return (
         line
         | ({"session": note.session} if note.session else {})
-        | _terms(note.audience, note.expires)
+        | _access_fields(note.audience, note.expires)
     )
 
 
-def _input(kept: Remembered) -> dict[str, Any]:
-    line = {"name": kept.name, "value": kept.value, "session": kept.session}
-    return line | _terms(kept.audience, kept.expires)
+def _input(record: RememberedInput) -> dict[str, Any]:
+    line = {"name": record.name, "value": record.value, "session": record.session}
+    return line | _access_fields(record.audience, record.expires)
 
 
 def _memory(fact: Fact) -> dict[str, Any]:
@@ -74,16 +78,16 @@ def _memory(fact: Fact) -> dict[str, Any]:
         "turn": fact.source.id,
         "superseded_by": memory_id(fact.superseded_by) if fact.superseded_by else None,
         "related": [memory_id(seq) for seq in fact.related],
-        **_terms(fact.audience, None),
+        **_access_fields(fact.audience, None),
     }
 
 
-def _terms(audience: Audience, expires: float | None) -> dict[str, str]:
-    """Only what differs from the terms of an imported line that says nothing."""
-    terms = {
+def _access_fields(audience: Audience, expires: float | None) -> dict[str, str]:
+    """Return the fields for visibility and expiry, without those that have an import's default."""
+    fields = {
         "agent": audience.agent,
         "client": audience.client,
         "visibility": "" if audience.public else "private",
         "expires": "" if expires is None else datetime.fromtimestamp(expires, UTC).isoformat(),
     }
-    return {key: value for key, value in terms.items() if value}
+    return {key: value for key, value in fields.items() if value}

@@ -18,7 +18,7 @@ from ctxflow.errors.diagnostics import closest, suggest
 from ctxflow.plugins.call import warn
 from ctxflow.plugins.text_files import read_text
 from ctxflow.prompts.exchanges import is_message
-from ctxflow.store.types import Audience, Note, Remembered, ToolUse, Turn, storable
+from ctxflow.store.types import Audience, Note, RememberedInput, ToolUse, Turn, storable
 
 _ROLES = ("user", "assistant", "tool", "system")
 _SHOWN_PROBLEMS = 20
@@ -26,6 +26,8 @@ _SHOWN_PROBLEMS = 20
 
 @dataclass(frozen=True, slots=True)
 class MemoryLine:
+    """An imported memory, which refers to its turn and to other memories by their ids."""
+
     id: str
     text: str
     session: str
@@ -35,36 +37,42 @@ class MemoryLine:
     related: tuple[str, ...]
 
 
-Record = Turn | Note | ToolUse | MemoryLine | tuple[Remembered, bytes | None]
+Record = Turn | Note | ToolUse | MemoryLine | tuple[RememberedInput, bytes | None]
 
 
-def refuse(problems: list[str]) -> InputError:
+def import_error(problems: list[str]) -> InputError:
+    """Make the error that lists an import's problems."""
     more = len(problems) - _SHOWN_PROBLEMS
-    lines = [*problems[:_SHOWN_PROBLEMS], *([f"and {more:,} more"] if more > 0 else [])]
+    lines = problems[:_SHOWN_PROBLEMS]
+    if more > 0:
+        lines.append(f"and {more:,} more")
     return InputError("\n".join([*lines, "nothing was imported"]))
 
 
 def read_lines(
     source: str | os.PathLike[str] | Iterable[Mapping[str, Any]], session: str | None
 ) -> list[tuple[str, Record]]:
-    """Each record with its place. `session` is for lines that name none, and keeps out others."""
+    """Parse an import, and return each record with its location for error messages.
+
+    `session` is the default for lines that name none, and a line of another session is an error.
+    """
     found, problems, unread = [], [], set()
-    for place, raw in _numbered(source):
+    for location, raw in _located_records(source):
         try:
-            line = _Line(raw() if callable(raw) else raw, session)
-            found.append((place, line.record()))
+            line = _LineParser(raw() if callable(raw) else raw, session)
+            found.append((location, line.record()))
             unread |= line.unread
         except ValueError as error:
-            problems.append(f"{place}: error: {error}")
+            problems.append(f"{location}: error: {error}")
     if problems:
-        raise refuse(problems)
+        raise import_error(problems)
     if unread:
         keys = ", ".join(sorted(unread)[:_SHOWN_PROBLEMS])
-        warn(f"these keys have no place in the store, and were passed over: {keys}")
+        warn(f"these keys are not stored, and were ignored: {keys}")
     return found
 
 
-def _numbered(source: Any) -> Iterator[tuple[str, Callable[[], Any] | Any]]:
+def _located_records(source: Any) -> Iterator[tuple[str, Callable[[], Any] | Any]]:
     if not isinstance(source, str | os.PathLike | Iterable):
         raise InputError("give the path of a file to import, or a list of records")
     if not isinstance(source, str | os.PathLike):
@@ -77,7 +85,7 @@ def _numbered(source: Any) -> Iterator[tuple[str, Callable[[], Any] | Any]]:
             "`jq -c '.[]'` turns a JSON list into that"
         )
     for number, line in enumerate(text.split("\n"), 1):
-        if line := line.lstrip("\ufeff").strip():  # Files that were joined keep their marks.
+        if line := line.lstrip("\ufeff").strip():  # Concatenated files keep their byte order marks.
             yield f"{source}:{number}:1", partial(_parsed, line)
 
 
@@ -91,8 +99,8 @@ def _parsed(line: str) -> Any:
         raise ValueError("this is nested too deeply") from None
 
 
-class _Line:
-    """Raises ValueError with the cause and the fix."""
+class _LineParser:
+    """Parses one line of an import. Its methods raise ValueError with the cause and the fix."""
 
     def __init__(self, data: object, session: str | None) -> None:
         if not isinstance(data, Mapping):
@@ -156,7 +164,7 @@ class _Line:
             self._expires(),
         )
 
-    def _input(self) -> tuple[Remembered, bytes | None]:
+    def _input(self) -> tuple[RememberedInput, bytes | None]:
         value, encoded = self._value("value"), self._get("base64", required=False)
         content = digest = None
         if encoded is not None:
@@ -170,7 +178,7 @@ class _Line:
             content = base64.b64decode(str(encoded), validate=True)
             digest = hashlib.sha256(content).hexdigest()[:32]
         audience = Audience(self._name("agent"), self._audience().client, public=False)
-        return Remembered(
+        return RememberedInput(
             self._name("name"), value, self._session(), audience, digest, self._expires()
         ), content
 
@@ -232,7 +240,8 @@ class _Line:
         session = self._name("session", required=required and only is None) or only or ""
         if only not in (None, session):
             raise ValueError(
-                f"this is of the session `{session}`, not `{only}`; import it without naming one"
+                f"this line belongs to the session `{session}`, not `{only}`; "
+                "import it without naming a session"
             )
         return session
 
@@ -243,7 +252,7 @@ class _Line:
         )
 
     def _time(self, key: str) -> tuple[str, float]:
-        """As it was written, and in seconds. With no offset, it is in this machine's time zone."""
+        """Return a time as text and in epoch seconds. One with no offset is in local time."""
         value = self._get(key, required=True)
         written = value.isoformat() if isinstance(value, datetime) else value
         try:

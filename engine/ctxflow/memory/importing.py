@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ctxflow.memory.import_format import MemoryLine, Record, refuse
+from ctxflow.memory.import_format import MemoryLine, Record, import_error
 from ctxflow.search.analysis import Analysis
 from ctxflow.store import entries, facts, inputs, notes, summaries, tool_uses, turns, users
 from ctxflow.store.connection import Connection, Database
@@ -12,43 +12,45 @@ from ctxflow.store.types import Note, Reader, ToolUse, Turn, Version
 
 
 @dataclass(frozen=True, slots=True)
-class Arrival:
-    """What is special about turns that a flow is given as they happen."""
+class LiveTurns:
+    """The extra options for storing turns that are given to a flow as they happen."""
 
     since: Version
-    """They are passed over if their session has been deleted since."""
+    """The version when they arrived. They are skipped if their session was deleted after it."""
     untimed: Collection[str]
-    """The ids of those that follow the session's last turn, whatever this machine's clock says."""
+    """The ids of turns that came with no time. They always follow the session's last turn."""
     queue: Callable[[Connection, list[Turn]], None]
+    """A function that queues the background jobs for the added turns."""
 
 
 def store(
     database: Database,
     user: str,
     records: Sequence[tuple[str, Record]],
-    arrival: Arrival | None = None,
+    live: LiveTurns | None = None,
 ) -> dict[str, int]:
+    """Store all of the records or none, and return how many were `added` or already `known`."""
     added, problems = 0, []
     with database.reading() as db:
         given = (each for _, each in records if isinstance(each, Turn))
-        new = [each for each in given if not turns.named(db, user, each.session, each.id)]
-    analyses = {id(each): entries.analysed(each) for each in new}
+        new = [each for each in given if not turns.by_id(db, user, each.session, each.id)]
+    analyses = {id(each): entries.analyse_turn(each) for each in new}
     with database.writing() as db:
         importing = _Import(db, user, analyses)
-        for place, record in sorted(records, key=lambda each: isinstance(each[1], MemoryLine)):
+        for location, record in sorted(records, key=lambda each: isinstance(each[1], MemoryLine)):
             try:
-                if arrival and isinstance(record, Turn):
-                    added += importing.add_arrived(record, arrival)
+                if live and isinstance(record, Turn):
+                    added += importing.add_live(record, live)
                 else:
                     added += importing.add(record)
             except ValueError as error:
-                problems.append(f"{place}: error: {error}")
+                problems.append(f"{location}: error: {error}")
         if problems:
-            raise refuse(problems)
+            raise import_error(problems)
         if added:
             importing.finish()
-            if arrival:
-                arrival.queue(db, importing.turns)
+            if live:
+                live.queue(db, importing.turns)
     return {"added": added, "known": len(records) - added}
 
 
@@ -64,19 +66,21 @@ class _Import:
 
     @cached_property
     def _known_facts(self) -> dict[tuple[int, str], int]:
-        return {(f.source.seq, f.text): f.seq for f in facts.every(self._db, Reader(self._user))}
+        return {
+            (f.source.seq, f.text): f.seq for f in facts.select_all(self._db, Reader(self._user))
+        }
 
-    def add_arrived(self, turn: Turn, arrival: Arrival) -> bool:
-        if users.was_deleted(self._db, self._user, turn.session, arrival.since):
+    def add_live(self, turn: Turn, live: LiveTurns) -> bool:
+        if users.was_deleted(self._db, self._user, turn.session, live.since):
             return False
         analysis = self._analyses.get(id(turn))
-        if turn.id in arrival.untimed:
+        if turn.id in live.untimed:
             latest = turns.latest_moment(self._db, self._user, turn.session)
             turn = replace(turn, moment=max(turn.moment, latest or 0))
         return self._turn(turn, analysis)
 
     def add(self, record: Record) -> bool:
-        """False if it is there already."""
+        """Store a record. Return False if it is already stored."""
         if isinstance(record, Turn):
             return self._turn(record, self._analyses.get(id(record)))
         if isinstance(record, Note):
@@ -85,16 +89,18 @@ class _Import:
             return self._memory(record)
         if isinstance(record, ToolUse):
             return tool_uses.add(self._db, self._user, record)
-        kept, content = record
-        known = inputs.every(self._db, Reader(self._user, kept.session))
-        if any((each.name, each.audience) == (kept.name, kept.audience) for each in known):
+        remembered, content = record
+        known = inputs.select_all(self._db, Reader(self._user, remembered.session))
+        if any(
+            (each.name, each.audience) == (remembered.name, remembered.audience) for each in known
+        ):
             return False
-        inputs.put(self._db, self._user, kept, content)
+        inputs.put(self._db, self._user, remembered, content)
         return True
 
     def _turn(self, turn: Turn, analysis: Analysis | None) -> bool:
         db, user = self._db, self._user
-        if known := turns.named(db, user, turn.session, turn.id):
+        if known := turns.by_id(db, user, turn.session, turn.id):
             if (known.role, known.content) != (turn.role, turn.content):
                 raise ValueError(
                     f"the session `{turn.session}` has another turn with the id `{turn.id}`; "
@@ -106,11 +112,11 @@ class _Import:
         if (latest := self._latest[turn.session]) is not None and turn.moment < latest:
             self._reordered.add(turn.session)
         self.turns.append(turns.add(db, user, turn))
-        entries.add(db, user, self.turns[-1], analysis or entries.analysed(turn))
+        entries.add(db, user, self.turns[-1], analysis or entries.analyse_turn(turn))
         return True
 
     def _memory(self, line: MemoryLine) -> bool:
-        source = turns.named(self._db, self._user, line.session, line.turn)
+        source = turns.by_id(self._db, self._user, line.session, line.turn)
         if source is None:
             raise ValueError(f"this memory is from the turn `{line.turn}`, which is not there")
         key = (source.seq, line.text)
@@ -130,6 +136,7 @@ class _Import:
                 facts.supersede(self._db, seq, successor[0])
             for other in filter(None, map(self._memories.get, line.related)):
                 facts.link(self._db, seq, other[0])
-        for session in self._reordered:  # Its summary would pass over the turns put in before.
+        # The session's summary would miss the turns that were inserted before its end.
+        for session in self._reordered:
             summaries.drop(self._db, self._user, session)
         users.advance(self._db, self._user, generation=bool(self._reordered))

@@ -1,4 +1,4 @@
-"""A user's search index in memory, kept up with the store by reading only what is new."""
+"""Keeps a user's search index in memory, and updates it by reading only what is new."""
 
 import threading
 from collections import OrderedDict
@@ -20,6 +20,8 @@ VECTOR_TYPE = "<f2"
 
 
 class UserIndex:
+    """One user's turns and memories, in a `Corpus`. Use it through `index_of`."""
+
     def __init__(self, user: str) -> None:
         self.guard = threading.Lock()
         self._user = user
@@ -37,6 +39,7 @@ class UserIndex:
         self._selection: tuple[Array, Selection] | None = None
 
     def catch_up(self, db: Connection, models: tuple[str, ...]) -> None:
+        """Load the entries, and the vectors of `models`, that have been stored since last time."""
         now = users.version(db, self._user)
         if now.generation != self._generation or now.revision < self._revision:
             self._reset(now.generation)
@@ -82,7 +85,10 @@ class UserIndex:
         )
 
     def visible(self, reader: Reader, last_turn: int) -> Array:
-        """With a session, the reader is shown that one alone. The mask must not be changed."""
+        """Return a mask of the texts that the reader may see, within its session if it has one.
+
+        The mask is cached, so the caller must not change it.
+        """
         key = (reader, last_turn, self._revision)
         if self._mask is None or self._mask[0] != key:
             self._mask = key, self._visible(reader, last_turn)
@@ -102,12 +108,14 @@ class UserIndex:
         return self._selection[1]
 
     def without_vector(self, model: str, mask: Array) -> Array:
-        """Entries, the newest first."""
+        """Return the `seq` of each entry in the mask that has no vector yet, newest first."""
         lacking = mask.copy()
         if vectors := self.corpus.vectors.get(model):
-            lacking[vectors.places.values] = False
-        places = np.flatnonzero(lacking)
-        newest: Array = places[np.argsort(self.corpus.moments.values[places], kind="stable")[::-1]]
+            lacking[vectors.text_ids.values] = False
+        text_ids = np.flatnonzero(lacking)
+        newest: Array = text_ids[
+            np.argsort(self.corpus.moments.values[text_ids], kind="stable")[::-1]
+        ]
         return self.entries.values[newest]
 
 
@@ -118,7 +126,7 @@ _guard = threading.Lock()
 
 @contextmanager
 def index_of(store: Database, user: str, *models: str) -> Iterator[tuple[UserIndex, Connection]]:
-    """The index for this thread alone, and a view of the store that matches it."""
+    """Lock and update the user's index, and yield it with a read transaction that matches it."""
     key = (store, user)
     with _guard:
         index = _indexes[key] = _indexes.get(key) or UserIndex(user)
@@ -130,11 +138,11 @@ def index_of(store: Database, user: str, *models: str) -> Iterator[tuple[UserInd
             with _guard:
                 _indexes.pop(key, None)  # It may be half updated.
             raise
-        _make_room(key, index.corpus.size_in_bytes + 20_000)
+        _evict_if_full(key, index.corpus.size_in_bytes + 20_000)
         yield index, db
 
 
-def _make_room(key: tuple[Database, str], size: int) -> None:
+def _evict_if_full(key: tuple[Database, str], size: int) -> None:
     with _guard:
         _sizes[key] = size
         while len(_indexes) > 1 and sum(_sizes.values()) > limits.INDEX_BYTES:

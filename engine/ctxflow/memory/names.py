@@ -1,4 +1,4 @@
-"""The names of users, sessions, agents and clients."""
+"""Checks the names of users, sessions, agents and clients."""
 
 from ctxflow.data import limits
 from ctxflow.errors import InputError

@@ -1,4 +1,4 @@
-"""Searching a user's turns and memories."""
+"""Searches a user's turns and memories."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _SHARE_FOR_LINKED = 0.75
 
 
 @dataclass(frozen=True, slots=True)
-class _Found:
+class _Hit:
     turn: Turn
     fact: Fact | None
 
@@ -36,7 +36,7 @@ class _Found:
 
     def to_dict(self, score: float) -> dict[str, Any]:
         turn, fact = self.turn, self.fact
-        spoken_of = (each for each in periods(self.text, turn.day) if each.is_relative)
+        mentioned = (each for each in periods(self.text, turn.day) if each.is_relative)
         return {
             "id": memory_id(fact.seq) if fact else turn.id,
             "text": self.text,
@@ -48,14 +48,14 @@ class _Found:
             "name": turn.name,
             "dates": [
                 {"words": each.words, "first": str(each.first), "last": str(each.last)}
-                for each in spoken_of
+                for each in mentioned
             ],
         }
 
 
 @dataclass(frozen=True, slots=True)
 class Recall:
-    """If the reader has a session, only that one is searched."""
+    """A search over what one reader may see. If the reader has a session, it covers only that."""
 
     store: Database
     reader: Reader
@@ -69,60 +69,64 @@ class Recall:
             query = read_query(text, now, texts.speaker_terms)
         if not len(texts) or not text.strip():
             return []
-        embedded = self._embedded(query) if embeddings else None
+        embedded = self._embed_query(query) if embeddings else None
         models = embedded[:1] if embedded else ()
         with index_of(self.store, self.reader.user, *models) as (index, db):
             mask = index.visible(self.reader, self.last_turn)
-            if embedded and not _fits(index, *embedded):
+            if embedded and not _has_same_width(index, *embedded):
                 embedded = None
             ranked = rank(
-                index.select(mask), query, max(k, embedders.RERANKED * bool(rerank)), embedded
+                index.select(mask),
+                query,
+                max(k, embedders.RERANK_CANDIDATES * bool(rerank)),
+                embedded,
             )
             ranked = _with_linked(db, index, mask, ranked)
-            found = {place: _read(db, index, place) for place, _ in ranked}
+            found = {text_id: _read(db, index, text_id) for text_id, _ in ranked}
 
-        def spoken(place: int) -> str:
-            speaker = found[place].turn.name
-            return f"{speaker}: {found[place].text}" if speaker else found[place].text
+        def with_speaker(text_id: int) -> str:
+            speaker = found[text_id].turn.name
+            return f"{speaker}: {found[text_id].text}" if speaker else found[text_id].text
 
-        ranked = embedders.reranked(rerank, query.text, ranked, spoken)
-        return [found[place].to_dict(score) for place, score in ranked[:k]]
+        ranked = embedders.rerank_hits(rerank, query.text, ranked, with_speaker)
+        return [found[text_id].to_dict(score) for text_id, score in ranked[:k]]
 
-    def _embedded(self, query: Query) -> tuple[str, Array] | None:
+    def _embed_query(self, query: Query) -> tuple[str, Array] | None:
         model = chosen_embedders().get(is_latin(query.text))
         if model is None or not self._embed_missing(model, _EMBEDDED_ON_DEMAND, None):
             return None
         vectors = embedders.embed(model, [query.in_first_person])
         return None if vectors is None else (model, vectors[0])
 
-    def warm_up(self, most_to_embed: int) -> None:
-        if most_to_embed:
-            self.embed(most_to_embed)
+    def warm_up(self, embed_limit: int) -> None:
+        """Load the index and the embedders, and embed up to `embed_limit` new entries."""
+        if embed_limit:
+            self.embed(embed_limit)
         with index_of(self.store, self.reader.user) as (index, _):
             texts = index.select(index.visible(self.reader, self.last_turn))
             scripts = np.unique(texts.of(index.corpus.is_latin)).tolist()
-        if most_to_embed:
+        if embed_limit:
             for model in {chosen_embedders().get(latin) for latin in scripts}:
                 embedders.load(model)
 
     def embed(
-        self, most: int | None, on_progress: Callable[[int, int], None] | None = None
+        self, limit: int | None, on_progress: Callable[[int, int], None] | None = None
     ) -> None:
         """Give vectors to the newest entries that lack one."""
         for model in dict.fromkeys(chosen_embedders().values()):
-            self._embed_missing(model, most, on_progress)
+            self._embed_missing(model, limit, on_progress)
 
     def _embed_missing(
-        self, model: str, most: int | None, on_progress: Callable[[int, int], None] | None
+        self, model: str, limit: int | None, on_progress: Callable[[int, int], None] | None
     ) -> bool:
-        """False if the model failed, or has nothing to search."""
+        """Embed entries that lack a vector. Return False if the model failed or has no texts."""
         user = self.reader.user
         scripts = [latin for latin, name in chosen_embedders().items() if name == model]
         with index_of(self.store, user, model) as (index, _):
             mask = index.visible(self.reader, self.last_turn)
             if len(scripts) == 1:
                 mask = mask & (index.corpus.is_latin.values == scripts[0])
-            missing = index.without_vector(model, mask)[:most].tolist()
+            missing = index.without_vector(model, mask)[:limit].tolist()
         for start in range(0, len(missing), _BATCH):
             with self.store.reading() as db:
                 texts = entries.texts(db, missing[start : start + _BATCH])
@@ -137,7 +141,7 @@ class Recall:
         return bool(mask.any())
 
 
-def _fits(index: UserIndex, model: str, vector: Array) -> bool:
+def _has_same_width(index: UserIndex, model: str, vector: Array) -> bool:
     known = index.corpus.vectors.get(model)
     if known and known.width != len(vector):
         warn(f"going by keywords alone: {model} has changed; run `ctxflow context rebuild`")
@@ -147,19 +151,19 @@ def _fits(index: UserIndex, model: str, vector: Array) -> bool:
 def _with_linked(
     db: Connection, index: UserIndex, mask: Array, ranked: list[tuple[int, float]]
 ) -> list[tuple[int, float]]:
-    """A memory brings along those that it is linked to."""
+    """Add the memories that are linked to a hit, each with a share of that hit's score."""
     scores, memories = dict(ranked), index.memories.values
-    for place, score in ranked:
-        for fact in facts.numbered(db, [int(memories[place])] if memories[place] else []):
+    for text_id, score in ranked:
+        for fact in facts.by_seqs(db, [int(memories[text_id])] if memories[text_id] else []):
             for other in np.flatnonzero(np.isin(memories, fact.related) & mask).tolist():
                 scores[other] = max(scores.get(other, 0.0), _SHARE_FOR_LINKED * score)
     return sorted(scores.items(), key=lambda hit: -hit[1])
 
 
-def _read(db: Connection, index: UserIndex, place: int) -> _Found:
-    if memory := int(index.memories.values[place]):
-        (fact,) = facts.numbered(db, [memory])
-        return _Found(fact.source, fact)
-    turn = turns.numbered(db, int(index.turns.values[place]))
+def _read(db: Connection, index: UserIndex, text_id: int) -> _Hit:
+    if memory := int(index.memories.values[text_id]):
+        (fact,) = facts.by_seqs(db, [memory])
+        return _Hit(fact.source, fact)
+    turn = turns.by_seq(db, int(index.turns.values[text_id]))
     assert turn is not None
-    return _Found(turn, None)
+    return _Hit(turn, None)

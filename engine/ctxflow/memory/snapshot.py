@@ -1,4 +1,4 @@
-"""A user's stored context as of the moment when a run began."""
+"""Gives a run its user's stored context as of the moment when the run began."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,20 +16,22 @@ from ctxflow.store.types import Reader, ToolUse, Version
 
 @dataclass(frozen=True, slots=True)
 class MemorySnapshot:
+    """A reader, and the version of the user's data that it reads."""
+
     store: Database
     reader: Reader
     version: Version
     error: str | None = None
-    """Why the store could not be read. That fails only the nodes that need it."""
+    """The reason why the store could not be read, which fails only the nodes that need it."""
 
     def memory(self, now: datetime, used: Sequence[ToolUse] = (), **options: Any) -> StoredMemory:
-        """`used` is where the run gathers its tools' results."""
+        """Return the view that plugins get. `used` is the run's growing list of tool results."""
         if self.error:
             raise StoreError(self.error)
         return StoredMemory(self.store, self.reader, self.version, now, used, **options)
 
     def is_current(self) -> bool:
-        """Whether all that the user had when it was opened is still there."""
+        """Return whether no data of the user's was deleted or reordered after the snapshot."""
         latest = open_snapshot(self.reader, None, self.store)
         return not latest.error and latest.version.generation == self.version.generation
 
@@ -37,7 +39,7 @@ class MemorySnapshot:
 def open_snapshot(
     reader: Reader, now: float | None, store: Database | None = None
 ) -> MemorySnapshot:
-    """Given the time, it first deletes what has expired, and so may wait for a writer."""
+    """Take a snapshot. Given `now`, first delete what has expired, which may wait for a writer."""
     store = store or database()
     if not store.exists:
         return MemorySnapshot(store, reader, Version())

@@ -1,4 +1,4 @@
-"""The search that `recall` uses, on texts that a producer has at hand."""
+"""Runs the search that `recall` uses on any texts that a producer has."""
 
 import hashlib
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from ctxflow.search.ranking import rank
 from ctxflow.store.types import storable
 
 _BATCH = 32
-_WORTH_A_WORD = 200
+_NOTICE_THRESHOLD = 200
 
 
 def search_texts(
@@ -30,18 +30,20 @@ def search_texts(
     embeddings: bool = True,
     rerank: bool | str = False,
 ) -> list[tuple[int, float]]:
-    """The index and score of the `k` texts that bear most on the query, the best first.
+    """Return the index and score of the `k` texts most relevant to the query, best first.
 
-    It blocks. Texts that have nothing to do with the query are left out.
+    This blocks. Texts that have nothing to do with the query are left out.
     """
     if k < 1 or not texts or not query.strip():
         return []
     corpus = Corpus()
     corpus.extend([Passage(_analysed(text), number) for number, text in enumerate(texts)])
-    asked = read_query(query, datetime.now().astimezone(), None)
-    embedded = _embed(corpus, asked.text, texts) if embeddings else None
-    ranked = rank(Selection(corpus), asked, max(k, embedders.RERANKED * bool(rerank)), embedded)
-    return embedders.reranked(rerank, asked.text, ranked, texts.__getitem__)[:k]
+    parsed = read_query(query, datetime.now().astimezone(), None)
+    embedded = _embed(corpus, parsed.text, texts) if embeddings else None
+    ranked = rank(
+        Selection(corpus), parsed, max(k, embedders.RERANK_CANDIDATES * bool(rerank)), embedded
+    )
+    return embedders.rerank_hits(rerank, parsed.text, ranked, texts.__getitem__)[:k]
 
 
 @lru_cache(maxsize=32_768)
@@ -50,16 +52,19 @@ def _analysed(text: str) -> Analysis:
 
 
 def _embed(corpus: Corpus, query: str, texts: Sequence[str]) -> tuple[str, Array] | None:
-    """One model must read them all, so a query and texts in two scripts get the one for both."""
+    """Embed the texts into the corpus, and return the model's name and the query's vector.
+
+    One model must embed them all, so a mix of scripts gets the multilingual model.
+    """
     model = chosen_embedders().get(bool(is_latin(query) and corpus.is_latin.values.mean() > 0.9))
-    asked = embedders.embed(model, [query]) if model else None
-    if model is None or asked is None:
+    query_vectors = embedders.embed(model, [query]) if model else None
+    if model is None or query_vectors is None:
         return None
-    vectors = _cached_vectors(model, asked.shape[1], texts)
+    vectors = _cached_vectors(model, query_vectors.shape[1], texts)
     if vectors is None:
         return None
     corpus.add_vectors(model, range(len(texts)), vectors)
-    return model, asked[0]
+    return model, query_vectors[0]
 
 
 def _cached_vectors(model: str, width: int, texts: Sequence[str]) -> Array | None:
@@ -74,7 +79,7 @@ def _cached_vectors(model: str, width: int, texts: Sequence[str]) -> Array | Non
     missing = list(
         {key: text for key, text in zip(keys, texts, strict=True) if not found[key]}.items()
     )
-    if len(missing) > _WORTH_A_WORD:
+    if len(missing) > _NOTICE_THRESHOLD:
         tell(f"embedding {len(missing):,} passages; this happens once")
     for start in range(0, len(missing), _BATCH):
         batch = dict(missing[start : start + _BATCH])

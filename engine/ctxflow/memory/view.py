@@ -1,4 +1,4 @@
-"""What a producer sees of the store."""
+"""Implements the view of the store that a plugin gets as `RunContext.memory`."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
@@ -34,26 +34,28 @@ class StoredMemory:
         used: Sequence[ToolUse],
         *,
         writes: bool,
-        on_crossing: Callable[[], None] = lambda: None,
+        on_cross_session: Callable[[], None] = lambda: None,
         given: Sequence[Turn] = (),
         is_preparing: bool = False,
     ) -> None:
-        """`on_crossing` is called when something is read from beyond the session. `given` is the
-        history of a run that has no session."""
-        self._given = list(given)
+        """`on_cross_session` is called when data from another session may have been read.
+
+        `used` holds this run's tool results, and `given` is the history of a run with no session.
+        """
+        self._given_history = list(given)
         self._is_preparing = is_preparing
-        self._on_crossing = on_crossing
+        self._on_cross_session = on_cross_session
         self._store = store
         self._reader = reader
         self._version = version
         self._now = now
-        self._used = used
+        self._tool_uses = used
         self._writes = writes
 
     def history(self, last: int | None = None) -> list[list[dict[str, Any]]]:
         limit = 10**9 if last is None else min(max(last, 0), 10**9)
         if self._reader.session is None:
-            return _grouped(self._given[::-1][:limit][::-1])
+            return _grouped(self._given_history[::-1][:limit][::-1])
         with self._store.reading() as db:
             return _grouped(turns.history(db, self._reader, self._version.last_turn, last=limit))
 
@@ -62,7 +64,7 @@ class StoredMemory:
     ) -> list[dict[str, Any]]:
         if k < 1 or not self._version.revision:
             return []
-        self._on_crossing()
+        self._on_cross_session()
         return self._recall().search(query, k, self._now, embeddings=embeddings, rerank=rerank)
 
     def prepare_search(self, *, embeddings: bool = True) -> None:
@@ -71,7 +73,7 @@ class StoredMemory:
 
     def _recall(self) -> "Recall":
         with delaying_exit():
-            from ctxflow.memory.recall import Recall  # It brings numpy.
+            from ctxflow.memory.recall import Recall  # This imports numpy, which is slow.
 
         return Recall(self._store, replace(self._reader, session=None), self._version.last_turn)
 
@@ -81,7 +83,7 @@ class StoredMemory:
                 n for n in notes.readable(db, self._reader) if not n.name.startswith(_PUSHED)
             ]
         if any(note.session != self._reader.session for note in readable):
-            self._on_crossing()
+            self._on_cross_session()
         private = {note.name for note in readable if not note.audience.public}
         found: dict[str, Any] = {}
         for note in readable:
@@ -92,7 +94,7 @@ class StoredMemory:
         return found
 
     def pushed(self, slot: str) -> list[Any]:
-        """The values that an outside slot has been given, with the session's own last."""
+        """Return the values pushed into an outside slot, with the session's own value last."""
         with self._store.reading() as db:
             found = [n for n in notes.readable(db, self._reader) if n.name == _PUSHED + slot]
         return [note.value for note in sorted(found, key=lambda note: note.for_session_only)]
@@ -101,7 +103,9 @@ class StoredMemory:
         self, scope: Literal["query", "session"], last: int = 20, tools: list[str] | None = None
     ) -> list[dict[str, Any]]:
         reader, last = self._reader, min(last, 10**9)
-        own = [u for u in self._used if reader.sees(u.audience) and (not tools or u.tool in tools)]
+        own = [
+            u for u in self._tool_uses if reader.sees(u.audience) and (not tools or u.tool in tools)
+        ]
         earlier = []
         if scope == "session" and reader.session is not None:
             with self._store.reading() as db:
@@ -110,10 +114,11 @@ class StoredMemory:
 
     def summary(self, recipe: str) -> Summary:
         if self._reader.session is None:
-            return Summary("", _grouped(self._given))
+            return Summary("", _grouped(self._given_history))
         last_turn = self._version.last_turn
         with self._store.reading() as db:
-            if self._is_preparing:  # Another process may have got further than this one's turn.
+            # Another process may already have summarised turns later than this job's.
+            if self._is_preparing:
                 last_turn = users.version(db, self._reader.user).last_turn
             text, through = summaries.get(db, self._reader, key_of(recipe), last_turn) or ("", None)
             return Summary(
@@ -132,7 +137,7 @@ class StoredMemory:
             return
         with self._store.writing() as db:
             if users.version(db, reader.user).generation == self._version.generation:
-                last = turns.named(db, reader.user, reader.session, through)
+                last = turns.by_id(db, reader.user, reader.session, through)
                 if last is None:
                     raise ProducerError(f"this session has no message with the id `{through}`")
                 summaries.put(db, reader, key_of(recipe), text, last)

@@ -1,1 +1,1 @@
-"""Finding the texts that bear on a query. It knows texts and dates, and nothing of the store."""
+"""Finds the texts that are relevant to a query. It does not depend on the store."""

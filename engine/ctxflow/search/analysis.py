@@ -1,4 +1,4 @@
-"""What is worked out once for each text, so that a search need not read it."""
+"""Analyses each text once, so that a search need not read the text itself."""
 
 import re
 import struct
@@ -15,15 +15,16 @@ _OTHER_SCRIPT = re.compile(f"[\u0370-\u1dff{UNSPACED}]")
 @dataclass(frozen=True, slots=True)
 class Analysis:
     terms: bytes
-    """Little-endian 32-bit codes."""
+    """The code of each term, as a little-endian 32-bit number."""
     periods: bytes
-    """The first and last day of each, as little-endian 32-bit ordinals."""
+    """The first and last day of each period that it mentions, as little-endian 32-bit ordinals."""
     asks: bool
+    """Whether the text has a question mark."""
     is_latin: bool
 
 
 def analyse(text: str, day: date | None) -> Analysis:
-    """`day` is when it was said, if it was."""
+    """Analyse a text. `day` is the date of its turn, without which no periods are looked for."""
     found = periods(text, day) if day else []
     days = [each.toordinal() for period in found for each in (period.first, period.last)]
     codes = [code_of(term) for term in terms(text)]
@@ -31,7 +32,10 @@ def analyse(text: str, day: date | None) -> Analysis:
 
 
 def is_latin(text: str) -> bool:
-    """One Chinese character says as much as several letters, so a few of them decide it."""
+    """Return whether a text is mostly in Latin letters.
+
+    One Chinese character says as much as several letters, so a few of them are enough to decide.
+    """
     sample = text[:2000]
     return len(_OTHER_SCRIPT.findall(sample)) * 8 <= len(_LATIN.findall(sample))
 

@@ -1,4 +1,4 @@
-"""Arrays that only grow."""
+"""Provides append-only NumPy arrays."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -13,15 +13,15 @@ class Column:
     """An array that is not copied each time that a row is added."""
 
     def __init__(self, kind: DTypeLike, *width: int) -> None:
-        self._room: Array = np.zeros((0, *width), kind)
-        self.values = self._room
+        self._buffer: Array = np.zeros((0, *width), kind)
+        self.values = self._buffer
 
     def grow_to(self, size: int) -> None:
-        if size > len(self._room):
-            room = np.zeros((size + size // 4, *self._room.shape[1:]), self._room.dtype)
-            room[: len(self.values)] = self.values
-            self._room = room
-        self.values = self._room[: max(size, len(self.values))]
+        if size > len(self._buffer):
+            buffer = np.zeros((size + size // 4, *self._buffer.shape[1:]), self._buffer.dtype)
+            buffer[: len(self.values)] = self.values
+            self._buffer = buffer
+        self.values = self._buffer[: max(size, len(self.values))]
 
     def extend(self, rows: Sequence[Any] | Array) -> None:
         start = len(self.values)
@@ -30,7 +30,7 @@ class Column:
 
 
 class Labels(Column):
-    """Numbers that stand for values of which there are few."""
+    """A column of categories, each stored as a number. `numbers` maps a category to its number."""
 
     def __init__(self) -> None:
         super().__init__(np.int32)

@@ -1,4 +1,4 @@
-"""The days that a text speaks of, in English or Chinese, given the day on which it was said."""
+"""Finds the dates that an English or Chinese text mentions, relative to the day it was written."""
 
 import calendar
 import re
@@ -11,7 +11,7 @@ from datetime import date, timedelta
 Days = tuple[date, date]
 Rule = Callable[[re.Match[str], date], Days]
 
-_LONGEST = 20_000
+_MAX_CHARACTERS = 20_000
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
 _NUMBERS = "one two three four five six seven eight nine ten eleven twelve"
@@ -42,15 +42,17 @@ _HAN_YEAR = rf"(?:{_YEAR} ?年|(?P<shift>[前去今明后])年)"
 
 @dataclass(frozen=True, slots=True)
 class Period:
+    """A range of days that a text mentions."""
+
     first: date
     last: date
     words: str
-    """As the text has it, in lower case."""
+    """The words that mention it, in lower case."""
     is_relative: bool
 
 
 def periods(text: str, today: date) -> list[Period]:
-    text = unicodedata.normalize("NFKC", text[:_LONGEST]).lower()
+    text = unicodedata.normalize("NFKC", text[:_MAX_CHARACTERS]).lower()
     found = []
     for words, pattern, rule in _RULES:
         if not (any(word in text for word in words) and pattern.search(text)):
@@ -74,14 +76,14 @@ def _number(word: str) -> int:
 
 
 def _months(year: int, month: int, count: int = 1) -> Days:
-    """`month` may lie outside 1 to 12."""
+    """Return the first and last day of `count` months. `month` may lie outside 1 to 12."""
     (year, month), (end_year, end) = (divmod(year * 12 + month + n, 12) for n in (-1, count - 2))
     last_day = calendar.monthrange(end_year, end + 1)[1]
     return date(year, month + 1, 1), date(end_year, end + 1, last_day)
 
 
 def _shifted(today: date, unit: str, shift: int) -> Days:
-    """The calendar day, week, month or year that lies `shift` of them from today's."""
+    """Return the calendar day, week, month or year that is `shift` such units from today's."""
     unit = _UNITS.get(unit, unit)
     if unit in ("month", "year"):
         by_year = (today.year + shift, 1, 12)
@@ -100,7 +102,7 @@ def _year(match: re.Match[str], today: date) -> int | None:
 
 
 def _calendar_date(match: re.Match[str], today: date) -> Days:
-    """With no year, the latest one that puts it no more than two months ahead."""
+    """Read a date or a month. With no year, take the latest that is at most two months ahead."""
     written, day = match["month"], match.groupdict().get("day")
     names = [name[:3] for name in _MONTHS.split()]
     month = names.index(written[:3]) + 1 if written[:3] in names else _number(written)
@@ -114,7 +116,7 @@ def _whole_year(match: re.Match[str], today: date) -> Days:
 
 
 def _season(match: re.Match[str], today: date) -> Days:
-    """As in the northern hemisphere."""
+    """Read a season, as it falls in the northern hemisphere."""
     month, shift = _SEASONS[match["season"]], match.groupdict().get("shift") or ""
     if not shift.isascii() or not shift:
         return _months(_year(match, today) or today.year, month, 3)
@@ -142,7 +144,7 @@ def _han_weekday(match: re.Match[str], today: date) -> Days:
     return _shifted(monday, "day", min("一二三四五六日天".index(match["name"]), 6))
 
 
-def _near(match: re.Match[str], today: date) -> Days:
+def _last_this_or_next(match: re.Match[str], today: date) -> Days:
     return _shifted(today, match["unit"], _SHIFTS[match["shift"]])
 
 
@@ -166,14 +168,14 @@ _UNIT = r"(?P<unit>day|weekend|week|month|year)s?"
 _SPAN = r"(?P<unit>day|week|month|year)s?"
 _HAN_SHIFT = r"(?P<shift>上上|下下|[上下这本])"
 _HAN_UNIT = r" ?个?(?P<unit>天|周|星期|礼拜|月|年)"
-# Each rule names words of which a match must hold one. Looking for those is far quicker than the
-# pattern, and most texts have few of them.
+# Each rule lists keywords, one of which every match contains. Looking for those is far quicker than
+# running the pattern, and most texts have few of them.
 _MONTH_WORDS = tuple(name[:3] for name in _MONTHS.split())
 _SEASON_WORDS = tuple(filter(str.isascii, _SEASONS))
 _DAY_WORDS = tuple(filter(str.isascii, _NAMED_DAYS))
 _HAN_DAY_WORDS = tuple(word for word in _NAMED_DAYS if not word.isascii())
 _CENTURIES = ("19", "20")
-_WRITTEN: tuple[tuple[Sequence[str], str, Rule], ...] = (  # The longer of two forms comes first.
+_RULE_TABLE: tuple[tuple[Sequence[str], str, Rule], ...] = (  # The longer of two forms comes first.
     (_CENTURIES, rf"(?<!\d){_YEAR}[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)(?!\d)", _calendar_date),
     (_MONTH_WORDS, _english(rf"{_DAY} (?:of )?{_MONTH}(?:,? ?{_YEAR})?"), _calendar_date),
     (_MONTH_WORDS, _english(rf"{_MONTH} (?:the )?{_DAY}(?:,? ?{_YEAR})?"), _calendar_date),
@@ -199,7 +201,7 @@ _WRITTEN: tuple[tuple[Sequence[str], str, Rule], ...] = (  # The longer of two f
     ("周期拜", rf"(?<!每){_HAN_SHIFT}?个?(?:周|星期|礼拜)(?P<name>[一二三四五六日天])",
      _han_weekday),
     ((" week", " month", " year"), _english(rf"{_SHIFT} (?P<unit>weekend|week|month|year)(?! of)"),
-     _near),
-    ("周期拜月", rf"{_HAN_SHIFT}一?个?(?P<unit>周末|周|星期|礼拜|月)", _near),
+     _last_this_or_next),
+    ("周期拜月", rf"{_HAN_SHIFT}一?个?(?P<unit>周末|周|星期|礼拜|月)", _last_this_or_next),
 )  # fmt: skip
-_RULES = tuple((words, re.compile(pattern), rule) for words, pattern, rule in _WRITTEN)
+_RULES = tuple((words, re.compile(pattern), rule) for words, pattern, rule in _RULE_TABLE)

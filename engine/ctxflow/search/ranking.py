@@ -12,6 +12,7 @@ from ctxflow.search.corpus import Selection
 from ctxflow.search.periods import Period
 from ctxflow.search.query import Query
 
+# The weight of each signal.
 _OWN_WORDS = 1.2
 _NEARBY_WORDS = 4.0
 _WORDS_OF_QUESTION = 1.0
@@ -21,37 +22,41 @@ _MEANING_OF_QUESTION = 0.25
 _SPEAKER = 2.6
 _TIME = 4.7
 _TELLS_WHEN = 1.9
-_SUBSTANCE = 0.7
+_LENGTH = 0.7
 _FACT = 1.5
 _RECENCY = 0.5
 
-_K1, _B = 1.2, 0.5  # BM25's
-_MOST_TERMS = 64
-# The share of a word's score that a text lends to those so many places after it.
-_LENT = ((1, 0.8), (2, 0.6), (-1, 0.6), (-2, 0.5))
+_K1, _B = 1.2, 0.5  # The parameters of BM25.
+_MAX_TERMS = 64
+# As (distance, share): the share of a term's score that goes to the text that many positions later.
+_NEIGHBOUR_SHARES = ((1, 0.8), (2, 0.6), (-1, 0.6), (-2, 0.5))
 _FULL_LENGTH = 30
 _RECENT_DAYS = 30
-_LEAST_SIMILARITY = 0.2
+_MIN_SIMILARITY = 0.2
 _MOST_COMPARED = 20_000
 _SHORTLIST = 2000
-_BY_LENGTH = _SUBSTANCE * np.log1p(np.arange(_FULL_LENGTH + 1))
+_BY_LENGTH = _LENGTH * np.log1p(np.arange(_FULL_LENGTH + 1))
 
 
 def rank(
     texts: Selection, query: Query, count: int, embedded: tuple[str, Array] | None = None
 ) -> list[tuple[int, float]]:
-    """Places in the corpus and their scores, the best first. `embedded` is a model's name and
-    its vector for the query. A text that nothing connects to the query is left out."""
+    """Return the ids and scores of the best `count` texts, best first.
+
+    `embedded` is a model's name and its vector for the query. A text that nothing connects to the
+    query is left out.
+    """
     if not len(texts):
         return []
     words, is_near_word = _by_words(texts, query)
-    if query.periods and not query.has_topic:  # Or 上周 would find 上海.
+    # A query that is only a date ignores terms, or 上周 (last week) would match 上海 (Shanghai).
+    if query.periods and not query.has_topic:
         words, is_near_word = np.zeros(len(texts)), np.zeros(len(texts), bool)
     time = _by_time(texts, query)
     is_named = np.zeros(len(texts), bool)
     for name in query.speakers:
         is_named |= texts.speakers == texts.corpus.speakers.numbers.get(name, -1)
-    scores = words + _TIME * time + _SPEAKER * is_named + _by_itself(texts, query)
+    scores = words + _TIME * time + _SPEAKER * is_named + _prior(texts, query)
     meaning, is_similar = _by_meaning(texts, *embedded, scores) if embedded else (0.0, False)
     scores += meaning
     found = np.flatnonzero(
@@ -59,23 +64,25 @@ def rank(
     )
     if len(found) > count:
         found = found[scores[found] >= np.partition(scores[found], -count)[-count]]
-    later = texts.places[found] * (1 if texts.days[0] else -1)  # Among equals, the newest is first.
+    # Among equal scores, the newest turn comes first. Texts with no date keep their order.
+    later = texts.text_ids[found] * (1 if texts.days[0] else -1)
     best = found[np.lexsort((later, scores[found]))[::-1][:count]]
-    return list(zip(texts.places[best].tolist(), scores[best].tolist(), strict=True))
+    return list(zip(texts.text_ids[best].tolist(), scores[best].tolist(), strict=True))
 
 
 def _by_words(texts: Selection, query: Query) -> tuple[Array, Array]:
+    """Return each text's BM25-based score, and whether it or a neighbour has a query term."""
     size, thread_count = len(texts), int(texts.threads[-1]) + 1
     own, nearby, in_thread = np.zeros(size), np.zeros(size), np.zeros(thread_count)
-    usual_length = max(float(texts.lengths.mean()), 1.0)
+    mean_length = max(float(texts.lengths.mean()), 1.0)
     for weight, at, counts in _rarest_terms(texts, query):
-        damping = _K1 * (1 - _B + _B * texts.lengths[at] / usual_length)
-        scores = weight * _rarity(len(at), size) * counts / (counts + damping)
+        damping = _K1 * (1 - _B + _B * texts.lengths[at] / mean_length)
+        scores = weight * _idf(len(at), size) * counts / (counts + damping)
         own[at] += scores
         nearby += _spread(texts, at, scores)
         totals = np.bincount(texts.threads[at], counts, thread_count)
-        rarity = _rarity(int(np.count_nonzero(totals)), thread_count)
-        in_thread += weight * rarity * totals / (totals + _K1)
+        idf = _idf(int(np.count_nonzero(totals)), thread_count)
+        in_thread += weight * idf * totals / (totals + _K1)
     own = _scaled(own)
     total = _OWN_WORDS * own + _NEARBY_WORDS * _scaled(nearby)
     total += _WORDS_OF_QUESTION * texts.follows_question * texts.from_previous(own)
@@ -85,25 +92,28 @@ def _by_words(texts: Selection, query: Query) -> tuple[Array, Array]:
 def _rarest_terms(texts: Selection, query: Query) -> list[tuple[float, Array, Array]]:
     found = []
     for code, weight in query.weights.items():
-        places, counts = texts.corpus.occurrences(code)
-        at = texts.positions[places]
+        text_ids, counts = texts.corpus.occurrences(code)
+        at = texts.positions[text_ids]
         if (seen := at >= 0).any():
             found.append((weight, at[seen], counts[seen]))
-    return sorted(found, key=lambda term: len(term[1]))[:_MOST_TERMS]
+    return sorted(found, key=lambda term: len(term[1]))[:_MAX_TERMS]
 
 
 def _spread(texts: Selection, at: Array, scores: Array) -> Array:
-    """Each text takes a word's best score nearby, so only different words add up."""
+    """Share one term's scores with neighbouring texts.
+
+    Each text takes the term's best score nearby, so only different terms add up.
+    """
     spread = np.zeros(len(texts))
     spread[at] = scores
-    for distance, share in _LENT:
+    for distance, share in _NEIGHBOUR_SHARES:
         to = np.clip(at + distance, 0, len(texts) - 1)
         inside = (to == at + distance) & (texts.threads[to] == texts.threads[at])
         spread[to[inside]] = np.maximum(spread[to[inside]], share * scores[inside])
     return spread
 
 
-def _rarity(having: int, total: int) -> float:
+def _idf(having: int, total: int) -> float:
     return math.log(1 + (total - having + 0.5) / (having + 0.5))
 
 
@@ -112,26 +122,29 @@ def _scaled(scores: Array) -> Array:
     return scaled
 
 
-def _by_meaning(texts: Selection, model: str, vector: Array, rest: Array) -> tuple[Array, Array]:
-    """In standard deviations, so that any model's scale will do. No vector counts as average.
+def _by_meaning(
+    texts: Selection, model: str, vector: Array, other_scores: Array
+) -> tuple[Array, Array]:
+    """Return each text's score for embedding similarity, and whether it is similar enough to list.
 
-    Among very many, only some are compared: those that look nearest by a rough measure, those
-    that score best on the `rest`, and a sample that gives the scale.
+    Scores are in standard deviations, so that any model's scale will do. A text with no vector
+    counts as average. Among very many texts only some are compared: the nearest by a rough measure,
+    those with the best `other_scores`, and a sample that gives the scale.
     """
     scores, is_similar = np.zeros(len(texts)), np.zeros(len(texts), bool)
     vectors = texts.corpus.vectors.get(model)
-    if vectors and (seen := (at := texts.positions[vectors.places.values]) >= 0).any():
+    if vectors and (seen := (at := texts.positions[vectors.text_ids.values]) >= 0).any():
         chosen = sample = seen
         if len(seen_rows := np.flatnonzero(seen)) > _MOST_COMPARED:
             sample = np.zeros_like(seen)
             sample[seen_rows[:: 2 * len(seen_rows) // _SHORTLIST]] = True
             chosen = sample.copy()
-            for cost in (vectors.rough_distances(vector)[seen], -rest[at[seen]]):
+            for cost in (vectors.rough_distances(vector)[seen], -other_scores[at[seen]]):
                 chosen[seen_rows[np.argpartition(cost, _SHORTLIST)[:_SHORTLIST]]] = True
         cosines = vectors.cosines(vector, chosen)
-        usual = cosines[sample[chosen]]
-        scores[at[chosen]] = (cosines - usual.mean()) / max(usual.std(), 0.02)
-        is_similar[at[chosen]] = cosines >= _LEAST_SIMILARITY
+        baseline = cosines[sample[chosen]]
+        scores[at[chosen]] = (cosines - baseline.mean()) / max(baseline.std(), 0.02)
+        is_similar[at[chosen]] = cosines >= _MIN_SIMILARITY
     of_question = texts.follows_question * texts.from_previous(scores)
     return _MEANING * scores + _MEANING_OF_QUESTION * of_question, is_similar
 
@@ -146,7 +159,10 @@ def _by_time(texts: Selection, query: Query) -> Array:
 
 
 def _in_period(texts: Selection, period: Period) -> Array:
-    """Said in it; speaking of it; or said soon after, when people tell what happened."""
+    """Score the texts that date from the period, mention it, or are close to it in time.
+
+    Texts from soon after it score more than those before, since people then tell what happened.
+    """
     first, last = period.first.toordinal(), period.last.toordinal()
     after = 0.5 * np.exp(-np.abs(texts.days - last) / 7)
     before = 0.4 * np.exp(-np.abs(first - texts.days) / 3)
@@ -158,8 +174,8 @@ def _in_period(texts: Selection, period: Period) -> Array:
     return scores
 
 
-def _by_itself(texts: Selection, query: Query) -> Array:
-    """What makes a text worth recalling, whatever the topic."""
+def _prior(texts: Selection, query: Query) -> Array:
+    """Score what makes a text worth recalling whatever the topic, such as length and recency."""
     corpus = texts.corpus
     scores: Array = _BY_LENGTH.take(texts.lengths, mode="clip")
     scores[texts.is_fact] += _FACT

@@ -1,6 +1,6 @@
-"""The terms by which a text is found.
+"""Splits a text into the terms by which it is found.
 
-They are kept in the store, so a change here needs a migration that indexes it again.
+Terms are kept in the store, so a change here needs a migration that indexes the texts again.
 """
 
 import re
@@ -46,7 +46,10 @@ _stemmer_guard = threading.Lock()
 
 
 def terms(text: str) -> list[str]:
-    """Stems of words. Unspaced text gives its characters and their pairs, with no dictionary."""
+    """Return the stems of a text's words, without stop words.
+
+    Text in a script without spaces gives its characters and their pairs, with no dictionary.
+    """
     found: list[str] = []
     plain = _CLITIC.sub("", unicodedata.normalize("NFKC", text).casefold())
     for run, word in _WORD.findall(plain):
@@ -56,13 +59,13 @@ def terms(text: str) -> list[str]:
 
 
 def _with_parts(word: str) -> tuple[str, ...]:
-    """So that `iphone` finds `iphone15`."""
-    numbered = _NUMBERED.fullmatch(word)
-    return (word, *numbered.groups()) if numbered else (word,)
+    """Return a word, and its parts if it ends in digits, so that `iphone` finds `iphone15`."""
+    match = _NUMBERED.fullmatch(word)
+    return (word, *match.groups()) if match else (word,)
 
 
 def code_of(term: str) -> int:
-    """A term as a 32-bit number."""
+    """Hash a term to a 32-bit number."""
     return zlib.crc32(term.encode())
 
 

@@ -1,4 +1,4 @@
-"""Embeddings in memory, and how near each is to a query's."""
+"""Holds embeddings in memory, and compares them with a query's."""
 
 from collections.abc import Sequence
 
@@ -11,23 +11,23 @@ class Vectors:
     def __init__(self, width: int) -> None:
         self.width = width
         self.rows = Column(np.float32, width)
-        self.places = Column(np.int64)
+        self.text_ids = Column(np.int64)
         self._signs = Column(np.uint64, -(-width // 64))
 
-    def extend(self, places: Sequence[int] | Array, rows: Array) -> None:
+    def extend(self, text_ids: Sequence[int] | Array, rows: Array) -> None:
         self.rows.extend(rows)
-        self.places.extend(places)
+        self.text_ids.extend(text_ids)
         self._signs.extend(_signs(rows))
 
     def cosines(self, vector: Array, chosen: Array) -> Array:
-        """For the rows in a mask."""
-        # Not through BLAS, whose idle threads would spin on the cores that the embedder needs.
+        """Return the cosine similarity of `vector` to each row in the mask `chosen`."""
+        # `einsum` avoids BLAS, whose idle threads would spin on the cores that the embedder needs.
         rows = self.rows.values if chosen.all() else self.rows.values[chosen]
         found: Array = np.einsum("ij,j->i", rows, vector)
         return found
 
     def rough_distances(self, vector: Array) -> Array:
-        """How many of their signs differ. This reads a thirty-second of the memory."""
+        """Count each row's signs that differ from the vector's. This reads 1/32 as much memory."""
         differing = np.bitwise_count(self._signs.values ^ _signs(vector[None]))
         found: Array = np.einsum("ij->i", differing, dtype=np.int32)
         return found

@@ -1,1 +1,1 @@
-"""What is kept of conversations, in SQLite. All SQL is here, and every call blocks."""
+"""Stores conversations and run records in SQLite or PostgreSQL. Every call blocks."""

@@ -31,19 +31,19 @@ class Connection(Protocol):
 
 
 class Database(Protocol):
-    """Safe for any number of threads and processes. Its faults are raised as StoreError."""
+    """A store that any number of threads and processes can share. It raises StoreError."""
 
     @property
     def exists(self) -> bool: ...
 
     def reading(self) -> AbstractContextManager[Connection]:
-        """One consistent view, which never waits for a writer."""
+        """Open a read transaction, which sees one consistent state and waits for no writer."""
 
     def writing(self) -> AbstractContextManager[Connection]:
-        """All or nothing, and one writer at a time."""
+        """Open a write transaction. It is atomic, and only one is open at a time."""
 
     def scrub(self, *, thoroughly: bool) -> None:
-        """Remove what is left of deleted rows from the disk, if that can be done from here."""
+        """Erase the remains of deleted rows from the disk, if this kind of store can."""
 
 
 def insert(db: Connection, table: str, row: Values, clause: str = "") -> Cursor:
@@ -57,7 +57,7 @@ def matching(columns: Iterable[str]) -> str:
     return " AND ".join(f'"{name}" = ${name}' for name in columns)
 
 
-def listed(prefix: str, items: Iterable[Any]) -> tuple[str, dict[str, Any]]:
+def in_list(prefix: str, items: Iterable[Any]) -> tuple[str, dict[str, Any]]:
     """Return the placeholders and the values for an `IN (...)` list."""
     values = {f"{prefix}{number}": item for number, item in enumerate(items)}
     return ", ".join(f"${name}" for name in values), values

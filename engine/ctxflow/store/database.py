@@ -1,4 +1,4 @@
-"""The store that this process uses: SQLite files in its home, or the PostgreSQL at one URL."""
+"""Opens this process's store: SQLite files in ctxflow's home, or a PostgreSQL server."""
 
 import os
 from functools import lru_cache
@@ -16,26 +16,31 @@ if TYPE_CHECKING:
 
 
 def database() -> Database:
-    return _opened(schema.CONTEXT)
+    """Return the database of users' stored context."""
+    return _open(schema.CONTEXT)
 
 
 def run_records() -> Database:
-    """Apart from the conversations, so that writing a record never holds up a turn."""
-    return _opened(schema.RUNS)
+    """Return the database of run records.
+
+    It is separate from the conversations, so that writing a record never delays a turn.
+    """
+    return _open(schema.RUNS)
 
 
 def shared_server() -> "Server | None":
+    """Return the PostgreSQL server that CTXFLOW_STORE names, or None if it is unset."""
     url = os.environ.get("CTXFLOW_STORE", "").strip()
     return _server(url, os.getpid()) if url else None
 
 
-def _opened(format: schema.Format) -> Database:
+def _open(format: schema.Format) -> Database:
     server = shared_server()
-    return server.database(format) if server else _at(home(), format, os.getpid())
+    return server.database(format) if server else _sqlite_file(home(), format, os.getpid())
 
 
 @lru_cache(maxsize=8)
-def _at(folder: Path, format: schema.Format, _process: int) -> Database:
+def _sqlite_file(folder: Path, format: schema.Format, _process: int) -> Database:
     return SqliteFile(folder / "store" / f"{format.name}.db", format)
 
 

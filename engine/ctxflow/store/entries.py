@@ -1,19 +1,21 @@
-"""The search index. Entries are written together with their texts; vectors follow later."""
+"""Stores the search index. An entry is written with its text, and its vector is added later."""
 
 from collections.abc import Iterable
 from datetime import date
 from typing import NamedTuple
 
 from ctxflow.search.analysis import Analysis, analyse
-from ctxflow.store.connection import Connection, insert, listed
+from ctxflow.store.connection import Connection, in_list, insert
 from ctxflow.store.types import Turn
 
 
 class Entry(NamedTuple):
+    """The index entry of one turn or memory."""
+
     seq: int
     turn: int
     memory: int
-    """0 for a turn's own entry."""
+    """The `seq` of the memory, or 0 for a turn's own entry."""
     session: str
     speaker: str | None
     moment: float
@@ -27,8 +29,11 @@ class Entry(NamedTuple):
     is_latin: bool
 
 
-def analysed(turn: Turn) -> Analysis | None:
-    """None for a turn that is not searched. With many turns, do this before taking the lock."""
+def analyse_turn(turn: Turn) -> Analysis | None:
+    """Analyse a turn for the index, or return None if the turn is not searchable.
+
+    For many turns, call this before opening the write transaction.
+    """
     return analyse_text(turn.content, turn.day) if turn.role in ("user", "assistant") else None
 
 
@@ -37,15 +42,18 @@ def analyse_text(text: str, day: date) -> Analysis | None:
 
 
 def add(
-    db: Connection, user: str, turn: Turn, found: Analysis | None, memory: int | None = None
+    db: Connection, user: str, turn: Turn, analysis: Analysis | None, memory: int | None = None
 ) -> None:
-    if found:
+    if analysis:
         row = {"user": user, "turn": turn.seq, "memory": memory, "day": turn.day.toordinal()}
-        analysis = {name: getattr(found, name) for name in ("asks", "is_latin", "periods", "terms")}
-        insert(db, "entries", row | analysis)
+        columns = {
+            name: getattr(analysis, name) for name in ("asks", "is_latin", "periods", "terms")
+        }
+        insert(db, "entries", row | columns)
 
 
 def after(db: Connection, user: str, seq: int) -> list[Entry]:
+    """Return the user's entries that were added after entry `seq`, oldest first."""
     rows = db.execute(
         """SELECT e.seq, e.turn, coalesce(e.memory, 0), t.session, t.name, t.moment, e.day,
                   coalesce(m.agent, t.agent), coalesce(m.client, t.client),
@@ -58,8 +66,9 @@ def after(db: Connection, user: str, seq: int) -> list[Entry]:
 
 
 def texts(db: Connection, seqs: Iterable[int]) -> dict[int, str]:
+    """Return the text of each entry that still exists, by its `seq`."""
     wanted = [int(seq) for seq in seqs]
-    placeholders, values = listed("seq", wanted)
+    placeholders, values = in_list("seq", wanted)
     query = f"""SELECT e.seq, coalesce(m.text, t.content) FROM entries e
         JOIN turns t ON t.seq = e.turn LEFT JOIN memories m ON m.seq = e.memory
         WHERE e.seq IN ({placeholders})"""
@@ -70,7 +79,7 @@ def texts(db: Connection, seqs: Iterable[int]) -> dict[int, str]:
 def add_vectors(
     db: Connection, user: str, model: str, vectors: Iterable[tuple[int, bytes]]
 ) -> None:
-    """Those of entries that have been deleted meanwhile are passed over."""
+    """Store vectors by their entries' `seq`, skipping entries that have been deleted meanwhile."""
     db.executemany(
         'INSERT INTO vectors (entry, "user", model, vector) SELECT seq, $user, $model, $vector'
         " FROM entries WHERE seq = $seq ON CONFLICT DO NOTHING",
@@ -79,7 +88,7 @@ def add_vectors(
 
 
 def vectors_after(db: Connection, user: str, model: str, seq: int) -> list[tuple[int, int, bytes]]:
-    """Each vector's own number, its entry's, and itself."""
+    """Return the vectors added after vector `seq`, as (`seq`, the entry's `seq`, the vector)."""
     query = 'SELECT seq, entry, vector FROM vectors WHERE "user" = $user AND model = $model'
     values = {"user": user, "model": model, "seq": seq}
     return db.execute(f"{query} AND seq > $seq ORDER BY seq", values).fetchall()

@@ -1,4 +1,4 @@
-"""Long-term memories, the links between them, and which supersedes which."""
+"""Stores long-term memories, the links between them, and which one supersedes which."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -27,12 +27,12 @@ def link(db: Connection, one: int, other: int) -> None:
     db.execute(query, {"one": one, "other": other})
 
 
-def numbered(db: Connection, seqs: Iterable[int]) -> list[Fact]:
+def by_seqs(db: Connection, seqs: Iterable[int]) -> list[Fact]:
     return [fact for seq in seqs for fact in _select(db, "m.seq = $seq", {"seq": seq})]
 
 
-def every(db: Connection, reader: Reader) -> list[Fact]:
-    """Superseded ones too. With a session, those that were learnt in it."""
+def select_all(db: Connection, reader: Reader) -> list[Fact]:
+    """Return the user's facts, even superseded ones, from the reader's session if it has one."""
     where = "m.user = $user AND ($session IS NULL OR t.session = $session) ORDER BY t.moment, m.seq"
     return _select(db, where, vars(reader))
 
@@ -47,23 +47,29 @@ def superseded(db: Connection, user: str) -> list[int]:
     return [seq for (seq,) in db.execute(query, {"user": user})]
 
 
-def drop(db: Connection, user: str, doomed: set[int]) -> None:
-    """A fact that one of these superseded passes to the next in line, or is current again."""
-    if not doomed:
+def drop(db: Connection, user: str, seqs_to_delete: set[int]) -> None:
+    """Delete facts.
+
+    If a deleted fact had superseded another, that one is now superseded by the next surviving
+    successor, or is current again if there is none.
+    """
+    if not seqs_to_delete:
         return
     users.advance(db, user, generation=True)
     query = (
         'SELECT seq, superseded_by FROM memories WHERE "user" = $user AND superseded_by IS NOT NULL'
     )
     successors = dict(db.execute(query, {"user": user}).fetchall())
-    for seq in successors.keys() - doomed:
-        heir, passed = successors[seq], set()
-        while heir in doomed:
-            passed.add(heir)
-            heir = None if successors.get(heir) in passed else successors.get(heir)
-        if passed:
-            supersede(db, seq, heir)
-    db.executemany("DELETE FROM memories WHERE seq = $seq", [{"seq": seq} for seq in doomed])
+    for seq in successors.keys() - seqs_to_delete:
+        successor, skipped = successors[seq], set()
+        while successor in seqs_to_delete:
+            skipped.add(successor)
+            successor = None if successors.get(successor) in skipped else successors.get(successor)
+        if skipped:
+            supersede(db, seq, successor)
+    db.executemany(
+        "DELETE FROM memories WHERE seq = $seq", [{"seq": seq} for seq in seqs_to_delete]
+    )
 
 
 def _select(db: Connection, where: str, values: dict[str, Any]) -> list[Fact]:
@@ -73,7 +79,7 @@ def _select(db: Connection, where: str, values: dict[str, Any]) -> list[Fact]:
         f" FROM memories m JOIN turns t ON t.seq = m.turn WHERE {where}",
         values,
     ):
-        source = turns.numbered(db, turn)
+        source = turns.by_seq(db, turn)
         assert source is not None
         links = db.execute(
             "SELECT other FROM links WHERE memory = $seq ORDER BY other", {"seq": seq}

@@ -1,4 +1,4 @@
-"""Inputs that are remembered for a session."""
+"""Stores the inputs that are remembered for a session."""
 
 import json
 import math
@@ -9,26 +9,26 @@ from pathlib import Path
 
 from ctxflow.data.home import home, private_folder
 from ctxflow.store.connection import Connection, insert, matching
-from ctxflow.store.types import Audience, Reader, Remembered, key_of
+from ctxflow.store.types import Audience, Reader, RememberedInput, key_of
 
 
-def put(db: Connection, user: str, kept: Remembered, content: bytes | None) -> None:
-    key = _key(user, kept)
+def put(db: Connection, user: str, record: RememberedInput, content: bytes | None) -> None:
+    key = _key(user, record)
     db.execute(f"DELETE FROM inputs WHERE {matching(key)}", key)
-    row = {"expires": kept.expires, "digest": kept.digest, "value": json.dumps(kept.value)}
+    row = {"expires": record.expires, "digest": record.digest, "value": json.dumps(record.value)}
     insert(db, "inputs", {**key, **row, "content": content})
 
 
-def readable(db: Connection, reader: Reader) -> dict[str, Remembered]:
-    """The latest of each that the reader's agent was given."""
+def readable(db: Connection, reader: Reader) -> dict[str, RememberedInput]:
+    """Return the latest value of each input that the reader's agent was given in the session."""
     return {
-        kept.name: kept
-        for kept in every(db, reader)
-        if reader.session is not None and reader.sees(kept.audience)
+        record.name: record
+        for record in select_all(db, reader)
+        if reader.session is not None and reader.sees(record.audience)
     }
 
 
-def every(db: Connection, reader: Reader) -> list[Remembered]:
+def select_all(db: Connection, reader: Reader) -> list[RememberedInput]:
     session = "" if reader.session is None else "AND session = $session"
     rows = db.execute(
         "SELECT name, value, session, agent, client, digest, expires FROM inputs"
@@ -36,22 +36,24 @@ def every(db: Connection, reader: Reader) -> list[Remembered]:
         vars(reader),
     )
     return [
-        Remembered(name, json.loads(value), session, Audience(agent, client, False), *rest)
+        RememberedInput(name, json.loads(value), session, Audience(agent, client, False), *rest)
         for name, value, session, agent, client, *rest in rows
     ]
 
 
-def content(db: Connection, user: str, kept: Remembered) -> bytes:
-    key = _key(user, kept)
+def content(db: Connection, user: str, record: RememberedInput) -> bytes:
+    key = _key(user, record)
     return bytes(db.execute(f"SELECT content FROM inputs WHERE {matching(key)}", key).fetchone()[0])
 
 
-def working_copy(user: str, kept: Remembered, data: bytes) -> Path:
-    """Producers take paths, so a remembered file is written out, always to the same place."""
-    assert kept.digest is not None
-    folder = private_folder("store", "files", key_of(user), key_of(user, kept.session), kept.digest)
+def working_copy(user: str, record: RememberedInput, data: bytes) -> Path:
+    """Write a remembered file to disk, since producers take paths. Its path is always the same."""
+    assert record.digest is not None
+    folder = private_folder(
+        "store", "files", key_of(user), key_of(user, record.session), record.digest
+    )
     folder.touch()
-    path = folder / Path(kept.value).name
+    path = folder / Path(record.value).name
     if not path.is_file() or path.read_bytes() != data:
         partial = folder / uuid.uuid4().hex
         partial.touch(mode=0o600)
@@ -68,15 +70,16 @@ def drop_working_copies(user: str, session: str | None) -> None:
 
 
 def drop_unused_copies(db: Connection, user: str, older_than: float = -math.inf) -> None:
-    used = {(key_of(user, kept.session), kept.digest) for kept in every(db, Reader(user))}
+    """Delete the working copies that no input refers to and that are `older_than` seconds old."""
+    used = {
+        (key_of(user, record.session), record.digest) for record in select_all(db, Reader(user))
+    }
     for folder in (home() / "store" / "files" / key_of(user)).glob("*/*"):
-        if (
-            folder.parent.name,
-            folder.name,
-        ) not in used and time.time() - folder.stat().st_mtime > older_than:
+        is_used = (folder.parent.name, folder.name) in used
+        if not is_used and time.time() - folder.stat().st_mtime > older_than:
             shutil.rmtree(folder)
 
 
-def _key(user: str, kept: Remembered) -> dict[str, str]:
-    audience = {"agent": kept.audience.agent, "client": kept.audience.client}
-    return {"user": user, "session": kept.session, **audience, "name": kept.name}
+def _key(user: str, record: RememberedInput) -> dict[str, str]:
+    audience = {"agent": record.audience.agent, "client": record.audience.client}
+    return {"user": user, "session": record.session, **audience, "name": record.name}

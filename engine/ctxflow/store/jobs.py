@@ -1,4 +1,7 @@
-"""Work that a turn has caused. It is held under a lease, so that a kill loses none."""
+"""Queues the background jobs that turns cause.
+
+A worker holds a job under a lease, so no job is lost if its process is killed.
+"""
 
 import json
 from dataclasses import dataclass
@@ -12,12 +15,14 @@ SLOTS = "slots"
 FACTS = "facts"
 
 LEASE_SECONDS = 30.0
-MOST_FAILURES = 5
+MAX_FAILURES = 5
 _FIRST_PAUSE_SECONDS = 30.0
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """A job that a worker has leased."""
+
     seq: int
     kind: str
     turn: int
@@ -28,7 +33,7 @@ class Job:
 
 
 class Queue(NamedTuple):
-    """Each user has their own of each."""
+    """The name of a job queue. Each user has a separate queue under each name."""
 
     flow: str
     agent: str
@@ -43,11 +48,14 @@ def add(db: Connection, user: str, queue: Queue, turn: Turn, details: object) ->
 
 
 def next_due(db: Connection, user: str, queue: Queue, now: float) -> int | None:
-    """Facts are taken one at a time and in order, since a later one may supersede an earlier."""
+    """Return the `seq` of the next job that can be taken, if there is one.
+
+    Fact jobs run one at a time and in order, since a later fact may supersede an earlier one.
+    """
     key, order = {"user": user, **queue._asdict()}, "ASC" if queue.kind == FACTS else "DESC"
     for seq, holder, held_until in db.execute(
         f"SELECT seq, holder, held_until FROM jobs WHERE {matching(key)}"
-        f" AND failures < {MOST_FAILURES} ORDER BY seq {order}",
+        f" AND failures < {MAX_FAILURES} ORDER BY seq {order}",
         key,
     ):
         if held_until <= now or (holder and has_died(holder)):
@@ -58,6 +66,7 @@ def next_due(db: Connection, user: str, queue: Queue, now: float) -> int | None:
 
 
 def take(db: Connection, user: str, queue: Queue, now: float) -> Job | None:
+    """Lease the next job that is due."""
     seq = next_due(db, user, queue, now)
     if seq is None:
         return None
@@ -79,7 +88,7 @@ def release(db: Connection, job: Job) -> None:
 
 
 def fail(db: Connection, job: Job, error: str, now: float) -> None:
-    """The pause before another try doubles each time."""
+    """Record a failure and release the job. The pause before the next try doubles each time."""
     changes = (
         "holder = NULL, error = $error, failures = failures + 1,"
         " held_until = $now + $pause * (1 << CAST(failures AS INTEGER))"
@@ -88,12 +97,15 @@ def fail(db: Connection, job: Job, error: str, now: float) -> None:
 
 
 def finish(db: Connection, job: Job) -> bool:
-    """False if the job is no longer this holder's, who must then write nothing."""
+    """Delete a finished job.
+
+    Returns False if its holder has lost the lease, and must therefore write nothing.
+    """
     query = "DELETE FROM jobs WHERE seq = $seq AND holder = $holder"
     return bool(db.execute(query, {"seq": job.seq, "holder": job.holder}).rowcount)
 
 
-def every(db: Connection, reader: Reader) -> list[dict[str, Any]]:
+def select_all(db: Connection, reader: Reader) -> list[dict[str, Any]]:
     keys = ("session", "flow", "kind", "failures", "error")
     rows = db.execute(
         f"SELECT {', '.join(keys)} FROM jobs"

@@ -1,4 +1,4 @@
-"""Values that steps have published."""
+"""Stores notes, which are the values that nodes have published."""
 
 import json
 from datetime import datetime
@@ -34,12 +34,12 @@ def _moment(note: Note) -> float:
 
 
 def readable(db: Connection, reader: Reader) -> list[Note]:
-    """The oldest first."""
+    """Return the notes that the reader may see, oldest first."""
     return _select(db, f"scope IN ('', $session) AND {VISIBLE.format('notes')}", reader)
 
 
-def every(db: Connection, reader: Reader) -> list[Note]:
-    """With a session, those that were written in it."""
+def select_all(db: Connection, reader: Reader) -> list[Note]:
+    """Return the user's notes, or only those written in the reader's session if it has one."""
     return _select(db, "($session IS NULL OR session = $session)", reader)
 
 

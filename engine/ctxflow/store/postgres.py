@@ -1,4 +1,4 @@
-"""The store on PostgreSQL, in a schema named `ctxflow`. Its errors are translated here, once."""
+"""Implements the store on PostgreSQL, in the schema `ctxflow`. Errors become StoreError here."""
 
 import hashlib
 import logging
@@ -29,15 +29,20 @@ _TYPES = {
     "ROW_ID": ", rowid BIGSERIAL",
 }
 
-logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # Its callers report what it would.
+# The pool's warnings would only repeat the StoreError that its caller raises.
+logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
 
 
 class Server:
+    """One PostgreSQL server, with a connection pool and advisory locks."""
+
     def __init__(self, url: str) -> None:
         try:
             given = conninfo_to_dict(url)
-        except psycopg.Error:  # Its message would quote the password.
-            raise StoreError("CTXFLOW_STORE is no valid URL; percent-encode its password") from None
+        except psycopg.Error:  # psycopg's message would quote the password.
+            raise StoreError(
+                "CTXFLOW_STORE is not a valid URL; percent-encode its password"
+            ) from None
         self._name = f"postgresql://{given.get('host', '')}/{given.get('dbname', '')}"
         self._options: dict[str, Any] = {
             "connect_timeout": _CONNECT_SECONDS,
@@ -46,9 +51,9 @@ class Server:
             **given,
             "client_encoding": "UTF8",
             "autocommit": True,
-            # With values bound here, the server need not guess the type of `$name IS NULL`.
+            # Bind values in the client, since the server cannot infer the type in `$name IS NULL`.
             "cursor_factory": psycopg.ClientCursor,
-            "row_factory": lambda _cursor: postgres_values.received,
+            "row_factory": lambda _cursor: postgres_values.decode_row,
         }
         self._pool = ConnectionPool(
             kwargs=self._options,
@@ -56,13 +61,15 @@ class Server:
             max_size=_CONNECTIONS,
             timeout=10,
             open=False,
-            reconnect_timeout=3,  # Its pauses double until then, and would outlast an outage.
+            # The pauses between reconnections double until this timeout. A longer one would leave
+            # the pool waiting after an outage has ended.
+            reconnect_timeout=3,
         )
         self.close = weakref.finalize(self, self._pool.close, 0.5)
         self._databases: dict[schema.Format, _Tables] = {}
         self._guard = threading.Lock()
         self._locks: set[str] = set()
-        self._locker: psycopg.Connection[Any] | None = None
+        self._lock_connection: psycopg.Connection[Any] | None = None
 
     def __str__(self) -> str:
         return self._name
@@ -71,13 +78,16 @@ class Server:
         return self._databases.setdefault(format, _Tables(self, format))
 
     @contextmanager
-    def transaction(self, beginning: str) -> Iterator[psycopg.Connection[Any]]:
-        """Connections that a restart of the server has broken are passed over."""
-        with self.translating():
+    def transaction(self, begin: str) -> Iterator[psycopg.Connection[Any]]:
+        """Start a transaction with the statement `begin`, skipping connections that are broken.
+
+        A restart of the server breaks every connection in the pool.
+        """
+        with self.translating_errors():
             for tries_left in range(_CONNECTIONS, -1, -1):
                 with self._pool.connection() as connection:
                     try:
-                        connection.execute(beginning)
+                        connection.execute(begin)
                     except psycopg.OperationalError:
                         if connection.broken and tries_left:
                             continue
@@ -86,9 +96,12 @@ class Server:
                     return
 
     def migrate(self, format: schema.Format) -> None:
-        """Not through the pool, which would say of a wrong address only that it had waited."""
-        with self.translating(), psycopg.connect(**self._options) as db, db.transaction():
-            db.execute(f"{_locking('formats')}; {_locking(format.name)}")
+        """Create or upgrade a format's tables, and open the pool.
+
+        This connects directly, because the pool reports a wrong address only as a timeout.
+        """
+        with self.translating_errors(), psycopg.connect(**self._options) as db, db.transaction():
+            db.execute(f"{_lock_statement('formats')}; {_lock_statement(format.name)}")
             if db.execute("SHOW server_encoding").fetchall() != [("UTF8",)]:
                 raise StoreError(f"{self} is not in UTF8; create a database that is")
             if db.execute("SELECT to_regnamespace('ctxflow')").fetchall() == [(None,)]:
@@ -111,23 +124,26 @@ class Server:
         return int(rows[0][0])
 
     def try_lock(self, key: str) -> bool:
-        """Among all that use this server. It is dropped if its holder dies."""
-        with self._guard, self.translating():
-            if self._locker is None or self._locker.closed:
-                self._locker = psycopg.connect(**self._options)
-            asking = f"SELECT pg_try_advisory_lock({_number(key)})"
-            is_taken = key not in self._locks and self._locker.execute(asking).fetchall()[0][0]
-            self._locks |= {key} if is_taken else set()
+        """Try to take a lock that all clients of the server share. It ends if its holder dies."""
+        with self._guard, self.translating_errors():
+            if self._lock_connection is None or self._lock_connection.closed:
+                self._lock_connection = psycopg.connect(**self._options)
+            query = f"SELECT pg_try_advisory_lock({_lock_id(key)})"
+            is_taken = (
+                key not in self._locks and self._lock_connection.execute(query).fetchall()[0][0]
+            )
+            if is_taken:
+                self._locks.add(key)
             return bool(is_taken)
 
     def unlock(self, key: str) -> None:
         with self._guard, suppress(psycopg.Error):
             self._locks.discard(key)
-            assert self._locker is not None
-            self._locker.execute(f"SELECT pg_advisory_unlock({_number(key)})")
+            assert self._lock_connection is not None
+            self._lock_connection.execute(f"SELECT pg_advisory_unlock({_lock_id(key)})")
 
     @contextmanager
-    def translating(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         try:
             yield
         except psycopg.Error as error:
@@ -139,7 +155,7 @@ class Server:
 
 
 class _Tables:
-    """Those of one format."""
+    """Implements `Database` for the tables of one format."""
 
     exists = True
 
@@ -147,13 +163,14 @@ class _Tables:
         self._server = server
         self._format = format
         self._is_ready = False
-        self._writer = threading.Lock()  # So that waiting writers hold no connections.
+        # Writers queue on this lock, so that they hold no connection while they wait.
+        self._writer = threading.Lock()
         durable = "" if format.is_durable else "SET LOCAL synchronous_commit = off; "
-        self._writing = (
+        self._begin_write = (
             f"BEGIN ISOLATION LEVEL READ COMMITTED; {_OWN_SCHEMA}; {durable}"
             # A replica that freezes while it writes must not stop the others for ever.
             f"SET LOCAL idle_in_transaction_session_timeout = '{_LOCK_SECONDS - 5}s'; "
-            f"{_locking(format.name)}"
+            f"{_lock_statement(format.name)}"
         )
 
     def __str__(self) -> str:
@@ -162,19 +179,19 @@ class _Tables:
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         self._make_ready()
-        beginning = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_OWN_SCHEMA}"
-        with self._server.transaction(beginning) as db:
-            yield _Translating(db)
+        begin = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_OWN_SCHEMA}"
+        with self._server.transaction(begin) as db:
+            yield _ConnectionAdapter(db)
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         self._make_ready()
-        with self._writer, self._server.transaction(self._writing) as db:
+        with self._writer, self._server.transaction(self._begin_write) as db:
             self._server.version(db, self._format)  # A later ctxflow may have migrated it.
-            yield _Translating(db)
+            yield _ConnectionAdapter(db)
 
     def scrub(self, *, thoroughly: bool) -> None:
-        """The server's own vacuuming and backups decide when the bytes go."""
+        """Do nothing: the server's vacuuming and backups decide when deleted data is erased."""
 
     def _make_ready(self) -> None:
         if not self._is_ready:
@@ -182,25 +199,27 @@ class _Tables:
             self._is_ready = True
 
 
-class _Translating:
+class _ConnectionAdapter:
+    """Implements `Connection` by converting parameters to psycopg's style."""
+
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._connection = connection
 
     def execute(self, query: str, values: Values | None = None, /) -> Any:
         return self._connection.execute(
-            postgres_values.with_placeholders(query), postgres_values.sent(values or {})
+            postgres_values.with_placeholders(query), postgres_values.encode_values(values or {})
         )
 
     def executemany(self, query: str, values: Iterable[Values], /) -> None:
         self._connection.cursor().executemany(
-            postgres_values.with_placeholders(query), map(postgres_values.sent, values)
+            postgres_values.with_placeholders(query), map(postgres_values.encode_values, values)
         )
 
 
-def _locking(name: str) -> str:
-    waiting = f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'"
-    return f"{waiting}; SELECT pg_advisory_xact_lock({_number(name)})"
+def _lock_statement(name: str) -> str:
+    set_timeout = f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'"
+    return f"{set_timeout}; SELECT pg_advisory_xact_lock({_lock_id(name)})"
 
 
-def _number(name: str) -> int:
+def _lock_id(name: str) -> int:
     return int.from_bytes(hashlib.sha256(f"ctxflow {name}".encode()).digest()[:7])

@@ -17,17 +17,17 @@ def with_placeholders(query: str) -> str:
     return template.substitute({name: f"%({name})s" for name in template.get_identifiers()})
 
 
-def sent(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: _sent(value) for name, value in values.items()}
+def encode_values(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _encode(value) for name, value in values.items()}
 
 
-def _sent(value: Any) -> Any:
+def _encode(value: Any) -> Any:
     if isinstance(value, str):
         return str(value).replace(_ESCAPE, _ESCAPE * 2).replace("\0", f"{_ESCAPE}0")
     return int(value) if isinstance(value, bool) else value
 
 
-def received(row: Sequence[Any]) -> tuple[Any, ...]:
+def decode_row(row: Sequence[Any]) -> tuple[Any, ...]:
     return tuple([_unescaped(v) if type(v) is str and _ESCAPE in v else v for v in row])
 
 

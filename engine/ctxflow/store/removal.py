@@ -1,24 +1,24 @@
-"""Removing rows. What is derived from a turn goes with it, by the schema's cascades."""
+"""Deletes rows. The schema's cascades delete what is derived from a turn along with it."""
 
 from typing import Any
 
 from ctxflow.store import facts, summaries, users
 from ctxflow.store.connection import Connection
 
-_KEPT_FOR_USERS = ("turns", "notes", "inputs", "tool_uses")
+_USER_TABLES = ("turns", "notes", "inputs", "tool_uses")
 
 
 def delete(db: Connection, user: str, session: str | None) -> int:
-    """The number of turns that there were."""
+    """Delete a user's data, or one session's, and return the number of turns deleted."""
     users.mark_deleted(db, user, session)
     where = '"user" = $user' + ("" if session is None else " AND session = $session")
     return _remove(db, where, {"user": user, "session": session})
 
 
-def with_expired(db: Connection, now: float) -> set[tuple[str, str]]:
-    """Users, each with a session."""
+def expired_sessions(db: Connection, now: float) -> set[tuple[str, str]]:
+    """Return each (user, session) that has expired rows."""
     query = " UNION ALL ".join(
-        f'SELECT "user", session FROM {t} WHERE expires <= $now' for t in _KEPT_FOR_USERS
+        f'SELECT "user", session FROM {t} WHERE expires <= $now' for t in _USER_TABLES
     )
     return set(db.execute(query, {"now": now}))
 
@@ -34,11 +34,9 @@ def _remove(db: Connection, where: str, values: dict[str, Any]) -> int:
         f"SELECT DISTINCT session FROM turns WHERE {where}", values
     ).fetchall():
         summaries.drop(db, user, session)
-    learnt = db.execute(
+    memories = db.execute(
         f"SELECT seq FROM memories WHERE turn IN (SELECT seq FROM turns WHERE {where})", values
     )
-    facts.drop(db, user, {seq for (seq,) in learnt})
-    counts = [
-        db.execute(f"DELETE FROM {t} WHERE {where}", values).rowcount for t in _KEPT_FOR_USERS
-    ]
+    facts.drop(db, user, {seq for (seq,) in memories})
+    counts = [db.execute(f"DELETE FROM {t} WHERE {where}", values).rowcount for t in _USER_TABLES]
     return counts[0]

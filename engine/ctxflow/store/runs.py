@@ -1,4 +1,4 @@
-"""The rows of run records."""
+"""Stores run records: a row for each run, its journal, and the blobs that hold long values."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ LEASE_SECONDS = 30.0
 
 
 class Row(NamedTuple):
+    """The summary of one recorded run."""
+
     id: str
     owner: str
     session: str | None
@@ -21,17 +23,18 @@ class Row(NamedTuple):
     expires: float
     holder: str
     seen: float
-    """When its holder last wrote."""
+    """The time of the holder's last write, which serves as its heartbeat."""
     attempt: int = 1
     status: str = "running"
     duration_ms: float = 0.0
     crosses: int = 0
-    """Whether it may hold something from the user's other sessions."""
+    """Whether the record may quote the user's other sessions."""
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = 0.0
 
     def status_at(self, now: float) -> str:
+        """Return the status, which is `interrupted` if a running run's process has gone."""
         is_gone = self.status == "running" and (
             now - self.seen > LEASE_SECONDS or has_died(self.holder)
         )
@@ -39,25 +42,26 @@ class Row(NamedTuple):
 
 
 _COLUMNS = ", ".join(Row._fields)
-_CHANGING = Row._fields[Row._fields.index("holder") :]
+_MUTABLE_COLUMNS = Row._fields[Row._fields.index("holder") :]
 
 
 def add(db: Connection, row: Row) -> bool:
-    """False if there is a run with its id."""
+    """Insert a run. Return False if there is already one with its id."""
     row = row._replace(flow=storable(row.flow), file=storable(row.file))
     return insert(db, "runs", row._asdict(), "ON CONFLICT DO NOTHING").rowcount > 0
 
 
 def update(db: Connection, row: Row, holder: str) -> bool:
-    """False if the run has been deleted, or is no longer that holder's."""
-    changes = ", ".join(f"{name} = ${name}" for name in _CHANGING)
+    """Update a run. Return False if it has been deleted, or `holder` has lost its lease."""
+    changes = ", ".join(f"{name} = ${name}" for name in _MUTABLE_COLUMNS)
     query = f"UPDATE runs SET {changes} WHERE id = $id AND holder = $was"
     return db.execute(query, {**row._asdict(), "was": holder}).rowcount > 0
 
 
-def append(db: Connection, row: Row, entries: str, bulk: Mapping[str, str]) -> None:
+def append(db: Connection, row: Row, entries: str, blobs: Mapping[str, str]) -> None:
+    """Append journal entries, and store the blobs that they refer to by digest."""
     insert(db, "journal", {"run": row.id, "attempt": row.attempt, "entries": entries})
-    for digest, data in bulk.items():
+    for digest, data in blobs.items():
         key = {"digest": digest}
         if not db.execute("SELECT 1 FROM bulk WHERE digest = $digest", key).fetchone():
             insert(db, "bulk", {**key, "data": data}, "ON CONFLICT DO NOTHING")
@@ -65,12 +69,13 @@ def append(db: Connection, row: Row, entries: str, bulk: Mapping[str, str]) -> N
 
 
 def find(db: Connection, where: Mapping[str, Any], limit: int, prefix: str = "") -> list[Row]:
-    """The latest first. A column that `where` gives as None may be anything."""
+    """Return the matching runs, latest first. A None in `where` matches any value."""
     wanted = {name: value for name, value in where.items() if value is not None}
-    tests = [f"{name} = ${name}" for name in wanted]
-    tests += ["id >= $prefix AND id < $past"] if prefix else []
+    conditions = [f"{name} = ${name}" for name in wanted]
+    if prefix:
+        conditions.append("id >= $prefix AND id < $past")
     rows = db.execute(
-        f"SELECT {_COLUMNS} FROM runs WHERE {' AND '.join(tests) or 'TRUE'}"
+        f"SELECT {_COLUMNS} FROM runs WHERE {' AND '.join(conditions) or 'TRUE'}"
         " ORDER BY started DESC, seq DESC LIMIT $most",
         {**wanted, "prefix": prefix, "past": f"{prefix}~", "most": limit},
     )
@@ -82,7 +87,7 @@ def journal(db: Connection, run_id: str) -> list[tuple[int, str]]:
     return db.execute(query, {"id": run_id}).fetchall()
 
 
-def bulk(db: Connection, run_id: str) -> dict[str, str]:
+def blobs(db: Connection, run_id: str) -> dict[str, str]:
     query = "SELECT digest, data FROM bulk_uses JOIN bulk USING (digest) WHERE run = $id"
     return dict(db.execute(query, {"id": run_id}).fetchall())
 
@@ -102,7 +107,7 @@ def delete(db: Connection, ids: Iterable[str]) -> int:
 
 
 def of_user(db: Connection, user: str, session: str | None) -> list[str]:
-    """With a session, also the runs that may quote it."""
+    """Return the ids of a user's runs, or of a session's runs and any that may quote it."""
     where = "" if session is None else "AND (session = $session OR crosses = 1)"
     query = f"SELECT id FROM runs WHERE owner = $user {where}"
     return [each for (each,) in db.execute(query, {"user": user, "session": session})]

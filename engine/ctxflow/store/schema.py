@@ -1,7 +1,8 @@
-"""The store's formats. A version is the number of migrations applied, kept as `user_version`.
+"""Defines the store's tables as migrations. A version is the number of migrations applied.
 
-Each store fills in its own column types, such as `$TEXT`. A released migration must go on making
-the same tables, so a change of format is a new migration at the end.
+SQLite keeps the version as `user_version`. Each kind of store fills in its own column types, such
+as `$TEXT`. A released migration must always make the same tables, so a change of format is a new
+migration at the end.
 """
 
 from collections.abc import Mapping
@@ -13,6 +14,8 @@ from ctxflow.errors import StoreError
 
 @dataclass(frozen=True)
 class Format:
+    """The schema of one database: stored context, run records or the shared cache."""
+
     name: str
     application_id: int
     is_durable: bool
@@ -23,10 +26,11 @@ class Format:
         """Return the migrations that follow `version`, with one store's column types."""
         return [Template(script).substitute(types) for script in self.migrations[version:]]
 
-    def check(self, version: int, place: str) -> None:
+    def check(self, version: int, location: str) -> None:
+        """Check that the store was not written by a later release of ctxflow."""
         if version > len(self.migrations):
             raise StoreError(
-                f"the store {place} has format {version}, and this ctxflow knows formats up to "
+                f"the store {location} has format {version}, and this ctxflow knows formats up to "
                 f"{len(self.migrations)}; upgrade ctxflow, or use another store"
             )
 

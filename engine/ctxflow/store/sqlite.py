@@ -1,4 +1,4 @@
-"""The store in a SQLite file. SQLite's errors are translated here, once."""
+"""Implements the store in a SQLite file. SQLite's errors become StoreError here."""
 
 import os
 import sqlite3
@@ -24,12 +24,15 @@ _TYPES = {
 
 
 class SqliteFile:
+    """Implements `Database` for one file, with a pool of idle connections."""
+
     def __init__(self, path: Path, format: schema.Format) -> None:
         self.path = path
         self._format = format
         self._idle: list[tuple[int, Connection]] = []
         self._guard = threading.Lock()
-        # SQLite's own wait for its lock is a series of ever longer sleeps, in no fair order.
+        # Writers queue on this lock, because SQLite waits for its own with ever longer sleeps and
+        # in no fair order.
         self._writer = threading.Lock()
 
     def __str__(self) -> str:
@@ -45,15 +48,15 @@ class SqliteFile:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """One consistent view. A store that is not there yet reads as empty, and is not made."""
+        """Open a read transaction. A missing store reads as empty, and is not created."""
         with self._connection() if self.exists else closing(_empty(self._format)) as connection:
             connection.execute("BEGIN")
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """All or nothing, and on the disk when the block ends."""
-        with self._turn_to_write(), self._connection() as connection:
+        """Open an atomic write transaction, which is committed when the block ends."""
+        with self._write_lock(), self._connection() as connection:
             connection.execute("BEGIN IMMEDIATE")
             if _version(connection) != len(self._format.migrations):
                 self._check(connection)  # A later ctxflow has migrated it meanwhile.
@@ -61,7 +64,7 @@ class SqliteFile:
             connection.commit()
 
     @contextmanager
-    def _turn_to_write(self) -> Iterator[None]:
+    def _write_lock(self) -> Iterator[None]:
         if not self._writer.acquire(timeout=_LOCK_SECONDS):
             raise StoreError(f"cannot use the store {self.path} {_explain(OSError('locked'))}")
         try:
@@ -72,7 +75,7 @@ class SqliteFile:
     def scrub(self, *, thoroughly: bool) -> None:
         """Remove what is left of deleted rows from the files."""
         with self._connection() as connection:
-            if not scrubbed(connection, rewrite=thoroughly):
+            if not scrub_files(connection, rewrite=thoroughly):
                 raise StoreError(
                     f"it is deleted, but a program that is reading {self.path} keeps traces of it "
                     "in the log beside that file; close that program and delete again"
@@ -104,7 +107,8 @@ class SqliteFile:
         return None
 
     def _connect(self) -> tuple[int, Connection]:
-        # Not by opening it: closing any handle on the file would drop this process's locks.
+        # Touch the file only if it is missing: closing any handle on it would drop this process's
+        # SQLite locks.
         with self._guard:
             if not self.exists:
                 self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -113,7 +117,7 @@ class SqliteFile:
         connection = _open(str(self.path))
         try:
             self._check(connection)
-            _use_log(connection)
+            _enable_wal(connection)
             connection.execute(
                 f"PRAGMA synchronous = {'FULL' if self._format.is_durable else 'NORMAL'}"
             )
@@ -135,13 +139,13 @@ class SqliteFile:
         self._format.check(version, str(self.path))
 
 
-def scrubbed(connection: Connection, *, rewrite: bool) -> bool:
+def scrub_files(connection: Connection, *, rewrite: bool) -> bool:
     """Remove the copies of deleted rows from the log and, with `rewrite`, from unused space.
 
     Returns False if a reader keeps the log from being emptied.
     """
     (timeout_ms,) = connection.execute("PRAGMA busy_timeout").fetchone()
-    # Without a rewrite, a question is waiting, so this does not wait for readers.
+    # A scrub without a rewrite happens while a run is waiting, so it does not wait for readers.
     connection.execute("VACUUM" if rewrite else "PRAGMA busy_timeout = 50")
     deadline = time.monotonic() + (_CHECKPOINT_SECONDS if rewrite else 0)
     try:
@@ -169,8 +173,11 @@ def _empty(format: schema.Format) -> Connection:
     return connection
 
 
-def _use_log(connection: Connection) -> None:
-    """SQLite does not wait for the lock that this change needs, so first users would collide."""
+def _enable_wal(connection: Connection) -> None:
+    """Switch to write-ahead logging, retrying while the file is locked.
+
+    SQLite does not wait for the lock that this needs, so processes that start together collide.
+    """
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
         try:

@@ -1,7 +1,7 @@
-"""Rolling summaries, for each session, reader and way of making them.
+"""Stores rolling summaries, for each session, reader and recipe (way of summarising).
 
-The last few are kept, since a run may not use one that covers turns from after its start. Each is
-stored under its recipe, then `@` and the number of its last turn.
+The last few are kept, since a run must not use one that covers turns from after its start. Each is
+stored under its recipe, then `@` and the `seq` of its last turn.
 """
 
 from typing import Any
@@ -10,14 +10,14 @@ from ctxflow.store import turns
 from ctxflow.store.connection import Connection
 from ctxflow.store.types import Reader, Turn, storable
 
-_KEPT = 3
+_VERSIONS_KEPT = 3
 _OF_READER = "(s.user, s.session, s.agent, s.client) = ($user, $session, $agent, $client)"
 
 
 def get(db: Connection, reader: Reader, recipe: str, last_turn: int) -> tuple[str, Turn] | None:
-    """The text of the fullest that covers nothing after `last_turn`, and its own last turn."""
-    for _, text, seq in _fullest_first(db, reader, recipe):
-        if seq <= last_turn and (through := turns.numbered(db, seq)):
+    """Return the latest summary that covers nothing after `last_turn`, and its own last turn."""
+    for _, text, seq in _latest_first(db, reader, recipe):
+        if seq <= last_turn and (through := turns.by_seq(db, seq)):
             return text, through
     return None
 
@@ -29,12 +29,12 @@ def put(db: Connection, reader: Reader, recipe: str, text: str, through: Turn) -
         ' ON CONFLICT ("user", session, agent, client, recipe) DO UPDATE SET text = $text',
         vars(reader) | values,
     )
-    for old, _, _ in _fullest_first(db, reader, recipe)[_KEPT:]:
+    for old, _, _ in _latest_first(db, reader, recipe)[_VERSIONS_KEPT:]:
         query = f"DELETE FROM summaries AS s WHERE {_OF_READER} AND recipe = $recipe"
         db.execute(query, vars(reader) | {"recipe": old})
 
 
-def _fullest_first(db: Connection, reader: Reader, recipe: str) -> list[tuple[str, str, int]]:
+def _latest_first(db: Connection, reader: Reader, recipe: str) -> list[tuple[str, str, int]]:
     return db.execute(
         "SELECT s.recipe, s.text, s.through FROM summaries s JOIN turns t ON t.seq = s.through"
         f" WHERE {_OF_READER} AND s.recipe BETWEEN $recipe AND $past"
@@ -43,8 +43,8 @@ def _fullest_first(db: Connection, reader: Reader, recipe: str) -> list[tuple[st
     ).fetchall()
 
 
-def every(db: Connection, reader: Reader) -> list[dict[str, Any]]:
-    """The fullest of each."""
+def select_all(db: Connection, reader: Reader) -> list[dict[str, Any]]:
+    """Return the latest version of each summary."""
     rows = db.execute(
         "SELECT s.recipe, s.client, s.session, s.agent, t.id, s.text"
         " FROM summaries s JOIN turns t ON t.seq = s.through"
@@ -58,7 +58,7 @@ def every(db: Connection, reader: Reader) -> list[dict[str, Any]]:
 
 
 def drop(db: Connection, user: str, session: str | None) -> int:
-    count = len(every(db, Reader(user, session)))
+    count = len(select_all(db, Reader(user, session)))
     query = (
         'DELETE FROM summaries WHERE "user" = $user AND ($session IS NULL OR session = $session)'
     )

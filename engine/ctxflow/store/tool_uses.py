@@ -1,15 +1,15 @@
-"""What tools gave in a user's sessions, whole."""
+"""Stores the full results of the tools that were called in a user's sessions."""
 
 import json
 from datetime import datetime
 from typing import Any
 
-from ctxflow.store.connection import Connection, insert, listed
+from ctxflow.store.connection import Connection, in_list, insert
 from ctxflow.store.types import VISIBLE, Audience, Reader, ToolUse, storable
 
 
 def add(db: Connection, user: str, use: ToolUse) -> bool:
-    """False if it is there already."""
+    """Insert a tool use. Return False if it is already stored."""
     row = {**use.to_dict(), **vars(use.audience), "user": user, "expires": use.expires}
     row["moment"] = datetime.fromisoformat(use.at).timestamp()
     row.update(tool=storable(use.tool), result=storable(use.result))
@@ -20,8 +20,8 @@ def add(db: Connection, user: str, use: ToolUse) -> bool:
 def before(
     db: Connection, reader: Reader, moment: float, last: int, tools: list[str] | None
 ) -> list[ToolUse]:
-    """The last of the reader's session, the oldest first."""
-    placeholders, named = listed("tool", map(storable, tools or ()))
+    """Return the session's `last` tool uses before `moment`, oldest first."""
+    placeholders, named = in_list("tool", map(storable, tools or ()))
     of_tools = f"AND tool IN ({placeholders})" if named else ""
     where = f"""session = $session AND moment < $moment AND {VISIBLE.format("tool_uses")}
         {of_tools} ORDER BY moment DESC, seq DESC LIMIT $last"""
@@ -29,7 +29,7 @@ def before(
     return _select(db, where, vars(reader) | values)[::-1]
 
 
-def every(db: Connection, reader: Reader) -> list[ToolUse]:
+def select_all(db: Connection, reader: Reader) -> list[ToolUse]:
     return _select(
         db, "($session IS NULL OR session = $session) ORDER BY moment, seq", vars(reader)
     )
@@ -48,10 +48,10 @@ def _select(db: Connection, where: str, values: dict[str, Any]) -> list[ToolUse]
         f' expires FROM tool_uses WHERE "user" = $user AND {where}',
         values,
     )
-    return [_use(*row) for row in rows]
+    return [_from_row(*row) for row in rows]
 
 
-def _use(*row: Any) -> ToolUse:
+def _from_row(*row: Any) -> ToolUse:
     id, session, query, step, tool, arguments, result, at, agent, client, public, expires = row
     audience, arguments = Audience(agent, client, bool(public)), json.loads(arguments)
     return ToolUse(id, session, query, step, tool, arguments, result, at, audience, expires)

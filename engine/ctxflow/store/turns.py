@@ -1,4 +1,4 @@
-"""Raw turns. What a tool returned is kept apart, and joined to its turn on reading."""
+"""Stores turns. A tool's result has its own table, and is joined to its turn on reading."""
 
 import json
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _READABLE = f"t.user = $user AND {VISIBLE.format('t')}"
 
 
 def add(db: Connection, user: str, turn: Turn) -> Turn:
-    """The turn as stored, with its `seq`."""
+    """Insert a turn, and return it as it was stored, with its `seq`."""
     content, is_result = storable(turn.content), turn.role == "tool"
     row = {name: getattr(turn, name) for name in _COPIED} | vars(turn.audience)
     row.update(user=user, content="" if is_result else content)
@@ -30,11 +30,11 @@ def add(db: Connection, user: str, turn: Turn) -> Turn:
     return replace(turn, content=content, seq=seq)
 
 
-def numbered(db: Connection, seq: int) -> Turn | None:
+def by_seq(db: Connection, seq: int) -> Turn | None:
     return next(_select(db, "t.seq = $seq", {"seq": seq}), None)
 
 
-def named(db: Connection, user: str, session: str, id: str) -> Turn | None:
+def by_id(db: Connection, user: str, session: str, id: str) -> Turn | None:
     where = "t.user = $user AND t.session = $session AND t.id = $id"
     return next(_select(db, where, {"user": user, "session": session, "id": id}), None)
 
@@ -42,18 +42,18 @@ def named(db: Connection, user: str, session: str, id: str) -> Turn | None:
 def history(
     db: Connection, reader: Reader, last_turn: int, *, last: int = 10**9, after: Turn | None = None
 ) -> list[Turn]:
-    """The reader's session in time order, as it was when `last_turn` was the latest of all."""
+    """Return the reader's session in time order, without turns stored after `last_turn`."""
     where = f"{_READABLE} AND t.session = $session AND t.seq <= $last_turn AND t.role != 'system'"
+    values = {**vars(reader), "last_turn": last_turn, "last": last}
     if after:
         where += " AND t.moment >= $moment AND (t.moment > $moment OR t.seq > $seq)"
-    values = {**vars(reader), "last_turn": last_turn, "last": last}
-    values |= {"moment": after.moment, "seq": after.seq} if after else {}
+        values |= {"moment": after.moment, "seq": after.seq}
     newest_first = _select(db, f"{where} ORDER BY t.moment DESC, t.seq DESC LIMIT $last", values)
     return list(newest_first)[::-1]
 
 
-def every(db: Connection, reader: Reader) -> Iterator[Turn]:
-    """In time order, from the reader's session or, if it has none, from all."""
+def select_all(db: Connection, reader: Reader) -> Iterator[Turn]:
+    """Yield the turns of the reader's session, or of all sessions, in time order."""
     session = "" if reader.session is None else "AND t.session = $session"
     return _select(db, f"{_READABLE} {session} ORDER BY t.moment, t.seq", vars(reader))
 

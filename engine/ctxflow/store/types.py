@@ -1,4 +1,4 @@
-"""What the store holds, and who may see it."""
+"""Defines the records that the store holds, and who may see them."""
 
 import hashlib
 import json
@@ -9,25 +9,27 @@ from typing import Any
 VISIBLE = (
     "($agent IS NULL OR (({0}.public = 1 OR {0}.agent = $agent) AND {0}.client IN ('', $client)))"
 )
-"""SQL for `Reader.sees`. Format it with a table's name, and bind `vars(reader)`."""
+"""The SQL form of `Reader.sees`. Format it with a table's name, and bind `vars(reader)`."""
 
 
 @dataclass(frozen=True)
 class Audience:
-    """Which of a user's agents and clients may see a record."""
+    """The agents and clients of a user that may see a record."""
 
     agent: str = ""
     client: str = ""
-    """Empty for every client."""
+    """The only client that may see it, or empty for every client."""
     public: bool = True
 
 
 @dataclass(frozen=True)
 class Reader:
+    """The identity under which the store is read, which decides what is visible."""
+
     user: str
     session: str | None = None
     agent: str | None = None
-    """None for the user in person, who sees all that is theirs."""
+    """The reading agent. None stands for the user, who sees all of their own data."""
     client: str = ""
 
     def sees(self, audience: Audience) -> bool:
@@ -40,10 +42,11 @@ class Version:
     """The state of a user's data at one moment."""
 
     generation: int = 0
-    """It advances when anything is removed or reordered, which voids all that was derived."""
+    """A counter of deletions and reorderings, each of which invalidates all derived data."""
     revision: int = 0
-    """It advances with every change."""
+    """A number that increases with every change."""
     last_turn: int = 0
+    """The highest `seq` of any turn in the store."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,17 +59,18 @@ class Turn:
     content: str
     at: str
     moment: float
-    """Its place in time order, in seconds since the epoch."""
+    """The time by which turns are ordered, in seconds since the epoch."""
     audience: Audience = Audience()
     name: str | None = None
     tool_calls: list[dict[str, Any]] | None = None
     tool_call_id: str | None = None
     expires: float | None = None
     seq: int = 0
+    """The row number that the store assigns, in order of insertion."""
 
     @property
     def day(self) -> date:
-        """Where it was said."""
+        """The date of the turn, in the time zone where it was written."""
         return datetime.fromisoformat(self.at).date()
 
     def to_dict(self) -> dict[str, Any]:
@@ -88,10 +92,12 @@ class Fact:
 
 @dataclass(frozen=True, slots=True)
 class Note:
+    """A value that a node has published, or that was pushed into an outside slot."""
+
     name: str
     value: Any
     session: str
-    """Where it was written; empty if that was outside any session."""
+    """The session in which it was written, or empty if it was written outside any."""
     for_session_only: bool
     audience: Audience
     at: str
@@ -99,9 +105,12 @@ class Note:
 
 
 @dataclass(frozen=True, slots=True)
-class Remembered:
-    """An input's last value. For a file, `value` is its name and `digest` that of its contents.
-    For a folder, they are its path and empty."""
+class RememberedInput:
+    """The last value of an input with `remember: session`.
+
+    For a file, `value` is its name and `digest` is that of its contents. For a folder, `value` is
+    its path and `digest` is empty.
+    """
 
     name: str
     value: Any
@@ -113,7 +122,7 @@ class Remembered:
 
 @dataclass(frozen=True, slots=True)
 class ToolUse:
-    """A call of a tool that gave a result."""
+    """A successful tool call and its result."""
 
     id: str
     session: str
@@ -137,12 +146,12 @@ def memory_id(seq: int) -> str:
 
 
 def key_of(*names: str) -> str:
-    """Stands for a user, or a user's session, where the name itself must not be kept."""
+    """Return a digest that stands for a user or a session where the name must not be stored."""
     return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:32]
 
 
 def storable(text: str) -> str:
-    """Half of a surrogate pair, which JSON can hold, has no form in UTF-8."""
+    """Replace unpaired surrogates, which JSON can hold but UTF-8 cannot."""
     return (
         text
         if text.isascii()

@@ -1,4 +1,4 @@
-"""Each user's generation and revision."""
+"""Tracks the version of each user's data, and which users and sessions have been deleted."""
 
 import time
 
@@ -16,7 +16,10 @@ def version(db: Connection, user: str) -> Version:
 
 
 def advance(db: Connection, user: str, *, generation: bool = False) -> None:
-    """The revision follows the clock, so that a restored or replaced store repeats none."""
+    """Increase the user's revision and, if asked, their generation.
+
+    The revision follows the clock, so that a restored or replaced store never repeats one.
+    """
     db.execute(
         "INSERT INTO users VALUES ($key, $step, $now) ON CONFLICT (key)"
         " DO UPDATE SET generation = users.generation + $step,"
@@ -33,6 +36,7 @@ def mark_deleted(db: Connection, user: str, session: str | None) -> None:
 
 
 def was_deleted(db: Connection, user: str, session: str | None, since: Version) -> bool:
+    """Return whether the user or the session has been deleted after the version `since`."""
     found = db.execute(
         "SELECT 1 FROM deletions WHERE key IN ($user, $session) AND generation > $since",
         {"user": key_of(user), "session": key_of(user, session or ""), "since": since.generation},

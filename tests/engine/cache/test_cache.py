@@ -32,7 +32,7 @@ def calls():
 
 @pytest.fixture
 def timeline(load, calls):
-    """Runs a flow at given times on a virtual clock: (output, slot's status, seconds taken)."""
+    """Run a flow at given virtual times; return each (output, slot status, seconds taken)."""
 
     def timeline(slot, *times):
         flow = load(f"slots: {{a: {{use: counter, {slot}}}}}\noutput: '{{{{ slots.a }}}}'")
@@ -51,7 +51,7 @@ def timeline(load, calls):
     return timeline
 
 
-def test_a_value_is_fresh_then_stale_and_refreshed_behind_then_gone(timeline):
+def test_a_value_is_fresh_then_stale_and_refreshed_in_the_background_then_expired(timeline):
     assert timeline(
         "with: {seconds: 1}, cache: {ttl: 10s, stale: 60s}", 0, 5, 20, 20.5, 22, 200
     ) == [
@@ -301,7 +301,7 @@ def test_a_run_goes_on_without_an_unusable_cache(load, write, calls, obstacle):
     assert "running without the cache" in report["notices"][0]
 
 
-def test_a_locked_cache_is_gone_without(load, calls, tmp_path):
+def test_a_run_goes_on_without_a_locked_cache(load, calls, tmp_path):
     (tmp_path / "home/cache").mkdir(parents=True)
     with closing(sqlite3.connect(tmp_path / "home/cache/cache.db")) as other:
         other.execute("BEGIN IMMEDIATE")

@@ -40,7 +40,7 @@ def path(tmp_path):
 def execute(path, script):
     with closing(sqlite3.connect(path)) as db:
         db.executescript(script)
-    database._at.cache_clear()
+    database._sqlite_file.cache_clear()
 
 
 def talker(name, count):
@@ -61,7 +61,7 @@ def test_a_store_of_each_format_opens_whole(path, version):
 def test_a_migration_keeps_the_data_and_is_all_or_nothing(path, monkeypatch):
     store("kept")
     step, first = "ALTER TABLE turns ADD COLUMN mood TEXT", schema.CONTEXT.migrations
-    database._at.cache_clear()
+    database._sqlite_file.cache_clear()
     monkeypatch.setattr(
         schema, "CONTEXT", replace(schema.CONTEXT, migrations=(*first, f"{step};\nnonsense"))
     )
