@@ -1,4 +1,4 @@
-"""Many runs of one flow, which share their common slots and their rate limits."""
+"""Runs one flow on many rows, which share their common slots and their rate limits."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ from ctxflow.errors import InputError
 from ctxflow.events.result import Result
 from ctxflow.journal import reader
 from ctxflow.memory.names import check_names
-from ctxflow.models.rate_limits import EVERY, RateLimits
+from ctxflow.models.rate_limits import ANY_MODEL, RateLimits
 from ctxflow.runtime.config import BatchShared, ModelChoice, RunConfig
 from ctxflow.runtime.event_stream import Listener
 from ctxflow.store import runs
@@ -79,11 +79,13 @@ def _find_recording(run_id: str) -> reader.Recording | None:
 
 
 def _by_model(rate: Rate, names: Mapping[str, str]) -> dict[str, float]:
-    rates = rate if isinstance(rate, Mapping) else {} if rate is None else {EVERY: rate}
+    if rate is None:
+        return {}
+    rates = rate if isinstance(rate, Mapping) else {ANY_MODEL: rate}
     for name, limit in rates.items():
         if not isinstance(limit, int | float) or not limit > 0:
             raise InputError(f"a rate limit must be a number above 0, not {limit}")
-        if name not in (EVERY, *names, *names.values()) and "/" not in name:
+        if name not in (ANY_MODEL, *names, *names.values()) and "/" not in name:
             known = ", ".join(names)
             raise InputError(f"the flow has no model `{name}` to limit; name one of {known}")
     return {names.get(name, name): limit for name, limit in rates.items()}

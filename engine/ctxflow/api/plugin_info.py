@@ -1,4 +1,4 @@
-"""The producers and tools that a flow can use, described for people."""
+"""Describes the producers and tools that a flow can use."""
 
 import inspect
 import os
@@ -32,14 +32,14 @@ class PluginInfo:
     summary: str = ""
     arguments: tuple[ArgumentInfo, ...] = ()
     error: str | None = None
-    """Why it cannot be used, if it cannot."""
+    """The reason why it cannot be used, or None if it can."""
     kind: str = "producer"
     needs: str | None = None
     """The approval that a tool needs."""
 
 
 def list_plugins(files: Iterable[str | os.PathLike[str]] = ()) -> list[PluginInfo]:
-    """Installed producers and tools, and those in the given files. All of them are imported."""
+    """List the installed producers and tools, and those in `files`. This imports all of them."""
     registry = Registry()
     for file in files:
         try:

@@ -27,7 +27,10 @@ _ALL = sys.maxsize
 
 
 class Runs:
-    """Those of one user, or of all. An id may be cut short, or be `last`. Every method blocks."""
+    """Queries recorded runs, optionally for one user.
+
+    A run's id may be a prefix, or `last`. Every method blocks.
+    """
 
     def __init__(self, user: str | None = None) -> None:
         check_names(user=user)
@@ -36,7 +39,7 @@ class Runs:
     def list(
         self, flow: FlowName | None = None, *, session: str | None = None, limit: int = 20
     ) -> builtins.list[dict[str, Any]]:
-        """The latest first. `flow` is a flow's file or its name."""
+        """List runs, latest first. `flow` is a flow's file or its name."""
         check_names(session=session)
         with run_records().reading() as db:
             rows, now = self._rows(db, flow, limit, session=session), time.time()
@@ -45,7 +48,10 @@ class Runs:
     def show(
         self, run_id: str, *, attempt: int | None = None, tokens: bool = True
     ) -> dict[str, Any]:
-        """What `ctxflow runs show --json` prints. Without `tokens`, no tokenizer is loaded."""
+        """Return what `ctxflow runs show --json` prints.
+
+        `tokens=False` avoids loading a tokenizer.
+        """
         found = reader.load(run_records(), run_id, self._user)
         count = len(found.attempts)
         if attempt is not None and not 1 <= attempt <= count:
@@ -54,7 +60,7 @@ class Runs:
         return shown | {"attempt": attempt or count, "attempts": count}
 
     def stats(self, flow: FlowName, *, limit: int = 500) -> dict[str, Any]:
-        """From the first attempts of the flow's latest runs, without replays."""
+        """Summarise the waits in the first attempts of the flow's latest runs, without replays."""
         with run_records().reading() as db:
             rows, now = self._rows(db, flow, limit), time.time()
             real = (
@@ -69,24 +75,28 @@ class Runs:
         older_than: str | float | None = None,
         flow: FlowName | None = None,
     ) -> int:
-        """Delete the expired records, those named, and those (of `flow`) that began longer ago
-        than `older_than`. It gives their number."""
+        """Delete records, and return how many were deleted.
+
+        This deletes the expired records, those in `ids`, and those that began longer ago than
+        `older_than`. `flow` limits the last group to one flow.
+        """
         store, now = run_records(), time.time()
         try:
             age = None if older_than is None else parse_duration(older_than)
         except ValueError:
             raise InputError(
-                f"`{older_than}` is no duration; write one such as 12h or 7d"
+                f"`{older_than}` is not a duration; write one such as 12h or 7d"
             ) from None
         with store.reading() as db:
-            doomed = [reader.find_row(db, each, self._user).id for each in ids]
-            for row in () if age is None else self._rows(db, flow, _ALL):
-                is_old = row.started <= now - (age or 0) and row.status_at(now) != "running"
-                doomed += [row.id] * is_old
+            to_delete = [reader.find_row(db, each, self._user).id for each in ids]
+            if age is not None:
+                for row in self._rows(db, flow, _ALL):
+                    if row.started <= now - age and row.status_at(now) != "running":
+                        to_delete.append(row.id)
         if not store.exists:
             return 0
         with store.writing() as db:
-            count = runs.delete(db, doomed)
+            count = runs.delete(db, to_delete)
         count += delete_expired(store, _ALL)
         store.scrub(thoroughly=True)
         return count

@@ -25,7 +25,7 @@ class TemplateLibrary:
         self._workspace = workspace_at(workspace)
 
     def list(self) -> list[dict[str, Any]]:
-        """Each as `show` gives it, but never from Langfuse. Faults are logged."""
+        """List the templates as `show` does, but never from Langfuse. Problems are logged."""
         findings = Findings()
         catalog = TemplateCatalog([self._workspace], findings)
         for id in catalog:
@@ -35,7 +35,7 @@ class TemplateLibrary:
         return [_described(catalog, id) for id in catalog]
 
     def show(self, id: str) -> dict[str, Any]:
-        return _described(self._shelf_with(id), id)
+        return _described(self._catalog_with(id), id)
 
     def render(
         self,
@@ -45,8 +45,9 @@ class TemplateLibrary:
         user: str | None = None,
         session: str | None = None,
     ) -> str:
-        catalog, values = self._shelf_with(id), freeze(values or {})
-        for name in values.keys() - catalog[id].variables.keys():
+        catalog, values = self._catalog_with(id), freeze(values or {})
+        if unknown := values.keys() - catalog[id].variables.keys():
+            name = unknown.pop()
             fix = suggest(name, catalog[id].variables, "leave it out")
             raise InputError(f"template `{id}` has no variable `{name}`; {fix}")
         run = {"id": None, "user": user or "local", "session": session, "agent": None}
@@ -59,7 +60,7 @@ class TemplateLibrary:
             check_length(used)
         return "".join(segment.text for segment in segments)
 
-    def _shelf_with(self, id: str) -> TemplateCatalog:
+    def _catalog_with(self, id: str) -> TemplateCatalog:
         findings = Findings()
         catalog = TemplateCatalog([self._workspace], findings)
         if id not in list(catalog):

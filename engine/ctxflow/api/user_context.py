@@ -26,8 +26,10 @@ OnProgress = Callable[[int, int], None]
 
 
 class UserContext:
-    """All that is stored for a user, or for one of their sessions, whichever agent or client
-    it is private to. Every method blocks."""
+    """Everything that is stored for a user, or for one of their sessions.
+
+    That includes what is private to an agent or a client. Every method blocks.
+    """
 
     def __init__(self, user: str | None = None, session: str | None = None) -> None:
         check_names(user=user, session=session)
@@ -40,10 +42,11 @@ class UserContext:
         embed: bool = True,
         on_progress: OnProgress | None = None,
     ) -> dict[str, int]:
-        """Add a file of JSON Lines, or such records: all of them, or on any fault none.
+        """Import a JSON Lines file, or an iterable of records. If any is invalid, none is added.
 
-        It gives the numbers `added` and `known`. `on_progress` hears how many of how many have
-        been embedded; without `embed`, that is left to later runs.
+        Returns how many were `added`, and how many were already `known`. `on_progress` is called
+        with the number of texts embedded so far and the total. With `embed=False`, embedding is
+        left to later runs.
         """
         counts = importing.store(
             self._store(), self._reader.user, read_lines(source, self._reader.session)
@@ -53,12 +56,14 @@ class UserContext:
         return counts
 
     def export(self, *, everything: bool = False) -> Iterator[dict[str, Any]]:
-        """The turns, as records that `import_` takes; with `everything`, also notes, remembered
-        inputs and memories."""
+        """Yield the turns, as records that `import_` accepts.
+
+        With `everything`, also yield notes, remembered inputs, tool results and memories.
+        """
         return exporting.export(self._store(), self._reader, everything=everything)
 
     def show(self) -> dict[str, Any]:
-        """What `ctxflow context show --json` prints."""
+        """Return what `ctxflow context show --json` prints."""
         return exporting.overview(self._store(), self._reader)
 
     def search(
@@ -71,10 +76,10 @@ class UserContext:
         embeddings: bool = True,
         rerank: bool | str = False,
     ) -> list[dict[str, Any]]:
-        """Hits as `recall` gives them. With `agent`, only what it would see on that `client`."""
+        """Search as `recall` does. With `agent`, find only what it would see on that `client`."""
         check_names(agent=agent, client=client)
         if client and not agent:
-            raise InputError("a client's view is that of an agent on it; name the agent too")
+            raise InputError("searching as a client needs an agent; name the agent too")
         if not isinstance(query, str) or not query.strip() or not isinstance(k, int) or k < 1:
             raise InputError("give some text to search for, and a `k` of at least 1")
         recall = self._recall(replace(self._reader, agent=agent, client=client or ""))
@@ -89,8 +94,10 @@ class UserContext:
         model: str | Mapping[str, str] | None = None,
         on_progress: OnProgress | None = None,
     ) -> dict[str, int]:
-        """Index the turns afresh and drop their summaries. Given a flow, also have its models
-        extract its memories and make its summaries again."""
+        """Index the turns again, and drop their summaries.
+
+        Given a flow, also have its models extract the memories and write the summaries again.
+        """
         if flow is None:
             return self._reindex(on_progress)
         from ctxflow.api.flow import compiled_of, load
@@ -111,7 +118,7 @@ class UserContext:
         return counts
 
     def delete(self) -> int:
-        """Remove it, and all that was derived from it, from the disk. Gives the number of turns."""
+        """Erase the data, and all that was derived from it. Return the number of turns deleted."""
         return deletion.delete(database(), self._reader.user, self._reader.session)
 
     def _store(self) -> Database:

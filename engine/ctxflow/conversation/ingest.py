@@ -1,4 +1,4 @@
-"""Context that reaches a flow from outside any run: turns, and values for its slots."""
+"""Stores context that reaches a flow from outside any run: turns, and values for its slots."""
 
 import uuid
 from collections.abc import Iterable, Mapping
@@ -30,6 +30,8 @@ _MESSAGE_KEYS = ("id", "role", "content", "name", "at", "tool_calls", "tool_call
 
 
 class Ingest:
+    """Adds turns and pushed values to the store, for one flow and one reader."""
+
     def __init__(self, dag: Dag, reader: Reader, resolver: ModelResolver) -> None:
         self._dag = dag
         self._reader = reader
@@ -46,7 +48,10 @@ class Ingest:
         return await engine_threads.run(lambda: self._store(self._open(), named, from_source=False))
 
     async def read_source(self) -> dict[str, int]:
-        """The source says what there is now, so notices need no order and may be repeated."""
+        """Read the conversation's source, and store the turns that are new.
+
+        The source gives its current state, so calls may be repeated and may come in any order.
+        """
         source = self._conversation().source
         if source is None or source.producer is None:
             raise InputError(
@@ -111,7 +116,10 @@ class Ingest:
     def _store(
         self, snapshot: MemorySnapshot, messages: list[Any], *, from_source: bool
     ) -> dict[str, int]:
-        """What a source gives is for all of the user's flows, and is known by its id alone."""
+        """Store messages as turns.
+
+        Those from a source are visible to all of the user's flows, and are matched by id alone.
+        """
         reader, flow = self._reader, self._dag.flow
         audience = Audience(flow.agent, reader.client, from_source or self._conversation().public)
         lines = [
@@ -122,39 +130,42 @@ class Ingest:
             for each in messages
         ]
         found = []
-        for (place, turn), given in zip(read_lines(lines, reader.session), messages, strict=True):
+        for (location, turn), given in zip(
+            read_lines(lines, reader.session), messages, strict=True
+        ):
             assert isinstance(turn, Turn)
             content, is_timed = self._masker.text(turn.content), given.get("at") is not None
             expires = flow.expiry(turn.moment if is_timed else self._now)
             if expires is None or expires > self._now:
                 found.append(
-                    (place, replace(turn, content=content, audience=audience, expires=expires))
+                    (location, replace(turn, content=content, audience=audience, expires=expires))
                 )
         untimed = {str(each["id"]) for each in messages if each.get("at") is None}
         with snapshot.store.reading() as db:
-            new = [(p, t) for p, t in found if not turns.named(db, reader.user, t.session, t.id)]
+            new = [(p, t) for p, t in found if not turns.by_id(db, reader.user, t.session, t.id)]
         if from_source and not new:
             self._queue_for_others(snapshot)
             return {"added": 0, "known": len(found)}
-        arrival = importing.Arrival(snapshot.version, untimed, self._queue)
-        added = importing.store(snapshot.store, reader.user, new if from_source else found, arrival)
+        live = importing.LiveTurns(snapshot.version, untimed, self._queue)
+        added = importing.store(snapshot.store, reader.user, new if from_source else found, live)
         return {"added": added["added"], "known": len(found) - added["added"]}
 
     def _queue_for_others(self, snapshot: MemorySnapshot) -> None:
-        """Another flow with the same source may have read the last turn first."""
+        """Queue this flow's jobs if another flow with the same source stored the last turn."""
         with snapshot.store.reading() as db:
             last = turns.history(db, self._reader, snapshot.version.last_turn, last=1)
         if last and last[0].audience.agent != self._reader.agent:
             with snapshot.store.writing() as db:
-                self._queue(
-                    db, [turn for turn in last if turns.numbered(db, turn.seq)], facts=False
-                )
+                self._queue(db, [turn for turn in last if turns.by_seq(db, turn.seq)], facts=False)
 
     def _queue(self, db: Connection, added: list[Turn], *, facts: bool = True) -> None:
         flow, details = self._dag.flow, {"models": self._resolver.overrides, "inputs": {}}
-        said = [turn for turn in added if turn.role == "user" and turn.content.strip()]
-        wanted = [(jobs.FACTS, turn) for turn in said if facts and self._conversation().memory]
-        wanted += [(jobs.SLOTS, added[-1])] if added and slots_ahead(self._dag) else []
+        user_turns = [turn for turn in added if turn.role == "user" and turn.content.strip()]
+        wanted = [
+            (jobs.FACTS, turn) for turn in user_turns if facts and self._conversation().memory
+        ]
+        if added and slots_ahead(self._dag):
+            wanted.append((jobs.SLOTS, added[-1]))
         for kind, turn in wanted:
             jobs.add(db, self._reader.user, jobs.Queue(flow.name, flow.agent, kind), turn, details)
 

@@ -1,4 +1,4 @@
-"""What is done between a session's questions: filling slots ahead, and extracting facts."""
+"""Does the work between a session's questions: filling slots ahead, and extracting facts."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -26,7 +26,7 @@ _EXTRACTION_TOKENS = 2048
 
 
 class Prefetcher:
-    """Each method raises CtxflowError if the work should be tried again."""
+    """Performs one flow's jobs. Each method raises CtxflowError if its job should be retried."""
 
     def __init__(self, dag: Dag) -> None:
         self._dag = dag
@@ -35,7 +35,10 @@ class Prefetcher:
     async def fill_slots(
         self, snapshot: MemorySnapshot, resolver: ModelResolver, given: Mapping[str, Any]
     ) -> None:
-        """`given` has inputs of the last run that the next one is expected to repeat."""
+        """Fill the slots that need no question, so that the next run finds them cached.
+
+        `given` has the inputs of the last run that the next one is expected to repeat.
+        """
         flow = self._dag.flow
         remembered = await engine_threads.run(partial(stored_inputs, snapshot, flow.inputs))
         values = {**given, **remembered}
@@ -49,7 +52,7 @@ class Prefetcher:
     async def extract_facts(
         self, snapshot: MemorySnapshot, resolver: ModelResolver, turn: int, *, again: bool
     ) -> Write | None:
-        """The write that files the facts of a turn, in place of any that it had."""
+        """Extract a turn's facts, and return the write that replaces its old ones with them."""
         from ctxflow.memory.extraction import FACTS_SCHEMA, Extraction, begin_extraction
 
         conversation = self._dag.flow.conversation
@@ -72,7 +75,7 @@ class Prefetcher:
                 return extraction.read(reply)
             except ProducerError as error:  # The same model would only give the same reply again.
                 if again:
-                    raise  # The facts that the turn has must not be lost for this.
+                    raise  # A bad reply must not erase the facts that the turn already has.
                 warn(f"no facts were kept from this turn: {error}")
                 return []
 
@@ -90,4 +93,4 @@ class Prefetcher:
         if failures:
             raise CtxflowError(f"extracting facts failed: {failures[_MEMORY]}")
         found = values[_MEMORY]
-        return partial(begun[0].file, found=found) if begun and (found or again) else None
+        return partial(begun[0].save, found=found) if begun and (found or again) else None

@@ -1,4 +1,4 @@
-"""A run's dealings with the store: what it starts from, and what it saves if it is done."""
+"""Loads what a run needs from the store, and saves the run's turn if it succeeds."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -42,6 +42,8 @@ async def begin_turn(
 
 
 class TurnInProgress:
+    """One run's snapshot and checked inputs, and the means to save what the run produces."""
+
     def __init__(
         self, flow: FlowSpec, reader: Reader, given: Mapping[str, Any], now: float, *, writes: bool
     ) -> None:
@@ -50,7 +52,8 @@ class TurnInProgress:
         self.with_jobs: dict[Dag, None] = {}
         if writes and not database().exists:
             check_inputs(flow, given)
-            with database().writing():  # So that a faulty home is found before any spending.
+            # Create the store now, so that an unusable home is found before any model is called.
+            with database().writing():
                 pass
         self.snapshot: MemorySnapshot = open_snapshot(reader, now)
         if writes and self.snapshot.error:
@@ -70,23 +73,23 @@ class TurnInProgress:
         ]
 
     def resume_from(self, recording: "Recording") -> None:
-        """A resumed run reads history as of its first start, and saves only once."""
+        """Make a resumed run read history as of its first start, and save only once."""
         self.writes &= not any(each.ended.status == "done" for each in recording.attempts)
         if then := recording.attempts[0].start.snapshot:
             version = replace(self.snapshot.version, revision=then[0], last_turn=then[1])
             self.snapshot = replace(self.snapshot, version=version)
 
     def save(self, top: Frame) -> None:
-        """The turns, the notes, the remembered inputs and the jobs, in one transaction."""
+        """Save the turns, notes, remembered inputs and jobs, in one transaction."""
         user, session = self._reader.user, self._reader.session
         frames = [*top.children_to_save, top]
         exchanges = [(each, _exchange(each)) for each in frames if session and _saves_turns(each)]
         now = clock.now()
-        # The analysis takes milliseconds, for which other users should not wait.
+        # Analyse before taking the write lock: it takes milliseconds, and other users would wait.
         analyses = {
             text: entries.analyse_text(text, datetime.fromtimestamp(now).date())
-            for _, said in exchanges
-            for text in said.values()
+            for _, texts in exchanges
+            for text in texts.values()
         }
         with self.snapshot.store.writing() as db:
             if users.was_deleted(db, user, session, self.snapshot.version):
@@ -95,19 +98,22 @@ class TurnInProgress:
             if (
                 session
                 and exchanges
-                and turns.named(db, user, session, _turn_id(exchanges[0][0], "user"))
+                and turns.by_id(db, user, session, _turn_id(exchanges[0][0], "user"))
             ):
-                return  # An earlier attempt got this far.
+                return  # An earlier attempt has already saved this turn.
             published = [note for frame in frames for note in self._notes(frame, now)]
             for note in published:
                 notes.put(db, user, note)
-            for kept in self._session_inputs.values():
-                value, expires = top.run.masker.value(kept.record.value), top.flow.expiry(now)
+            for remembered in self._session_inputs.values():
+                value, expires = top.run.masker.value(remembered.record.value), top.flow.expiry(now)
                 inputs.put(
-                    db, user, replace(kept.record, value=value, expires=expires), kept.content
+                    db,
+                    user,
+                    replace(remembered.record, value=value, expires=expires),
+                    remembered.content,
                 )
-            for frame, said in exchanges:
-                self._queue(db, frame, self._save_exchange(db, frame, said, analyses, now))
+            for frame, texts in exchanges:
+                self._queue(db, frame, self._save_exchange(db, frame, texts, analyses, now))
             if published or self._session_inputs or exchanges:
                 users.advance(db, user)
             if self._session_inputs:
@@ -118,7 +124,7 @@ class TurnInProgress:
         self,
         db: Connection,
         frame: Frame,
-        said: Mapping[str, str],
+        texts: Mapping[str, str],
         analyses: Mapping[str, "Analysis | None"],
         now: float,
     ) -> Turn:
@@ -129,14 +135,14 @@ class TurnInProgress:
             frame.flow.conversation,
         )
         assert session and conversation
-        # Not before the session's last turn, even if the clock has been set back.
+        # The new turns must follow the session's last one, even if the clock has been set back.
         moment = max(now, turns.latest_moment(db, user, session) or now)
         audience = Audience(frame.flow.agent, self._reader.client, conversation.public)
         blank = Turn(
             "", session, "", "", _time(now), moment, audience, expires=frame.flow.expiry(now)
         )
         saved = []
-        for role, content in said.items():
+        for role, content in texts.items():
             turn = replace(blank, id=_turn_id(frame, role), role=role, content=content)
             saved.append(turns.add(db, user, turn))
             entries.add(db, user, saved[-1], analyses[content])
@@ -146,10 +152,11 @@ class TurnInProgress:
         flow, given = frame.flow, frame.inputs
         assert flow.conversation is not None
         names = stable_inputs(flow) if frame.parent else self._stable
-        steady = frame.run.masker.value(FrozenDict({name: given[name] for name in names}))
-        details = {"models": frame.resolver.overrides, "inputs": steady}
+        stable = frame.run.masker.value(FrozenDict({name: given[name] for name in names}))
+        details = {"models": frame.resolver.overrides, "inputs": stable}
         kinds = [jobs.SLOTS] if slots_ahead(frame.dag) else []
-        kinds += [jobs.FACTS] if flow.conversation.memory and turn.content.strip() else []
+        if flow.conversation.memory and turn.content.strip():
+            kinds.append(jobs.FACTS)
         for kind in kinds:
             jobs.add(db, self._reader.user, jobs.Queue(flow.name, flow.agent, kind), turn, details)
             self.with_jobs[frame.dag] = None
@@ -176,11 +183,11 @@ def _exchange(frame: Frame) -> dict[str, str]:
     """Return the texts of a conversation's two turns, by role."""
     conversation, output = frame.flow.conversation, frame.value(OUTPUT)
     assert conversation is not None
-    said = {
+    values = {
         "user": frame.inputs[conversation.input.text],
         "assistant": output[conversation.output.text] if conversation.output else output,
     }
-    return {role: frame.run.masker.text(printed(words)) for role, words in said.items()}
+    return {role: frame.run.masker.text(printed(words)) for role, words in values.items()}
 
 
 def _saves_turns(frame: Frame) -> bool:

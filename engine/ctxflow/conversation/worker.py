@@ -1,4 +1,4 @@
-"""Takes one flow's jobs from the store, and holds each until it is done."""
+"""Takes one flow's jobs from the store, and holds the lease on each until it is done."""
 
 import asyncio
 import threading
@@ -33,12 +33,16 @@ class Worker:
         self._prefetcher = Prefetcher(dag)
 
     def start(self, user: str) -> None:
-        """The kinds go side by side, so that a slow extraction never holds up the next context."""
+        """Start working through a user's jobs in the background.
+
+        Each kind has its own task, so that a slow extraction never delays the next turn's context.
+        """
         self._start(database(), user, jobs.SLOTS)
         if self._flow.conversation and self._flow.conversation.memory:
             self._start(database(), user, jobs.FACTS)
 
     async def finish(self, reader: Reader, resolver: ModelResolver) -> None:
+        """Wait for the user's jobs, and then fill the slots for the reader's session."""
         self.start(reader.user)
         await finish_detached((self, reader.user))
         if reader.session and self._prepares_slots:
@@ -111,11 +115,12 @@ class Worker:
     ) -> None:
         user = snapshot.reader.user
         if users.version(db, user).generation != snapshot.version.generation:
-            jobs.release(db, job)  # It may have used what has been deleted, so it starts again.
+            # The job may have used data that has since been deleted, so it starts again.
+            jobs.release(db, job)
         elif jobs.finish(db, job) and write:
             write(db)
             users.advance(db, user)
-            if self._prepares_slots and (turn := turns.numbered(db, job.turn)):
+            if self._prepares_slots and (turn := turns.by_seq(db, job.turn)):
                 jobs.add(db, user, self._queue(jobs.SLOTS), turn, job.details)
 
     async def _keep_lease(self, store: Database, job: Job) -> None:

@@ -1,1 +1,1 @@
-"""Runs on disk: writing them as they go, and reading them to report, resume or replay."""
+"""Records runs as they go, and reads the records to report on, resume or replay them."""

@@ -1,4 +1,4 @@
-"""Events as JSON. A long value is kept apart under its digest, and so is stored only once."""
+"""Converts events to and from JSON. A long value is a blob, stored once under its digest."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ from ctxflow.journal.entries import (
 )
 from ctxflow.journal.redaction import Redactor
 
-_LONG = 1024
+_MIN_BLOB_CHARACTERS = 1024
 # A wire name never changes. A field that is renamed keeps its old one as `wire_name` metadata.
 _KINDS: dict[str, Any] = {
     "Heading": AttemptStarted,
@@ -57,8 +57,10 @@ def wire_fields() -> list[str]:
 
 
 class Encoder:
+    """Turns events into journal entries, masking credentials and collecting `blobs`."""
+
     def __init__(self, redactor: Redactor) -> None:
-        self.bulk: dict[str, str] = {}
+        self.blobs: dict[str, str] = {}
         self._redactor = redactor
         self._is_masked = False
 
@@ -76,9 +78,9 @@ class Encoder:
             return [self._message(each) for each in value]
         if name == "reply":
             own = {field.name: getattr(value, field.name) for field in fields(value)}
-            return own | {key: self._content(own[key]) for key in _OF_REPLY}
+            return own | {key: self._content(own[key]) for key in _REPLY_CONTENT}
         if name == "shape":
-            return self._placed(json.dumps(pack(value)))
+            return self._inline_or_blob(json.dumps(pack(value)))
         return value
 
     def _message(self, message: Message) -> dict[str, Any]:
@@ -94,25 +96,25 @@ class Encoder:
     def _content(self, value: Any) -> Any:
         if value is None or isinstance(value, int | float):
             return value
-        text, is_masked = self._redactor.written(freeze(value))
+        text, is_masked = self._redactor.dump(freeze(value))
         self._is_masked |= is_masked
-        return self._placed(text)
+        return self._inline_or_blob(text)
 
-    def _placed(self, text: str) -> Any:
-        if len(text) < _LONG:
+    def _inline_or_blob(self, text: str) -> Any:
+        if len(text) < _MIN_BLOB_CHARACTERS:
             return json.loads(text)
         digest = hashlib.sha256(text.encode()).hexdigest()[:32]
-        self.bulk[digest] = text
+        self.blobs[digest] = text
         return {"bulk": digest}
 
 
-_OF_REPLY = ("text", "tool_calls", "reasoning", "reasoning_text")
+_REPLY_CONTENT = ("text", "tool_calls", "reasoning", "reasoning_text")
 
 
 class Decoder:
-    def __init__(self, bulk: Mapping[str, str]) -> None:
-        self._bulk = bulk
-        self._read: dict[str, Any] = {}
+    def __init__(self, blobs: Mapping[str, str]) -> None:
+        self._blobs = blobs
+        self._decoded: dict[str, Any] = {}
         self._readers: dict[str, Callable[[Any], Any]] = {
             **dict.fromkeys((*_CONTENT, "shape"), self._content),
             "messages": lambda data: tuple(map(self._message, data)),
@@ -128,7 +130,7 @@ class Decoder:
         return event
 
     def _reply(self, data: dict[str, Any]) -> Reply:
-        own = data | {key: self._content(data.get(key)) for key in _OF_REPLY}
+        own = data | {key: self._content(data.get(key)) for key in _REPLY_CONTENT}
         own["tool_calls"] = tuple(map(ToolCall, own["tool_calls"]))
         own["reasoning"] = ThinkingPart.of(own["reasoning"])
         return Reply(**own)
@@ -146,6 +148,6 @@ class Decoder:
     def _content(self, data: Any) -> Any:
         if not (isinstance(data, dict) and "bulk" in data):
             return unpack(data)
-        if data["bulk"] not in self._read:
-            self._read[data["bulk"]] = unpack(json.loads(self._bulk[data["bulk"]]))
-        return self._read[data["bulk"]]
+        if data["bulk"] not in self._decoded:
+            self._decoded[data["bulk"]] = unpack(json.loads(self._blobs[data["bulk"]]))
+        return self._decoded[data["bulk"]]

@@ -1,4 +1,4 @@
-"""Events that only the journal is given."""
+"""Defines the events that are written only to the journal."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from ctxflow.events import Event
 
 @dataclass(frozen=True, slots=True)
 class AttemptStarted(Event):
-    """How an attempt at a run was started."""
+    """The flow, inputs and options with which an attempt at a run was started."""
 
     file: str
     workspace: str
@@ -19,7 +19,7 @@ class AttemptStarted(Event):
     began: float
     now: str
     origin: str
-    """The id that templates see, which for a replay is not its own."""
+    """The run id that templates see. For a replay, it is the id of the original run."""
     given: Mapping[str, Any]
     overrides: Mapping[str, str] = field(metadata={"wire_name": "picked"})
     default_model: str = field(metadata={"wire_name": "usual_model"})
@@ -30,14 +30,14 @@ class AttemptStarted(Event):
 
 @dataclass(frozen=True, slots=True)
 class RequestDigest(Event):
-    """A digest of all that the next event's reply, result or value was asked with."""
+    """The digest of the request that the next event's reply, result or value answers."""
 
     key: str
 
 
 @dataclass(frozen=True, slots=True)
 class OptionalReads(Event):
-    """How a node found its optional reads, for its `when`, its body or a later round."""
+    """The status of each optional source when a node's `when`, body or later round read it."""
 
     reader: str
     phase: str
@@ -46,20 +46,22 @@ class OptionalReads(Event):
 
 @dataclass(frozen=True, slots=True)
 class ToolRerun(Event):
-    """An edit has caused a tool to run again, which voids what later nodes found before."""
+    """An edit has made a tool run again, which invalidates what later nodes had recorded."""
 
     node: str
 
 
 @dataclass(frozen=True, slots=True)
 class CheckRan(Event):
+    """The findings of a plugin's check of a reply."""
+
     node: str
     findings: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class WindowReported(Event):
-    """A step takes its server's window from here on. See `models.overflow.ReportedWindow`."""
+    """A step now uses the window that its server reported. See `overflow.ReportedWindow`."""
 
     node: str
     tokens: int

@@ -1,4 +1,4 @@
-"""What a run takes as already known, in place of calls and of timing."""
+"""Defines the source of known results that a run uses in place of real calls and timing."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,47 +10,53 @@ from ctxflow.journal.entries import WindowReported
 from ctxflow.language.spec import ReadOptions
 
 MISSED = ("late", "failed", "cancelled")
-"""The statuses of an optional read that came to nothing."""
+"""The statuses of an optional read that got no value."""
 
 
 @dataclass(frozen=True, slots=True)
 class ToolRequest:
+    """A tool call to look up in a `Past`. `key` is its digest."""
+
     key: str
     call_id: str | None
-    """None for a `tool` step."""
+    """The id that the model gave the call, or None for a `tool` step."""
     name: str
     arguments: Mapping[str, Any]
 
 
 class Past:
-    """This one knows nothing. Nodes are named by their paths, and None means: do it for real."""
+    """The results that a resumed run, a replay or a test case already knows.
+
+    This base class knows none. Nodes are named by their paths, and `key` is a request's digest. A
+    method returns None if the run must do the work for real.
+    """
 
     is_live = False
     """Whether the run may use the cache, call hooks and save."""
     is_masked = False
-    """Whether a reply or result that it gives may have a mask in place of a credential."""
+    """Whether its replies or results may have a mask in place of a credential."""
     error = "it did not finish"
-    """Why the nodes that are cut short are so."""
+    """The error to report if a required step never finished in the past."""
 
     def found(
         self, reader: str, phase: str, source: str, path: str, read_options: ReadOptions
     ) -> str | None:
-        """The status in which a reader is to find an optional source, which is at `path`."""
+        """Return the status in which a reader must find an optional source, which is at `path`."""
         return None
 
     def was_unfinished(self, node: str) -> bool:
-        """Whether the node is never to give anything."""
+        """Return whether the node never finished, and so must not give a value now."""
         return False
 
     def slot(self, node: str, key: str, files: Sequence[str]) -> events.NodeFinished | None:
         return None
 
     def step(self, node: str, key: str) -> events.NodeFinished | None:
-        """A step's value, where that came from the cache and so has no reply."""
+        """Return the value of a step that was served from the cache, and so has no reply."""
         return None
 
     def expects(self, node: str) -> bool:
-        """Whether it may well answer for the step, whose model need then not be made ready."""
+        """Return whether the step's reply is probably known, so its model need not be loaded."""
         return False
 
     def reply(self, node: str, key: str) -> Reply | None:
@@ -61,16 +67,16 @@ class Past:
         return None
 
     def findings(self, node: str, key: str) -> tuple[str, ...] | None:
-        """Those of a plugin's check."""
+        """Return the findings of a plugin's check."""
         return None
 
     def offered(self, node: str) -> tuple[Mapping[str, Any], ...] | None:
-        """The tools that a step's model is told of, if none of them is to be opened."""
+        """Return the tool definitions to send to a step's model, in place of opening its tools."""
         return None
 
     def tool(self, node: str, request: ToolRequest) -> events.ToolFinished | None:
         return None
 
     def is_rerun(self, node: str) -> bool:
-        """Whether a tool that the node calls now may change what later nodes found before."""
+        """Return whether a tool that the node calls now may invalidate later nodes' results."""
         return False

@@ -1,4 +1,4 @@
-"""A run as it was recorded."""
+"""Loads a recorded run from the store."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from ctxflow.errors import InputError
 from ctxflow.events.result import Result
 from ctxflow.journal.codec import Decoder
 from ctxflow.journal.entries import AttemptEnded, AttemptStarted, OptionalReads, RequestDigest
-from ctxflow.journal.shape import general, parent_of
+from ctxflow.journal.shape import generic_path, parent_of
 from ctxflow.store import runs
 from ctxflow.store.connection import Connection, Database
 
@@ -25,10 +25,12 @@ LAST = "last"
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """A recorded event, with the digest of the request that it answers."""
+
     event: events.Event
     key: str
     is_masked: bool
-    """A credential was taken out of it."""
+    """Whether a credential was masked in it."""
 
 
 @dataclass
@@ -37,44 +39,46 @@ class Attempt:
 
     entries: list[Entry] = field(default_factory=list)
 
-    def every(self, kind: type[E]) -> Iterator[E]:
+    def events_of(self, kind: type[E]) -> Iterator[E]:
         return (entry.event for entry in self.entries if isinstance(entry.event, kind))
 
     @cached_property
     def start(self) -> AttemptStarted:
-        return next(self.every(AttemptStarted))
+        return next(self.events_of(AttemptStarted))
 
     @cached_property
     def ended(self) -> AttemptEnded:
         killed = AttemptEnded(self.entries[-1].event.at_ms, "interrupted", None, "interrupted")
-        return next(self.every(AttemptEnded), killed)
+        return next(self.events_of(AttemptEnded), killed)
 
     @cached_property
     def finished(self) -> dict[str, events.NodeFinished]:
-        return {event.node: event for event in self.every(events.NodeFinished)}
+        return {event.node: event for event in self.events_of(events.NodeFinished)}
 
     @cached_property
     def nodes(self) -> dict[str, None]:
-        begun = (*self.every(events.RunStarted), *self.every(events.NodesAdded))
+        """The paths of the attempt's nodes, as an ordered set."""
+        begun = (*self.events_of(events.RunStarted), *self.events_of(events.NodesAdded))
         return {node: None for event in begun for node in event.nodes}  # type: ignore[attr-defined]
 
     @cached_property
     def views(self) -> dict[tuple[str, str], dict[str, str]]:
+        """The status of each optional source, by the reader and phase that read it."""
         found: dict[tuple[str, str], dict[str, str]] = {}
-        for event in self.every(OptionalReads):
+        for event in self.events_of(OptionalReads):
             found.setdefault((event.reader, event.phase), {}).update(event.found)
         return found
 
     def shape(self, path: str) -> Any:
-        return self.start.shape.get(general(path))
+        return self.start.shape.get(generic_path(path))
 
     def parent(self, path: str) -> str | None:
-        """A round of a loop is no node, so its nodes belong to the loop."""
+        """Return the step that a node runs inside, which for a node of a round is the loop."""
         parent = parent_of(path)
         return parent if parent is None or parent in self.nodes else parent_of(parent)
 
     def upstream(self, node: str) -> set[str]:
-        """All that the node comes after, and the loops that it is in."""
+        """Return every node that this one depends on, and the `repeat` loops that it is in."""
         found, pending = set[str](), [node]
         while pending:
             shape = self.shape(each := pending.pop()) or {"reads": (), "needs": ()}
@@ -82,15 +86,18 @@ class Attempt:
             pending += sources - found
             found |= sources
             if parent := parent_of(each):
-                pending += [parent] * (parent not in found)
-                is_loop = (self.shape(parent) or {}).get("kind") == "repeat"
-                found |= {parent} if is_loop else set()
+                if parent not in found:
+                    pending.append(parent)
+                if (self.shape(parent) or {}).get("kind") == "repeat":
+                    found.add(parent)
         return found
 
     def resolve(self, reader: str, source: str) -> str:
-        """The path of what a node, in its own frame or one around that, calls `source`."""
+        """Return the path of what `reader` calls `source`, in its frame or an outer one."""
         group, _, name = source.partition(".")
-        frame = reader.partition(".")[2] + "/" * reader.startswith("output.")
+        frame = reader.partition(".")[2]
+        if reader.startswith("output."):
+            frame += "/"
         while "/" in frame:
             frame = frame.rpartition("/")[0]
             if (path := f"{group}.{frame}/{name}") in self.nodes:
@@ -100,6 +107,8 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Recording:
+    """A recorded run, with all of its attempts."""
+
     row: runs.Row
     attempts: list[Attempt]
 
@@ -113,12 +122,12 @@ class Recording:
 
     def result(self, attempt: Attempt) -> Result:
         ended = attempt.ended
-        history = tuple(attempt.every(events.Event))
+        history = tuple(attempt.events_of(events.Event))
         return Result(self.row.id, ended.status, thaw(ended.output), ended.error, history)
 
 
 def find_row(db: Connection, run_id: str, user: str | None = None) -> runs.Row:
-    """By the beginning of its id, or `last`."""
+    """Find a run by a prefix of its id, or the latest run if the id is `last`."""
     found = []
     if run_id == LAST or re.fullmatch("[0-9a-f]+", str(run_id)):
         found = runs.find(db, {"owner": user}, 2, "" if run_id == LAST else run_id)
@@ -137,7 +146,7 @@ def load(store: Database, run_id: str, user: str | None = None) -> Recording:
 
 
 def read(db: Connection, row: runs.Row) -> Recording:
-    decoder, attempts, key = Decoder(runs.bulk(db, row.id)), dict[int, Attempt](), ""
+    decoder, attempts, key = Decoder(runs.blobs(db, row.id)), dict[int, Attempt](), ""
     try:
         for number, entries in runs.journal(db, row.id):
             for data in json.loads(entries):
@@ -148,7 +157,9 @@ def read(db: Connection, row: runs.Row) -> Recording:
                     entry = Entry(event, key, "masked" in data)
                     attempts.setdefault(number, Attempt()).entries.append(entry)
                     key = ""
-        begun = [each for each in attempts.values() if next(each.every(events.RunStarted), None)]
+        begun = [
+            each for each in attempts.values() if next(each.events_of(events.RunStarted), None)
+        ]
         begun[0].start  # noqa: B018  (it raises if there is none)
     except (ValueError, LookupError, TypeError, StopIteration):
         raise InputError(

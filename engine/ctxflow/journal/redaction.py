@@ -13,8 +13,8 @@ class Redactor:
     def __init__(self, secrets: tuple[str, ...]) -> None:
         self._masker = Masker(secrets)
 
-    def written(self, value: Any) -> tuple[str, bool]:
-        """The value as packed JSON, and whether something in it was masked."""
+    def dump(self, value: Any) -> tuple[str, bool]:
+        """Return the value as packed JSON, and whether something in it was masked."""
         text = json.dumps(pack(value))
         if self._leaf(text) == text:
             return text, False
@@ -22,8 +22,8 @@ class Redactor:
         return masked, masked != text
 
     def digest(self, *values: Any) -> str:
-        """The same for a value as for what a record keeps of it."""
-        return hashlib.sha256(self.written(list(values))[0].encode()).hexdigest()[:24]
+        """Hash the values after masking, so that their recorded copies have the same digest."""
+        return hashlib.sha256(self.dump(list(values))[0].encode()).hexdigest()[:24]
 
     def _leaf(self, value: Any) -> Any:
         return without_passwords(self._masker.text(value)) if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""A recorded run, as the only source of slots, tools' results and replies."""
+"""Replays a recorded run, which is then the only source of slots, tool results and replies."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,21 +17,23 @@ _UNFINISHED = (None, "late", "cancelled")
 
 
 class ReplayedPast(Past):
+    """The `Past` of a replay. With `asks_models`, models are called for new replies."""
+
     def __init__(self, attempt: Attempt, *, asks_models: bool) -> None:
         self.error = f"the recorded run ended here: {attempt.ended.error}"
         self._attempt = attempt
         self._asks_models = asks_models
-        self._keyed: dict[tuple[str, str, type], list[Any]] = defaultdict(list)
+        self._events: dict[tuple[str, str, type], list[Any]] = defaultdict(list)
         self._tools: dict[str, list[events.ToolFinished]] = defaultdict(list)
         self._offered = {}
-        self._asked: dict[str, set[str]] = defaultdict(set)
+        self._requested: dict[str, set[str]] = defaultdict(set)
         self.is_masked = any(entry.is_masked for entry in attempt.entries)
         for entry in attempt.entries:
             match event := entry.event:
                 case events.ModelReplied() | events.NodeFinished() | CheckRan() | WindowReported():
-                    self._keyed[event.node, entry.key, type(event)].append(event)
+                    self._events[event.node, entry.key, type(event)].append(event)
                 case events.ModelCalled():
-                    self._asked[event.node].add(entry.key)
+                    self._requested[event.node].add(entry.key)
                 case events.ToolFinished():
                     self._tools[event.node].append(replace(event, changed=()))
                 case events.PromptBuilt(purpose="own"):
@@ -43,7 +45,7 @@ class ReplayedPast(Past):
     def found(
         self, reader: str, phase: str, source: str, path: str, read_options: ReadOptions
     ) -> str | None:
-        """A reader that the record lacks gets all that there is."""
+        """Return the recorded status. A reader that is not in the record waits for the source."""
         return self._attempt.views.get((reader, phase), {}).get(source, "filled")
 
     def was_unfinished(self, node: str) -> bool:
@@ -58,8 +60,8 @@ class ReplayedPast(Past):
         return self._attempt.finished.get(node) or events.NodeFinished(0.0, node, "late")
 
     def step(self, node: str, key: str) -> events.NodeFinished | None:
-        kept = [] if self._asks_models else self._keyed[node, key, events.NodeFinished]
-        return next((each for each in kept if each.cached), None)
+        recorded = [] if self._asks_models else self._events[node, key, events.NodeFinished]
+        return next((each for each in recorded if each.cached), None)
 
     def expects(self, node: str) -> bool:
         return not self._asks_models
@@ -67,10 +69,10 @@ class ReplayedPast(Past):
     def reply(self, node: str, key: str) -> Reply | None:
         if self._asks_models:
             return None
-        if kept := self._keyed[node, key, events.ModelReplied]:
-            reply: Reply = kept.pop(0).reply
+        if recorded := self._events[node, key, events.ModelReplied]:
+            reply: Reply = recorded.pop(0).reply
             return replace(reply, input_tokens=0, output_tokens=0, cost_usd=0.0)
-        if self._status(node) == "failed" and key in (self._asked[node] or [key]):
+        if self._status(node) == "failed" and key in (self._requested[node] or [key]):
             raise CtxflowError(self._attempt.finished[node].error)
         raise CtxflowError(
             "the record has no reply to this request, so the flow or a template has changed; "
@@ -78,12 +80,12 @@ class ReplayedPast(Past):
         )
 
     def window(self, node: str, key: str) -> WindowReported | None:
-        return next(iter(self._keyed[node, key, WindowReported]), None)
+        return next(iter(self._events[node, key, WindowReported]), None)
 
     def findings(self, node: str, key: str) -> tuple[str, ...] | None:
-        kept = self._keyed[node, key, CheckRan]
-        if kept or self._asks_models:
-            return kept[-1].findings if kept else None
+        recorded = self._events[node, key, CheckRan]
+        if recorded or self._asks_models:
+            return recorded[-1].findings if recorded else None
         failed = self._status(node) == "failed" and self._attempt.finished[node].error
         raise CtxflowError(failed or "the record lacks this check; add --model to have it run")
 
@@ -91,13 +93,17 @@ class ReplayedPast(Past):
         return self._offered.get(node, ())
 
     def tool(self, node: str, request: ToolRequest) -> events.ToolFinished | None:
-        kept = self._tools[node]
+        recorded = self._tools[node]
         if request.call_id is None or self._asks_models:
-            found = [e for e in kept if (e.tool, e.arguments) == (request.name, request.arguments)]
+            found = [
+                e for e in recorded if (e.tool, e.arguments) == (request.name, request.arguments)
+            ]
             found = found if request.call_id else found[-1:]
         else:
-            found = [each for each in kept if each.call_id == request.call_id]
-        if len(found) > 1:  # A later call of the same may have given something else.
-            kept.remove(found[0])
+            found = [each for each in recorded if each.call_id == request.call_id]
+        if len(found) > 1:  # A later call with the same arguments may have given another result.
+            recorded.remove(found[0])
+        if found:
+            return found[0]
         error = "a replay runs no tool, and the record has no result for this call"
-        return [*found, events.ToolFinished(0.0, node, "", request.name, {}, None, error)][0]
+        return events.ToolFinished(0.0, node, "", request.name, {}, None, error)

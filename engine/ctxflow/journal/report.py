@@ -1,4 +1,4 @@
-"""A recorded run as JSON data."""
+"""Describes a recorded run as JSON data."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -57,7 +57,7 @@ def report(recording: Recording, attempt: Attempt, *, counts_tokens: bool) -> di
         "workspace": start.workspace,
         "confined": start.confined,
         "hash": start.hash,
-        "inputs": thaw(next(attempt.every(events.RunStarted)).inputs),
+        "inputs": thaw(next(attempt.events_of(events.RunStarted)).inputs),
         "timeline": [_span(span) for span in Timeline(attempt).in_order()],
         "calls": list(_calls(attempt, counts_tokens)),
         "cut_off": [
@@ -87,7 +87,7 @@ def _span(span: Span) -> dict[str, Any]:
 def _calls(attempt: Attempt, counts_tokens: bool) -> Iterator[dict[str, Any]]:
     calls: list[dict[str, Any]] = []
     unanswered: dict[str, list[dict[str, Any]]] = {}
-    for event in attempt.every(events.Event):
+    for event in attempt.events_of(events.Event):
         waiting = unanswered.get(getattr(event, "node", ""), [])
         match event:
             case events.PromptBuilt():

@@ -1,4 +1,4 @@
-"""The work of a run's earlier attempts that another need not do again."""
+"""Collects the work of a run's earlier attempts, so that a resumed run does not repeat it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,8 +20,8 @@ _SKIPPED = "the call was cut off when the run stopped, and may or may not have t
 
 
 @dataclass
-class _Trail:
-    """What one node did in one attempt, since it last ran a tool."""
+class _RecentActivity:
+    """The replies and refused tool calls of one node in one attempt, since it last ran a tool."""
 
     replies: list[tuple[_Key, Reply]] = field(default_factory=list)
     refusals: list[tuple[_Key, events.ToolFinished]] = field(default_factory=list)
@@ -29,6 +29,8 @@ class _Trail:
 
 
 class ResumedPast(Past):
+    """The `Past` of a resumed run. `cut_off` holds the tool calls that began but never ended."""
+
     is_live = True
 
     def __init__(self, recording: Recording, *, skips_cut_off: bool) -> None:
@@ -44,65 +46,70 @@ class ResumedPast(Past):
         self._done: set[str] = set()
         self._relied_on: set[str] = set()
         for attempt in recording.attempts:
-            self._take(attempt)
-        self._answered = {node for (node, _), kept in self._replies.items() if kept}
+            self._load(attempt)
+        self._answered = {node for (node, _), recorded in self._replies.items() if recorded}
         self._answered |= {node for node, _ in self._values}
 
-    def _take(self, attempt: Attempt) -> None:
-        trails: dict[str, _Trail] = defaultdict(_Trail)
+    def _load(self, attempt: Attempt) -> None:
+        activity: dict[str, _RecentActivity] = defaultdict(_RecentActivity)
         seen: set[_Key] = set()
         for entry in attempt.entries:
             if isinstance(entry.event, ToolRerun):
-                self._void(entry.event.node, attempt, seen)
+                self._invalidate_after(entry.event.node, attempt, seen)
             elif node := getattr(entry.event, "node", None):
                 seen.add((node, entry.key))
-                self._take_call(entry, (node, entry.key), trails[node])
-                self._take_value(entry, (node, entry.key), attempt)
-        for node, trail in trails.items():
-            # If the replies themselves failed it, the same ones would only fail it again.
+                self._load_call(entry, (node, entry.key), activity[node])
+                self._load_value(entry, (node, entry.key), attempt)
+        for node, recent in activity.items():
+            # If a node failed because of its replies, reusing them would only fail it again.
             is_failed = node in attempt.finished and attempt.finished[node].status == "failed"
-            _forget(self._replies, trail.replies if is_failed and not trail.is_calling else [])
-            _forget(self._tools, trail.refusals)
-        self._take_masked(attempt)
+            if is_failed and not recent.is_calling:
+                _forget(self._replies, recent.replies)
+            _forget(self._tools, recent.refusals)
+        self._drop_masked_reply(attempt)
         if attempt.ended.status == "done":
             self.cut_off.clear()
         self._known.update(attempt.nodes)
-        self._take_views(attempt)
+        self._load_views(attempt)
 
-    def _void(self, redone: str, attempt: Attempt, spared: set[_Key]) -> None:
-        for kept in (self._tools, self._values):
-            for key in kept.keys() - spared:
-                if redone in attempt.upstream(key[0]):
-                    del kept[key]
+    def _invalidate_after(self, rerun: str, attempt: Attempt, spared: set[_Key]) -> None:
+        for recorded in (self._tools, self._values):
+            for key in recorded.keys() - spared:
+                if rerun in attempt.upstream(key[0]):
+                    del recorded[key]
 
-    def _take_masked(self, attempt: Attempt) -> None:
-        """A reply that lost a credential is asked for again, if no later call would be lost."""
+    def _drop_masked_reply(self, attempt: Attempt) -> None:
+        """Forget a reply in which a credential was masked, unless a later call would be lost."""
         kinds = (events.ModelReplied, events.ToolCalled, events.ToolFinished)
         calls = [entry for entry in attempt.entries if isinstance(entry.event, kinds)]
         if calls and calls[-1].is_masked and isinstance(last := calls[-1].event, kinds[0]):
             _forget(self._replies, [((last.node, calls.pop().key), last.reply)])
         self.is_masked |= any(entry.is_masked for entry in calls)
 
-    def _take_call(self, entry: Entry, key: _Key, trail: _Trail) -> None:
+    def _load_call(self, entry: Entry, key: _Key, recent: _RecentActivity) -> None:
         match event := entry.event:
             case events.PromptBuilt():
-                trail.is_calling = True
+                recent.is_calling = True
             case events.ModelReplied(reply=reply):
-                self._replies[key] += [] if event.reused else [reply]
-                trail.replies.append((key, reply))
-                trail.refusals, trail.is_calling = [], False
+                if not event.reused:
+                    self._replies[key].append(reply)
+                recent.replies.append((key, reply))
+                recent.refusals, recent.is_calling = [], False
             case events.ToolCalled():
                 self.cut_off[key] = event
-                trail.replies = []
+                recent.replies = []
             case events.ToolFinished():
                 has_begun = self.cut_off.pop(key, None) is not None
-                self._tools[key] += [] if event.reused and not has_begun else [event]
+                if has_begun or not event.reused:
+                    self._tools[key].append(event)
                 if has_begun or event.reused:
-                    trail.replies = []
-                else:  # The user may allow it this time, unless the model has been told.
-                    trail.refusals.append((key, event))
+                    recent.replies = []
+                else:
+                    # A refusal is forgotten unless the model has answered it: the user may allow
+                    # the call this time.
+                    recent.refusals.append((key, event))
 
-    def _take_value(self, entry: Entry, key: _Key, attempt: Attempt) -> None:
+    def _load_value(self, entry: Entry, key: _Key, attempt: Attempt) -> None:
         match event := entry.event:
             case CheckRan():
                 self._findings[key] = event.findings
@@ -110,13 +117,15 @@ class ResumedPast(Past):
                 self._windows[key] = event
             case events.NodeFinished(status="filled" | "stale" | "done"):
                 self._done.add(event.node)
-                is_kept = event.cached or event.status != "done"
-                if entry.key and is_kept and not (entry.is_masked or event.reused):
+                is_reusable = event.cached or event.status != "done"
+                if entry.key and is_reusable and not (entry.is_masked or event.reused):
                     self._values[key] = event, attempt.start.began + event.at_ms / 1000
 
-    def _take_views(self, attempt: Attempt) -> None:
-        """A reader that has nothing to keep is free to see what has arrived since."""
-        calls = [key for kept in (self._replies, self._tools) for key in kept if kept[key]]
+    def _load_views(self, attempt: Attempt) -> None:
+        """Keep what each reader saw. One with no work to reuse may see what has arrived since."""
+        calls = [
+            key for recorded in (self._replies, self._tools) for key in recorded if recorded[key]
+        ]
         calls += [*self.cut_off, *(key for key in self._values if key[0].startswith("steps."))]
         pending = [node for node, _ in calls]
         relied_on: set[str] = set()
@@ -142,7 +151,7 @@ class ResumedPast(Past):
         )
 
     def slot(self, node: str, key: str, files: Sequence[str]) -> events.NodeFinished | None:
-        """A file that was repaired since is read again, unless a finished call has had it."""
+        """Return a recorded value, unless its files have changed and no finished call used it."""
         event, made_at = self._values.get((node, key), (None, 0.0))
         for file in () if node in self._relied_on else files:
             with suppress(OSError):
@@ -157,8 +166,8 @@ class ResumedPast(Past):
         return node in self._answered
 
     def reply(self, node: str, key: str) -> Reply | None:
-        kept = self._replies.get((node, key))
-        return kept.pop(0) if kept else None
+        recorded = self._replies.get((node, key))
+        return recorded.pop(0) if recorded else None
 
     def window(self, node: str, key: str) -> WindowReported | None:
         return self._windows.get((node, key))
@@ -167,10 +176,10 @@ class ResumedPast(Past):
         return self._findings.get((node, key))
 
     def tool(self, node: str, request: ToolRequest) -> events.ToolFinished | None:
-        kept, in_loop = self._tools.get((node, request.key), []), request.call_id is not None
-        for event in kept:
+        recorded, in_loop = self._tools.get((node, request.key), []), request.call_id is not None
+        for event in recorded:
             if in_loop or event.error is None:
-                kept.remove(event)
+                recorded.remove(event)
                 return event
         if self._skips_cut_off and (node, request.key) in self.cut_off:
             result, error = (None, _SKIPPED) if in_loop else ("", None)
@@ -181,7 +190,7 @@ class ResumedPast(Past):
         return node in self._done or node not in self._known
 
 
-def _forget(kept: dict[_Key, list[Any]], unwanted: Sequence[tuple[_Key, Any]]) -> None:
+def _forget(recorded: dict[_Key, list[Any]], unwanted: Sequence[tuple[_Key, Any]]) -> None:
     for key, each in unwanted:
         with suppress(ValueError):
-            kept[key].remove(each)
+            recorded[key].remove(each)

@@ -1,4 +1,4 @@
-"""What a record keeps of its flow: a hash, and the graph."""
+"""Computes what a record keeps of its flow: a hash, and the shape of the graph."""
 
 import hashlib
 import re
@@ -13,13 +13,13 @@ from ctxflow.plugins.declared import Plugin
 from ctxflow.templates.template import Template
 
 
-def general(path: str) -> str:
-    """A node's path without the numbers of its rounds and items."""
+def generic_path(path: str) -> str:
+    """Return a node's path without the numbers of its rounds and items."""
     return re.sub(r"\[\d+\]", "[]", path)
 
 
 def shape_of(dag: Dag, within: str = "") -> dict[str, Any]:
-    """By general path, each node's kind and the terms of its reads."""
+    """Describe each node's kind and reads, by its generic path."""
     shape: dict[str, Any] = {}
     for node in dag.nodes.values():
         group, _, name = node.id.partition(".")
@@ -60,8 +60,10 @@ def _described(node: spec.NodeSpec) -> tuple[str, str]:
 
 
 def hash_of(dag: Dag) -> str:
-    """Of the flow, its sub-flows, prompts and schemas, and the files of the plugins that it uses.
-    It does not depend on where they are."""
+    """Hash the flow, its sub-flows, prompts and schemas, and the files of its plugins.
+
+    The hash does not depend on where the files are.
+    """
     digest, files = hashlib.sha256(), dict[str, None]()
     for each in dag.walk():
         texts = [] if each.outer else [each.flow.output.at.source.text]
@@ -89,7 +91,10 @@ def _plugins(node: spec.NodeSpec) -> Iterator[Plugin]:
 
 
 def parent_of(path: str) -> str | None:
-    """The step that a node runs inside: `steps.loop` for `slots.loop[2]/x`."""
+    """Return the step that a node runs inside: `steps.loop[2]` for `slots.loop[2]/x`.
+
+    For that round or item, in turn, it returns `steps.loop`.
+    """
     name = path.partition(".")[2]
     if name.endswith("]"):
         return f"steps.{name.rpartition('[')[0]}"

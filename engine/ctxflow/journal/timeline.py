@@ -1,4 +1,4 @@
-"""When each node of a recorded run ran, what it waited for, and the critical path."""
+"""Works out when each node of a recorded run ran, what it waited for, and the critical path."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,30 +13,34 @@ _INSTANT_MS = 0.5
 
 @dataclass(slots=True)
 class Read:
+    """One node's read of a source, and how long it waited for it."""
+
     source: str
     required: bool
     wait_ms: float
-    """The most that the flow lets it wait for an optional source."""
+    """The longest that the flow lets the reader wait for an optional source."""
     status: str | None
-    """None if the reader never looked."""
+    """The status that the reader found, or None if it never read the source."""
     from_ms: float = 0.0
     waited_ms: float = 0.0
     added_ms: float = 0.0
-    """How much sooner the reader could have begun if this alone had been there."""
+    """The delay that this source alone added to the reader's start."""
 
 
 @dataclass(slots=True)
 class Span:
+    """One node's bar on the timeline."""
+
     node: str
     kind: str
     detail: str
     parent: str | None
     status: str
     added_ms: float
-    """When its run, round or item began."""
+    """The time at which its run, round or item began."""
     start_ms: float | None = None
     end_ms: float | None = None
-    """None if it never finished."""
+    """The time at which it finished, or None if it never did."""
     read_ms: float | None = None
     needs: list[str] = field(default_factory=list)
     reads: list[Read] = field(default_factory=list)
@@ -49,28 +53,28 @@ class Timeline:
         self.end_ms = attempt.ended.at_ms
         self._attempt = attempt
         self._children: dict[str | None, list[Span]] = defaultdict(list)
-        for event in attempt.every(events.Event):
-            self._take(event)
+        for event in attempt.events_of(events.Event):
+            self._apply(event)
         for span in self.spans.values():
             self._children[span.parent].append(span)
             self._measure_waits(span)
         self._mark_critical()
 
     def in_order(self, parent: str | None = None) -> Iterator[Span]:
-        """By start, with what is inside a step after that step."""
-        for span in sorted(self._children[parent], key=self._place):
+        """Yield the spans in order of their start, with each step followed by those inside it."""
+        for span in sorted(self._children[parent], key=self._sort_key):
             yield span
             yield from self.in_order(span.node)
 
-    def _place(self, span: Span) -> tuple[bool, float]:
+    def _sort_key(self, span: Span) -> tuple[bool, float]:
         known = (span.start_ms, span.end_ms, self.end_ms)
         return span.node == OUTPUT, next(each for each in known if each is not None)
 
-    def _take(self, event: events.Event) -> None:
+    def _apply(self, event: events.Event) -> None:
         attempt, span = self._attempt, self.spans.get(getattr(event, "node", ""))
         match event:
             case events.RunStarted() | events.NodesAdded():
-                self.spans |= {node: self._blank(node, event.at_ms) for node in event.nodes}
+                self.spans |= {node: self._new_span(node, event.at_ms) for node in event.nodes}
             case events.NodeStarted() if span:
                 span.start_ms, span.status = event.at_ms, "unfinished"
             case events.ContextRead() if span:
@@ -83,7 +87,7 @@ class Timeline:
                 span.status = event.status
                 span.end_ms = None if event.status in ("late", "cancelled") else event.at_ms
 
-    def _blank(self, node: str, at_ms: float) -> Span:
+    def _new_span(self, node: str, at_ms: float) -> Span:
         attempt, shape = self._attempt, self._attempt.shape(node)
         return Span(
             *(node, shape["kind"], shape["detail"], attempt.parent(node), "waiting", at_ms),
@@ -99,18 +103,21 @@ class Timeline:
         return self.end_ms if end is None else end
 
     def _measure_waits(self, span: Span) -> None:
-        """A wait for a slot counts from when the steps before the reader were done, and for an
-        optional one from when all that is required was there."""
+        """Measure how long a node waited for each source.
+
+        The wait for a required slot counts from when the steps before the reader were done. The
+        wait for an optional source counts from when all required ones had arrived.
+        """
         start = self._end(span.node) if span.start_ms is None else span.start_ms
         required = [read for read in span.reads if read.required]
         before = [*span.needs, *(r.source for r in required if r.source.startswith("steps."))]
         parent = self.spans.get(span.parent or "")
         called = parent.start_ms if parent and span.kind != "slot" else None
-        free = min(max([span.added_ms, called or 0.0, *map(self._end, before)]), start)
-        ends = sorted([free, free, *(min(self._end(read.source), start) for read in required)])
+        ready = min(max([span.added_ms, called or 0.0, *map(self._end, before)]), start)
+        ends = sorted([ready, ready, *(min(self._end(read.source), start) for read in required)])
         for read in span.reads:
             end = min(self._end(read.source), start)
-            read.from_ms = free if read.required else ends[-1]
+            read.from_ms = ready if read.required else ends[-1]
             read.waited_ms = max(end - read.from_ms, 0.0)
             read.added_ms = max(end - ends[-2], 0.0) if read.required else read.waited_ms
 
@@ -127,7 +134,7 @@ class Timeline:
         return max(spans, key=lambda span: self._end(span.node), default=None)
 
     def _cause(self, span: Span) -> Span | None:
-        """What it waited for last."""
+        """Return the span that this one waited for last."""
         start = self._end(span.node) if span.start_ms is None else span.start_ms
         waited = [r.source for r in span.reads if r.required or r.waited_ms > _INSTANT_MS]
         sources = [self.spans[each] for each in (*span.needs, *waited)]

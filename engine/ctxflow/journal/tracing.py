@@ -1,4 +1,4 @@
-"""A run's events as OpenTelemetry spans, under the conventions for generative AI."""
+"""Turns a run's events into OpenTelemetry spans, following the GenAI semantic conventions."""
 
 import json
 import os
@@ -44,13 +44,13 @@ _PARAMETERS = {
 
 
 def tracer_for(flow: str, redactor: Redactor) -> Callable[[events.Event], None]:
-    _provide()
-    return _Spans(flow, redactor).take
+    _set_up_provider()
+    return _Spans(flow, redactor).on_event
 
 
 @cache
-def _provide() -> None:
-    """A program that has set up its own provider keeps it."""
+def _set_up_provider() -> None:
+    """Install an OTLP exporter, unless the program has set up its own tracer provider."""
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
@@ -71,84 +71,86 @@ class _Spans:
         self._prompts: dict[str, Sequence[Message]] = {}
         self._found: dict[str, dict[str, str]] = {}
 
-    def take(self, event: events.Event) -> None:
+    def on_event(self, event: events.Event) -> None:
         match event:
             case events.RunStarted():
-                about = _of_ai(operation_name="invoke_workflow", agent_name=self._flow)
-                about |= _of_ai(workflow_name=self._flow, conversation_id=event.session)
-                about["ctxflow.run.id"] = event.run_id
-                self._start("", "", f"invoke_workflow {self._flow}", about)
+                attributes = _gen_ai(operation_name="invoke_workflow", agent_name=self._flow)
+                attributes |= _gen_ai(workflow_name=self._flow, conversation_id=event.session)
+                attributes["ctxflow.run.id"] = event.run_id
+                self._start("", "", f"invoke_workflow {self._flow}", attributes)
             case events.NodeStarted() if event.node != OUTPUT:
                 self._start(event.node, "", event.node.replace("s.", " ", 1), {})
             case events.ContextRead():
                 self._found.setdefault(event.node, {}).update(event.found)
             case events.NodeFinished():
                 found = self._found.pop(event.node, {}).items()
-                about = {f"ctxflow.read.{source}": status for source, status in found}
-                about |= {"ctxflow.status": event.status, "ctxflow.cached": event.cached}
-                self._end(event.node, "", about, event.error)
+                attributes = {f"ctxflow.read.{source}": status for source, status in found}
+                attributes |= {"ctxflow.status": event.status, "ctxflow.cached": event.cached}
+                self._end(event.node, "", attributes, event.error)
             case events.RunFinished():
                 for key in [key for key in self._open if key != ("", "")]:
                     while self._open[key]:
                         self._end(*key, {"ctxflow.status": "cancelled"}, None)
                 self._end("", "", {"ctxflow.status": event.result.status}, event.result.error)
             case _:
-                self._take_call(event)
+                self._on_call_event(event)
 
-    def _take_call(self, event: events.Event) -> None:
+    def _on_call_event(self, event: events.Event) -> None:
         match event:
             case events.PromptBuilt() if self._has_content:
                 self._prompts[event.node] = event.messages
             case events.ModelCalled():
-                self._start(event.node, "model", f"chat {event.model}", self._of_request(event))
+                self._start(
+                    event.node, "model", f"chat {event.model}", self._request_attributes(event)
+                )
             case events.ModelFailed():
                 self._end(event.node, "model", {}, event.error)
             case events.ModelReplied() if not event.reused:
-                self._end(event.node, "model", self._of_reply(event), None)
+                self._end(event.node, "model", self._reply_attributes(event), None)
             case events.ToolCalled():
-                about = _of_ai(operation_name="execute_tool", tool_name=event.tool)
-                about |= {"gen_ai.tool.call.id": event.call_id, "gen_ai.tool.type": "function"}
-                about |= self._content("tool.call.arguments", event.arguments)
+                attributes = _gen_ai(operation_name="execute_tool", tool_name=event.tool)
+                attributes |= {"gen_ai.tool.call.id": event.call_id, "gen_ai.tool.type": "function"}
+                attributes |= self._content("tool.call.arguments", event.arguments)
                 self._start(
-                    event.node, f"tool {event.call_id}", f"execute_tool {event.tool}", about
+                    event.node, f"tool {event.call_id}", f"execute_tool {event.tool}", attributes
                 )
             case events.ToolFinished():
-                about = self._content("tool.call.result", printed(event.result))
-                self._end(event.node, f"tool {event.call_id}", about, event.error)
+                attributes = self._content("tool.call.result", printed(event.result))
+                self._end(event.node, f"tool {event.call_id}", attributes, event.error)
 
-    def _of_request(self, event: events.ModelCalled) -> dict[str, Any]:
+    def _request_attributes(self, event: events.ModelCalled) -> dict[str, Any]:
         provider, given = provider_of(event.model), event.parameters
         messages = [
             {"role": m.role, "parts": list(_parts(m.content, m.tool_calls, m.tool_call_id))}
             for m in self._prompts.get(event.node, ())
         ]
         return {
-            **_of_ai(operation_name="chat", provider_name=_PROVIDERS.get(provider, provider)),
-            **_of_ai(request_model=event.model.removeprefix(f"{provider}/")),
+            **_gen_ai(operation_name="chat", provider_name=_PROVIDERS.get(provider, provider)),
+            **_gen_ai(request_model=event.model.removeprefix(f"{provider}/")),
             **{f"gen_ai.request.{_PARAMETERS[k]}": given[k] for k in given.keys() & _PARAMETERS},
             **self._content("input.messages", messages),
         }
 
-    def _of_reply(self, event: events.ModelReplied) -> dict[str, Any]:
+    def _reply_attributes(self, event: events.ModelReplied) -> dict[str, Any]:
         reply = event.reply
         parts = list(_parts(reply.text, reply.tool_calls, None))
-        said = {"role": "assistant", "parts": parts, "finish_reason": reply.finish_reason}
+        message = {"role": "assistant", "parts": parts, "finish_reason": reply.finish_reason}
         return {
-            **_of_ai(response_finish_reasons=[reply.finish_reason]),
-            **_of_ai(
+            **_gen_ai(response_finish_reasons=[reply.finish_reason]),
+            **_gen_ai(
                 usage_input_tokens=reply.input_tokens, usage_output_tokens=reply.output_tokens
             ),
             "gen_ai.usage.cache_read.input_tokens": reply.cached_input_tokens,
             "gen_ai.usage.cache_creation.input_tokens": reply.cache_write_tokens,
             "gen_ai.usage.reasoning.output_tokens": reply.reasoning_tokens,
-            **self._content("output.messages", [said]),
+            **self._content("output.messages", [message]),
         }
 
     def _content(self, name: str, value: Any) -> dict[str, str]:
         return {f"gen_ai.{name}": self._masked(value)} if self._has_content else {}
 
     def _masked(self, value: Any) -> str:
-        return printed(unpack(json.loads(self._redactor.written(thaw(value))[0])))
+        return printed(unpack(json.loads(self._redactor.dump(thaw(value))[0])))
 
     def _start(self, node: str, part: str, name: str, attributes: Mapping[str, Any]) -> None:
         around: str | None = node if part else parent_of(node)
@@ -164,14 +166,15 @@ class _Spans:
         if spans := self._open.get((node, part)):
             span = spans.pop(0)
             span.set_attributes(attributes)
-            if error:  # Its text may quote a prompt or a reply.
+            if error:  # The error's text counts as content, since it may quote a prompt or a reply.
                 span.set_attribute("error.type", "_OTHER")
                 words = self._masked(error) if self._has_content else None
                 span.set_status(trace.StatusCode.ERROR, words)
             span.end()
 
 
-def _of_ai(**values: Any) -> dict[str, Any]:
+def _gen_ai(**values: Any) -> dict[str, Any]:
+    """Name attributes by the conventions: `tool_name` becomes `gen_ai.tool.name`."""
     named = values.items()
     return {f"gen_ai.{k.replace('_', '.', 1)}": v for k, v in named if v is not None}
 

@@ -1,4 +1,4 @@
-"""What past runs say of a flow's waits."""
+"""Computes statistics on a flow's waits from its recorded runs."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,25 +8,28 @@ from statistics import fmean
 from typing import Any
 
 from ctxflow.journal.reader import Attempt
-from ctxflow.journal.shape import general
+from ctxflow.journal.shape import generic_path
 from ctxflow.journal.timeline import Read, Span, Timeline
 
-SHARE = 0.95
+_QUANTILE = 0.95
 
 
 @dataclass(frozen=True, slots=True)
 class _Sample:
     read: Read
     needed_ms: float
-    """The `wait` that would have been enough. Infinite if the run ended first."""
+    """The `wait` that would have been enough, which is infinite if the run ended first."""
     watched_ms: float
-    """For how long the slot could be seen to be missing."""
+    """The time from the start of the wait to the end of the run."""
     spent_ms: float
-    """How long after its wait began the reader did read."""
+    """The time from the start of the wait until the reader actually read."""
 
 
 def tuning(attempts: Iterable[Attempt]) -> dict[str, Any]:
-    """The latest attempt comes first, and gives each read's present terms."""
+    """Summarise how long each reader waited for each slot.
+
+    The latest attempt must come first, since it gives each read's current `wait`.
+    """
     samples: dict[tuple[str, str, bool], list[_Sample]] = defaultdict(list)
     count = 0
     for attempt in attempts:
@@ -35,12 +38,12 @@ def tuning(attempts: Iterable[Attempt]) -> dict[str, Any]:
             is_held_up = not attempt.shape(span.node)["patient"]
             for read in span.reads if is_held_up else ():
                 if read.status and read.source.startswith("slots."):
-                    key = general(read.source), general(span.node), read.required
+                    key = generic_path(read.source), generic_path(span.node), read.required
                     samples[key].append(_sample(timeline, span, read))
     found: dict[str, Any] = {"runs": count, "optional": [], "required": []}
-    for (slot, reader, required), seen in samples.items():
-        figures = _of_required(seen) if required else _of_optional(seen)
-        about = {"slot": slot.removeprefix("slots."), "reader": reader, "reads": len(seen)}
+    for (slot, reader, required), observed in samples.items():
+        figures = _required_stats(observed) if required else _optional_stats(observed)
+        about = {"slot": slot.removeprefix("slots."), "reader": reader, "reads": len(observed)}
         found["required" if required else "optional"].append(about | figures)
     return found
 
@@ -51,25 +54,25 @@ def _sample(timeline: Timeline, span: Span, read: Read) -> _Sample:
     read = replace(read, status=source.status) if source.status in ("failed", "skipped") else read
     spent = max((span.read_ms or read.from_ms) - read.from_ms, 0.0)
     needed = math.inf if end is None else end - read.from_ms
-    # One that came while the model was being made ready needed no more than the wait that it had.
+    # A slot that arrived while the model was loading needed no longer a wait than it had.
     needed = needed if read.status == "late" else min(read.waited_ms, read.wait_ms)
     return _Sample(read, needed, timeline.end_ms - read.from_ms, spent)
 
 
-def _of_required(seen: Sequence[_Sample]) -> dict[str, Any]:
-    waited, added = [s.read.waited_ms for s in seen], [s.read.added_ms for s in seen]
+def _required_stats(observed: Sequence[_Sample]) -> dict[str, Any]:
+    waited, added = [s.read.waited_ms for s in observed], [s.read.added_ms for s in observed]
     return {
-        "waited_ms": {"median": _quantile(waited, 0.5), "p95": _quantile(waited, SHARE)},
-        "added_ms": {"median": _quantile(added, 0.5), "p95": _quantile(added, SHARE)},
+        "waited_ms": {"median": _quantile(waited, 0.5), "p95": _quantile(waited, _QUANTILE)},
+        "added_ms": {"median": _quantile(added, 0.5), "p95": _quantile(added, _QUANTILE)},
     }
 
 
-def _of_optional(seen: Sequence[_Sample]) -> dict[str, Any]:
-    """No wait would help a slot that failed or was skipped, so those are only counted."""
-    statuses = Counter(each.read.status for each in seen)
-    timed = [each for each in seen if each.read.status not in ("failed", "skipped")]
+def _optional_stats(observed: Sequence[_Sample]) -> dict[str, Any]:
+    """Summarise an optional read. Failed and skipped slots are only counted: no wait would help."""
+    statuses = Counter(each.read.status for each in observed)
+    timed = [each for each in observed if each.read.status not in ("failed", "skipped")]
     figures: dict[str, Any] = {
-        "wait_ms": seen[0].read.wait_ms,
+        "wait_ms": observed[0].read.wait_ms,
         "in_time": len(timed) - statuses["late"],
         **{status: statuses[status] for status in ("late", "failed", "skipped")},
         "wait_for_95_ms": None,
@@ -78,9 +81,9 @@ def _of_optional(seen: Sequence[_Sample]) -> dict[str, Any]:
     }
     if not timed:
         return figures
-    wait = _quantile([each.needed_ms for each in timed], SHARE)
+    wait = _quantile([each.needed_ms for each in timed], _QUANTILE)
     if math.isinf(wait):
-        least = _quantile([min(each.needed_ms, each.watched_ms) for each in timed], SHARE)
+        least = _quantile([min(each.needed_ms, each.watched_ms) for each in timed], _QUANTILE)
         return figures | {"at_least_ms": least}
     costs = [max(min(each.needed_ms, wait) - each.spent_ms, 0.0) for each in timed]
     cost = {"mean": round(fmean(costs), 1), "most": round(max(costs), 1)}

@@ -17,15 +17,17 @@ from ctxflow.journal.redaction import Redactor
 from ctxflow.store import runs
 from ctxflow.store.connection import Connection, Database
 
-_GATHER_SECONDS = 0.05
-_PATIENCE_SECONDS = 5.0
+_BATCH_SECONDS = 0.05
+_FLUSH_TIMEOUT_SECONDS = 5.0
 _EXPIRY_SECONDS = 600.0
 _EXPIRED_AT_ONCE = 200
-# To lose one of these is to repeat a call.
+# These are written at once: if one were lost, a resumed run would repeat a call.
 _URGENT = (events.ModelReplied, events.ToolCalled, events.ToolFinished, AttemptEnded)
 
 
 class Journal:
+    """The record of one attempt at a run, which the writer thread stores in batches."""
+
     def __init__(
         self,
         store: Database,
@@ -33,8 +35,11 @@ class Journal:
         redactor: Redactor,
         is_wanted: Callable[[bool], bool],
     ) -> None:
-        """A row past its first attempt is in the store already. `is_wanted` is told whether the
-        run has reached into other sessions, and says whether all that it read is still there."""
+        """A `row` that is past its first attempt must already be in the store.
+
+        `is_wanted` takes whether the run has read other sessions, and returns whether everything
+        that it read still exists. If not, the record is dropped.
+        """
         self.store = store
         self.row = row
         self.crosses = bool(row.crosses)
@@ -46,7 +51,7 @@ class Journal:
         self._tries_left = 4
         self._events: list[events.Event] = []
         self._written = self._urgent = 0
-        self._known_bulk: set[str] = set()
+        self._known_blobs: set[str] = set()
         self._writer = _writer(os.getpid())
 
     def add(self, event: events.Event) -> None:
@@ -57,12 +62,12 @@ class Journal:
         elif self not in self._writer.waiting:
             self._writer.wake(self, at_once=False)
 
-    async def caught_up(self) -> None:
-        """Wait until all that must not be repeated is on disk. A faulty store holds nobody up."""
+    async def flush(self) -> None:
+        """Wait until every urgent event is on disk, or set `error` if the store is too slow."""
         if self._written >= self._urgent or self.error or self._is_dropped:
             return
         written = asyncio.wrap_future(self._writer.next_write(self))
-        if not (await asyncio.wait([written], timeout=_PATIENCE_SECONDS))[0]:
+        if not (await asyncio.wait([written], timeout=_FLUSH_TIMEOUT_SECONDS))[0]:
             self.error = f"{self.store} is locked, or slow to answer"
 
     @property
@@ -70,43 +75,50 @@ class Journal:
         has_ended = bool(self._events) and isinstance(self._events[-1], AttemptEnded)
         return not (has_ended or self._is_dropped)
 
-    def needs_watching(self) -> bool:
-        """One that has ended is still owed a few more tries at what it could not write."""
-        self._tries_left -= not self.is_open
+    def needs_heartbeat(self) -> bool:
+        """Return whether to write again later.
+
+        An ended run gets a few retries of a failed write.
+        """
+        if not self.is_open:
+            self._tries_left -= 1
         return self.is_open or (self.error is not None and self._tries_left > 0)
 
-    def staged(self) -> Callable[[Connection], Callable[[], None]]:
-        """The write of what is pending, which gives what to do once that is committed."""
+    def prepare_write(self) -> Callable[[Connection], Callable[[], None]]:
+        """Encode the pending events, and return a function that writes them.
+
+        That function returns another, to be called once the transaction is committed.
+        """
         count, encoder = len(self._events), Encoder(self._redactor)
         pending = [] if self._is_dropped else self._events[self._written : count]
         entries = json.dumps([encoder.entry(each) for each in pending], separators=(",", ":"))
-        bulk = {key: text for key, text in encoder.bulk.items() if key not in self._known_bulk}
-        row = _advanced(self.row, pending)._replace(crosses=int(self.crosses))
+        blobs = {key: text for key, text in encoder.blobs.items() if key not in self._known_blobs}
+        row = _updated_row(self.row, pending)._replace(crosses=int(self.crosses))
 
         def write(db: Connection) -> Callable[[], None]:
             is_kept = not self._is_dropped and self._put(db, row)
             if is_kept and pending:
-                runs.append(db, row, entries, bulk)
+                runs.append(db, row, entries, blobs)
 
             def committed() -> None:
                 self.row, self._written, self.error = row, count, None
                 self._is_stored, self._is_dropped = True, not is_kept
-                self._known_bulk.update(bulk)
+                self._known_blobs.update(blobs)
 
             return committed
 
         return write
 
     def _put(self, db: Connection, row: runs.Row) -> bool:
-        # Asked under the lock that a deletion needs, so that one cannot slip between.
-        is_news = not self._is_stored or row.crosses > self.row.crosses
-        if is_news and not self._is_wanted(bool(row.crosses)):
+        # A deletion needs the write lock too, so none can come between this check and the write.
+        needs_check = not self._is_stored or row.crosses > self.row.crosses
+        if needs_check and not self._is_wanted(bool(row.crosses)):
             runs.delete(db, [row.id] if self._is_stored else [])
             return False
         return runs.update(db, row, row.holder) if self._is_stored else runs.add(db, row)
 
 
-def _advanced(row: runs.Row, pending: list[events.Event]) -> runs.Row:
+def _updated_row(row: runs.Row, pending: list[events.Event]) -> runs.Row:
     for event in pending:
         if isinstance(event, events.ModelReplied) and not event.reused:
             reply, spent = event.reply, row.cost_usd
@@ -127,7 +139,7 @@ class _Writer:
     def __init__(self) -> None:
         self.waiting: dict[Journal, None] = {}
         self._open: dict[Journal, None] = {}
-        self._due = self._expired_at = self._beaten_at = 0.0
+        self._due = self._next_expiry = self._heartbeat_at = 0.0
         self._next: list[Future[None]] = []
         self._changed = threading.Condition()
         threading.Thread(target=self._work, name="ctxflow-journal", daemon=True).start()
@@ -135,7 +147,7 @@ class _Writer:
     def wake(self, journal: Journal, *, at_once: bool) -> None:
         with self._changed:
             if at_once or not self.waiting:
-                self._due = 0.0 if at_once else time.monotonic() + _GATHER_SECONDS
+                self._due = 0.0 if at_once else time.monotonic() + _BATCH_SECONDS
                 self._changed.notify()
             self.waiting[journal] = None
 
@@ -154,33 +166,37 @@ class _Writer:
                 self._write(store, [each for each in journals if each.store is store])
             for journal in journals:
                 self._open.pop(journal, None)
-                self._open |= {journal: None} if journal.needs_watching() else {}
+                if journal.needs_heartbeat():
+                    self._open[journal] = None
             for future in futures:
                 future.set_result(None)
-            if journals and time.monotonic() > self._expired_at:
+            if journals and time.monotonic() > self._next_expiry:
                 self._expire(journals[0].store)
 
     def _take(self) -> tuple[list[Journal], list[Future[None]]]:
-        """Runs that have nothing to write are taken now and then, to show that they are alive."""
+        """Wait for journals that are due. Idle ones are included at times, to renew their lease."""
         with self._changed:
             while True:
-                now, beat = time.monotonic(), self._beaten_at + runs.LEASE_SECONDS / 3
-                if now >= beat:
-                    self._beaten_at = now
+                now, heartbeat = time.monotonic(), self._heartbeat_at + runs.LEASE_SECONDS / 3
+                if now >= heartbeat:
+                    self._heartbeat_at = now
                     self.waiting |= self._open
                 elif self.waiting and now >= self._due:
                     taken = list(self.waiting), self._next
                     self.waiting, self._next = {}, []
                     return taken
                 else:
-                    self._changed.wait((min(self._due, beat) if self.waiting else beat) - now)
+                    self._changed.wait(
+                        (min(self._due, heartbeat) if self.waiting else heartbeat) - now
+                    )
 
     def _write(self, store: Database, journals: list[Journal]) -> None:
         writes = {}
         for journal in journals:
             try:
-                writes[journal] = journal.staged()
-            except Exception as error:  # This thread must outlive whatever a run can hold.
+                writes[journal] = journal.prepare_write()
+            except Exception as error:
+                # No value in a run may crash this thread, which all runs share.
                 journal.error = f"{type(error).__name__}: {error}"
         try:
             with store.writing() as db:
@@ -193,11 +209,11 @@ class _Writer:
                 committed()
 
     def _expire(self, store: Database) -> None:
-        """A few at a time, since runs may be waiting."""
+        """Delete expired records, a few at a time, since runs may be waiting to write."""
         count = 0
         with suppress(StoreError):
             count = delete_expired(store, _EXPIRED_AT_ONCE)
-        self._expired_at = time.monotonic() + (_EXPIRY_SECONDS if count < _EXPIRED_AT_ONCE else 0)
+        self._next_expiry = time.monotonic() + (_EXPIRY_SECONDS if count < _EXPIRED_AT_ONCE else 0)
 
 
 def delete_expired(store: Database, most: int) -> int:
@@ -212,7 +228,7 @@ def delete_expired(store: Database, most: int) -> int:
     return count
 
 
-_writers: dict[int, _Writer] = {}  # by process, since a fork takes no threads along
+_writers: dict[int, _Writer] = {}  # By process id, since a forked child has no threads.
 _guard = threading.Lock()
 
 

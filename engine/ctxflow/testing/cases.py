@@ -1,4 +1,4 @@
-"""Runs the cases that are kept beside a flow."""
+"""Runs the test cases that are kept beside a flow."""
 
 import os
 import time
@@ -13,7 +13,7 @@ from ctxflow.api.setup.compiled import CompiledFlow
 from ctxflow.concurrency.portal import run_blocking
 from ctxflow.errors import InputError
 from ctxflow.errors.diagnostics import suggest
-from ctxflow.journal.shape import general
+from ctxflow.journal.shape import generic_path
 from ctxflow.language.data_files import read_data
 from ctxflow.language.input_types import resolve_path
 from ctxflow.runtime.config import ModelChoice, Resumption, RunConfig
@@ -29,7 +29,7 @@ _USER = "test"
 class CaseResult:
     name: str
     failures: tuple[str, ...]
-    """Empty if it passed."""
+    """The expectations that were not met. It is empty if the case passed."""
     seconds: float
 
 
@@ -45,8 +45,11 @@ def run_cases(
     allow: str | Iterable[str] = (),
     workspace: str | os.PathLike[str] | None = None,
 ) -> Iterator[CaseResult]:
-    """Each case of the flow whose name holds `only`. Given a `model`, any step that has no
-    scripted reply asks it. A faulty flow or file of cases raises before any case runs."""
+    """Run each of the flow's cases whose name contains `only`, and yield its result.
+
+    Given a `model`, any step that has no scripted reply calls it. An invalid flow or file of cases
+    raises before any case runs.
+    """
     file = cases_file(Path(flow))
     if Path(flow).is_file() and not file.is_file():
         raise InputError(f"{flow} has no cases; write them in {file}, or use `ctxflow runs save`")
@@ -107,13 +110,16 @@ def _moment(written: str) -> datetime:
 
 
 def _check_names(compiled: CompiledFlow, case: Mapping[str, Any], where: str) -> None:
-    """A misspelt name would leave the real producer or timing in place, unnoticed."""
+    """Check the nodes that a case names.
+
+    A typo would silently leave the real producer or timing.
+    """
     shape = compiled.shape
 
     def check(names: Iterable[str], what: str, paths: Iterable[str]) -> None:
         known = {name for path in paths for name in names_of(path)}
         for name in names:
-            if general(name) not in known:
+            if generic_path(name) not in known:
                 fix = suggest(name, known, "remove it")
                 raise InputError(f"{where} names `{name}`, which is no {what} of the flow; {fix}")
 

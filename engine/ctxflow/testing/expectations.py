@@ -13,6 +13,7 @@ _SHOWN_CHARACTERS = 1500
 
 
 def failures(expected: Mapping[str, Any], report: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a message for each expectation that the run's report does not meet."""
     status = expected.get("status", "failed" if "error" in expected else "done")
     if report["status"] != status:
         yield f"the run failed: {report['error']}" if report["error"] else "the run did not fail"
@@ -59,7 +60,7 @@ def _mismatches(what: str, wanted: Any, found: Any, text: str | None = None) -> 
         *filter(None, (_unmatched(each, text) for each in _all(tests, "matches"))),
     ]
     if problems:
-        cut = " […]" * (len(text) > _SHOWN_CHARACTERS)
+        cut = " […]" if len(text) > _SHOWN_CHARACTERS else ""
         yield f"{what} {' and '.join(problems)}; it is:\n{text[:_SHOWN_CHARACTERS]}{cut}"
 
 

@@ -1,4 +1,4 @@
-"""For the tests of a plugin or a flow."""
+"""Calls a producer or a tool outside any run, for a plugin's tests."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -28,6 +28,8 @@ from ctxflow.tools.usable import PluginTool
 
 @dataclass(frozen=True)
 class Called:
+    """The value that a plugin's function returned, and the warnings that it gave."""
+
     value: Any
     warnings: list[str]
 
@@ -48,10 +50,10 @@ def call_producer(
     """
     producer = Producer.declared_on(function)
     if producer is None:
-        raise ProducerError("this function is no producer; put @ctxflow.producer on it")
+        raise ProducerError("this function is not a producer; put @ctxflow.producer on it")
     given = freeze(arguments or {})
     _check_names(producer, given)
-    context = _equipped(context or RunContext(), reply)
+    context = _test_context(context or RunContext(), reply)
     warnings: list[str] = []
     call = Call(Path(folder).absolute(), warnings.append)
     return Called(run_blocking(calling.call_producer(producer, given, call, context)), warnings)
@@ -67,14 +69,14 @@ def call_tool(
     """Call a tool as an approved call from a model would. A failure is a CtxflowError."""
     tool = Tool.declared_on(function)
     if tool is None:
-        raise ProducerError("this function is no tool; put @ctxflow.tool on it")
-    context = _equipped(RunContext(workspace=Path(workspace).absolute()), reply)
+        raise ProducerError("this function is not a tool; put @ctxflow.tool on it")
+    context = _test_context(RunContext(workspace=Path(workspace).absolute()), reply)
     warnings: list[str] = []
     using = PluginTool(tool).run(arguments or {}, Call(Path.cwd(), warnings.append), context)
     return Called(run_blocking(using), warnings)
 
 
-def _equipped(context: RunContext, reply: Callable[[str], str] | None) -> RunContext:
+def _test_context(context: RunContext, reply: Callable[[str], str] | None) -> RunContext:
     async def complete(question: CompletionRequest) -> str:
         if reply is None:
             raise ProducerError("the producer asks a model; script one with `reply=`")

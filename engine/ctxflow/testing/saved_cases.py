@@ -28,7 +28,7 @@ from ctxflow.tools.tool_calls import parse_calls
 
 
 def save_case(run_id: str, name: str | None = None) -> Path:
-    """Add a recorded run to its flow's cases. It gives the file that holds them."""
+    """Add a recorded run to its flow's test cases, and return the file that holds them."""
     found = load_recording(run_records(), run_id)
     if found.status not in ("done", "failed"):
         raise InputError(f"run {found.row.id} is {found.status}; only one that ended can be saved")
@@ -87,7 +87,9 @@ def _case(found: Recording) -> dict[str, Any]:
         "run_id": start.origin,
         "slots": slots,
         "late_steps": {names_of(n)[0]: of for n, of in late.items() if n.startswith("steps.")},
-        "windows": {names_of(each.node)[0]: each.usable for each in attempt.every(WindowReported)},
+        "windows": {
+            names_of(each.node)[0]: each.usable for each in attempt.events_of(WindowReported)
+        },
         "replies": _replies(attempt),
         "tools": _tools(attempt),
         "expect": {**ending, "steps": steps},
@@ -96,7 +98,7 @@ def _case(found: Recording) -> dict[str, Any]:
 
 
 def _inputs(attempt: Attempt, flow: Flow) -> dict[str, Any]:
-    started, folder = next(attempt.every(events.RunStarted)), Path(attempt.start.file).parent
+    started, folder = next(attempt.events_of(events.RunStarted)), Path(attempt.start.file).parent
     return {
         name: os.path.relpath(value, folder) if spec.type == "file" else thaw(value)
         for name, spec in flow.inputs.items()
@@ -105,13 +107,16 @@ def _inputs(attempt: Attempt, flow: Flow) -> dict[str, Any]:
 
 
 def _late(attempt: Attempt) -> dict[str, list[str]]:
+    """Return, for each node that was late, the readers that went without it."""
     late = defaultdict[str, list[str]](list)
     for (reader, phase), found in attempt.views.items():
-        for source, status in found.items() if not phase.startswith("round") else ():
+        if phase.startswith("round"):
+            continue
+        name = names_of(reader)[0]
+        for source, status in found.items():
             readers = late[attempt.resolve(reader, source)]
-            readers += [names_of(reader)[0]] * (
-                status == "late" and names_of(reader)[0] not in readers
-            )
+            if status == "late" and name not in readers:
+                readers.append(name)
     return {node: readers for node, readers in late.items() if readers}
 
 
@@ -119,7 +124,7 @@ def _slots(attempt: Attempt) -> dict[str, dict[str, Any]]:
     slots = {}
     for node, end in attempt.finished.items():
         if node.startswith("slots.") and attempt.shape(node)["detail"] != "value":
-            given = {"filled": _written(end.value), "failed": {"error": end.error}}
+            given = {"filled": _as_case_value(end.value), "failed": {"error": end.error}}
             given["stale"] = {**given["filled"], "status": "stale"}
             slots[names_of(node)[0]] = given.get(end.status, {"status": "late"})
     return slots
@@ -128,7 +133,7 @@ def _slots(attempt: Attempt) -> dict[str, dict[str, Any]]:
 def _replies(attempt: Attempt) -> dict[str, list[Any]]:
     replies = defaultdict[str, list[Any]](list)
     asking = set[str]()
-    for event in attempt.every(events.Event):
+    for event in attempt.events_of(events.Event):
         node = getattr(event, "node", "")
         own = replies[names_of(node)[0]] if node.startswith("steps.") else []
         match event:
@@ -154,9 +159,9 @@ def _reply(reply: Reply) -> Any:
 
 
 def _tools(attempt: Attempt) -> dict[str, list[Any]]:
-    """In the order of the calls, which for those that ran side by side is not that of results."""
+    """Return each tool's results in the order of the calls, not in the order that they ended."""
     order: dict[tuple[str, str], events.ToolFinished | None] = {}
-    for event in attempt.every(events.Event):
+    for event in attempt.events_of(events.Event):
         if isinstance(event, events.ToolCalled | events.ToolFinished):
             finished = event if isinstance(event, events.ToolFinished) else None
             order[event.node, event.call_id] = finished
@@ -164,7 +169,9 @@ def _tools(attempt: Attempt) -> dict[str, list[Any]]:
     for (node, _), end in order.items():
         is_retried = attempt.shape(node)["kind"] == "tool" and end is not _last_of(order, node)
         if end and not is_retried:
-            tools[end.tool].append({"error": end.error} if end.error else _written(end.result))
+            tools[end.tool].append(
+                {"error": end.error} if end.error else _as_case_value(end.result)
+            )
     return dict(tools)
 
 
@@ -172,7 +179,7 @@ def _last_of(calls: dict[tuple[str, str], Any], node: str) -> Any:
     return [end for (of, _), end in calls.items() if of == node][-1]
 
 
-def _written(value: Any) -> dict[str, Any]:
+def _as_case_value(value: Any) -> dict[str, Any]:
     if not isinstance(value, Text):
         return {"value": thaw(value)}
     fields, layout = thaw(value.fields), layout_of(value)
@@ -189,7 +196,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        """Quoted, unless YAML 1.1, which PyYAML writes, and YAML 1.2 are sure to agree on it."""
+        """Quote a text, unless YAML 1.1, which PyYAML writes, and YAML 1.2 are sure to agree."""
         text, style = storable(str(text)), "|" if "\n" in text else None
         if re.search("[\x85\u2028\u2029]|^ +$|\\A\\s+\\Z", text, re.MULTILINE) or re.fullmatch(
             r"[-+.\d]\S*", text

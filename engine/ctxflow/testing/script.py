@@ -1,4 +1,4 @@
-"""A test case, as what its run takes in place of producers, models and tools."""
+"""Supplies a test case's scripted values to its run, in place of producers, models and tools."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,25 +13,29 @@ from ctxflow.data.values import Part, Text, freeze
 from ctxflow.errors import CtxflowError
 from ctxflow.journal.entries import WindowReported
 from ctxflow.journal.past import Past, ToolRequest
-from ctxflow.journal.shape import general
+from ctxflow.journal.shape import generic_path
 from ctxflow.language.spec import ReadOptions
 
 SCRIPTED = "scripted"
 
 
 def names_of(node: str) -> list[str]:
-    """What a case may call a node, the most exact first: `a[2]/b`, `a[]/b`, `a/b`."""
+    """List the names that a case may use for a node, most exact first: `a[2]/b`, `a[]/b`, `a/b`."""
     name = node.partition(".")[2] or node
-    return [name, general(name), general(name).replace("[]", "")]
+    return [name, generic_path(name), generic_path(name).replace("[]", "")]
 
 
 class ScriptedPast(Past):
     def __init__(self, case: Mapping[str, Any], *, asks_models: bool) -> None:
-        self._slots = {name: _long(each, "value") for name, each in case.get("slots", {}).items()}
-        self._replies = {
-            name: _listed(each, "text") for name, each in case.get("replies", {}).items()
+        self._slots = {
+            name: _as_mapping(each, "value") for name, each in case.get("slots", {}).items()
         }
-        self._tools = {name: _listed(each, "value") for name, each in case.get("tools", {}).items()}
+        self._replies = {
+            name: _as_mappings(each, "text") for name, each in case.get("replies", {}).items()
+        }
+        self._tools = {
+            name: _as_mappings(each, "value") for name, each in case.get("tools", {}).items()
+        }
         self._late_steps = case.get("late_steps", {})
         self._windows = case.get("windows", {})
         self._asks_models = asks_models
@@ -46,7 +50,7 @@ class ScriptedPast(Past):
     def found(
         self, reader: str, phase: str, source: str, path: str, read_options: ReadOptions
     ) -> str | None:
-        """Whatever is not said to be late is waited for, so that no case depends on timing."""
+        """Have a reader wait for any source not marked late, so that no case depends on timing."""
         if path.startswith("slots."):
             readers = (_find(self._slots, path) or {}).get("late_for", ())
         else:
@@ -73,8 +77,9 @@ class ScriptedPast(Past):
         if left is None and self._asks_models:
             return None
         if not left:
+            more = "" if left is None else "more "
             raise CtxflowError(
-                f"the case has no {'more ' * (left is not None)}replies for `{names_of(node)[0]}`; "
+                f"the case has no {more}replies for `{names_of(node)[0]}`; "
                 "add one under `replies`, or set `real: true` to ask a model"
             )
         given = left.pop(0)
@@ -107,12 +112,12 @@ def _find(scripted: Mapping[str, Any], node: str) -> Any:
     return next((scripted[name] for name in names_of(node) if name in scripted), None)
 
 
-def _long(given: Any, key: str) -> dict[str, Any]:
+def _as_mapping(given: Any, key: str) -> dict[str, Any]:
     return given if isinstance(given, dict) else {key: given}
 
 
-def _listed(given: Any, key: str) -> list[dict[str, Any]]:
-    return [_long(each, key) for each in (given if isinstance(given, list) else [given])]
+def _as_mappings(given: Any, key: str) -> list[dict[str, Any]]:
+    return [_as_mapping(each, key) for each in (given if isinstance(given, list) else [given])]
 
 
 def _value(given: Mapping[str, Any]) -> Any:

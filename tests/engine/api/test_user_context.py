@@ -32,7 +32,7 @@ def lines(*records):
 
 @pytest.fixture
 def talk(load, write):
-    """Leaves a word in turns, a summary, a memory, a note, a remembered file and the cache."""
+    """Leave a word in turns, a summary, a memory, a note, a remembered file and the cache."""
     flow = load(EVERYTHING)
     ScriptedReplies(small=lambda p: json.dumps({"facts": [p.rpartition("Message: ")[2]]}))
 
@@ -115,17 +115,17 @@ def test_an_import_cannot_point_a_file_input_at_a_path(load, write):
         load(EVERYTHING).run({"q": "x"}, session="s")
 
 
-@pytest.mark.parametrize("doomed", [{"user": "a"}, {"user": "a", "session": "s"}])
-def test_delete_leaves_no_trace_in_any_file_and_spares_the_rest(talk, doomed):
+@pytest.mark.parametrize("deleted", [{"user": "a"}, {"user": "a", "session": "s"}])
+def test_delete_leaves_no_trace_in_any_file_and_spares_the_rest(talk, deleted):
     talk("walnuts", user="a", session="s")
     talk("pecans", user="a", session="other")
     talk("cashews", user="b", session="s")
     assert ctxflow.UserContext("a").search("walnuts")
     assert len(files_with("walnuts")) >= 3
-    assert ctxflow.UserContext(**doomed).delete() == (6 if "session" in doomed else 12)
+    assert ctxflow.UserContext(**deleted).delete() == (6 if "session" in deleted else 12)
     assert files_with("walnut") == []
     assert ctxflow.UserContext("a").search("walnuts") == []
-    assert bool(ctxflow.UserContext("a").search("pecans")) == ("session" in doomed)
+    assert bool(ctxflow.UserContext("a").search("pecans")) == ("session" in deleted)
     assert len(said("b")) == 6
 
 

@@ -1,4 +1,4 @@
-"""The work that a saved turn causes."""
+"""The background jobs that a saved turn causes."""
 
 import asyncio
 import json
@@ -107,7 +107,7 @@ def test_only_slots_that_would_be_kept_and_need_no_question_are_prepared(load):
     ]
 
 
-def test_background_work_gives_its_place_at_a_busy_model_to_a_question(load):
+def test_background_work_is_preempted_by_a_question_at_a_busy_model(load):
     flow = load(REMEMBERING.replace("test/m, small: test/small", "{model: test/m, concurrency: 1}")
                 .replace("{model: small}", "true"))  # fmt: skip
     gate = Gate(facts("The user keeps bees."))
@@ -174,7 +174,7 @@ def test_a_failed_job_is_kept_and_tried_again_after_a_pause(load):
     assert (len(shown("memories")), shown("jobs")) == (1, [])
 
 
-def test_a_held_job_passes_on_when_its_lease_ends_and_is_filed_once(load):
+def test_a_held_job_passes_on_when_its_lease_ends_and_is_saved_once(load):
     stuck, other, gate = load(REMEMBERING), load(REMEMBERING), Gate(facts("Keeps bees, slowly."))
     ScriptedReplies(small=gate)
     stuck.run({"q": "I keep bees"}, session="s")

@@ -41,7 +41,7 @@ def ask(flow, message, session="s", **options):
 
 
 def sees(flow, word, **options):
-    """Whether it is in the history, and whether recall finds it."""
+    """Return whether the word is in the history, and whether recall finds it."""
     result = ask(flow, word, dry_run=True, **options)
     return word in str(sent(result)[:-1]), word in sent(result, "recalled")[0][1]
 

@@ -1,4 +1,4 @@
-"""What a run leaves on record, and what is made of that."""
+"""Run records, and the timelines and statistics that are computed from them."""
 
 import asyncio
 import json
@@ -210,8 +210,10 @@ def test_what_runs_have_in_common_is_stored_once_and_outlives_one_of_them(load):
 
 @pytest.mark.parametrize("fault", ["corrupt", "locked"])
 @pytest.mark.sqlite_only
-def test_a_faulty_record_costs_a_notice_and_not_the_run(load, write, monkeypatch, fault):
-    monkeypatch.setattr(writer, "_PATIENCE_SECONDS", 0.2)
+def test_a_record_that_cannot_be_written_gives_a_notice_and_the_run_succeeds(
+    load, write, monkeypatch, fault
+):
+    monkeypatch.setattr(writer, "_FLUSH_TIMEOUT_SECONDS", 0.2)
     flow = load("steps: {a: {prompt: x}, b: {prompt: '{{ steps.a.text }}'}}")
     write("home/store/runs.db", b"not a database" * 99) if fault == "corrupt" else flow.run(
         model="echo"

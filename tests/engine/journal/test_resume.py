@@ -62,7 +62,7 @@ def asked(models):
 
 
 def interrupted(flow, kind, **options):
-    """The id of a run that is cancelled at its first event of this kind."""
+    """Cancel a run at its first event of this kind, and return its id."""
 
     async def main():
         reached = asyncio.Event()
@@ -118,7 +118,7 @@ def test_an_edit_reruns_only_what_it_affects(load, old, new, rerun):
     assert asked(models) == rerun
 
 
-def test_picking_another_model_repeats_nothing(load):
+def test_choosing_another_model_repeats_nothing(load):
     flow = load("steps: {a: {prompt: a}, b: {prompt: '{{ steps.a.text }}'}}")
     ScriptedReplies(m=lambda text: "A" if text == "a" else down(text))
     flow.run(model="test/m")
@@ -349,7 +349,7 @@ def test_the_cache_option_reuses_replies_but_runs_tools(load, model, calls):
 
 @st.composite
 def timed_flows(draw):
-    """Slots and steps that read earlier ones on any terms, some from inside a loop."""
+    """Draw slots and steps that read earlier ones with any options, some from inside a loop."""
     groups, names = {"slots": {}, "steps": {}}, []
     for number in range(draw(st.integers(2, 7))):
         reads = draw(st.lists(st.sampled_from(names), max_size=3, unique=True)) if names else []
@@ -420,7 +420,7 @@ def test_a_masked_reply_is_kept_for_the_calls_after_it_but_reaches_no_tool(load,
     assert (asked(models), calls["send"]) == (["c"], 1)
 
 
-def test_what_an_edit_has_voided_stays_void_in_later_attempts(load):
+def test_what_an_edit_has_invalidated_stays_invalid_in_later_attempts(load):
     text = """
         steps:
           save: {tool: create_file, with: {path: f, content: %s, overwrite: true}}

@@ -32,7 +32,7 @@ class CompiledFlow:
         *,
         confined: bool = False,
     ) -> None:
-        """Raises FlowError if the flow is invalid."""
+        """Compile the flow, or raise FlowError if it is invalid."""
         self.findings = Findings()
         dag = compile_flow(Path(path), self.findings, workspace, is_confined=confined)
         if dag is None or self.findings.has_errors:

@@ -39,8 +39,8 @@ async def _open_journal(frame: Frame, compiled: CompiledFlow) -> None:
         again = {"holder": new_holder(), "seen": now, "attempt": earlier.row.attempt + 1}
         row = earlier.row._replace(status="running", **again)  # type: ignore[arg-type]
         await engine_threads.run(partial(_claim, store, row, earlier.row.holder))
-    elif kept := _seconds_kept(frame):
-        expires = min(now + kept, flow.expiry(now) or math.inf)
+    elif retention := _retention_seconds(frame):
+        expires = min(now + retention, flow.expiry(now) or math.inf)
         row = runs.Row(
             *(run.id, run.user, run.config.session, flow.name, os.path.realpath(flow.file)),
             replay_of=earlier.row.id if earlier else None,
@@ -56,7 +56,7 @@ async def _open_journal(frame: Frame, compiled: CompiledFlow) -> None:
     run.stream.record(_attempt_started(frame, compiled, now))
 
 
-def _seconds_kept(frame: Frame) -> float:
+def _retention_seconds(frame: Frame) -> float:
     written = os.environ.get("CTXFLOW_KEEP_RUNS", "").strip()
     try:
         if written:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class RunSetup(NamedTuple):
     frame: Frame
     turn: "TurnInProgress | None"
-    """None if the run does not use the store."""
+    """The run's turn, or None if the run does not use the store."""
     warnings: list[str]
 
 

@@ -77,7 +77,7 @@ def replay_config(compiled: CompiledFlow, config: RunConfig, recording: Recordin
     """Configure a new run that takes its slots, replies and tool results from a recorded one."""
     if config.inputs:
         raise InputError("a replay has the inputs of the recorded run; give none")
-    start, started = recording.last.start, next(recording.last.every(events.RunStarted))
+    start, started = recording.last.start, next(recording.last.events_of(events.RunStarted))
     default_model = start.default_model
     resolver = compiled.resolver(_model_choices(compiled, start, config.model), default_model)
     resolver.sizing = compiled.resolver(_model_choices(compiled, start, None), default_model)
@@ -143,8 +143,9 @@ def _declared(compiled: CompiledFlow, inputs: Mapping[str, Any]) -> dict[str, An
 
 
 def _check_no_input_was_redacted(recording: Recording, given: Mapping[str, Any]) -> None:
-    first = recording.last.entries[0]
-    for name, value in recording.last.start.given.items() if first.is_masked else ():
+    if not recording.last.entries[0].is_masked:
+        return
+    for name, value in recording.last.start.given.items():
         if name not in given and any(MASK in text for text in texts_in(value)):
             raise InputError(
                 f"input `{name}` held a credential, which is never recorded; give it again "
