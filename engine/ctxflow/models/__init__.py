@@ -1,1 +1,1 @@
-"""Choosing and calling models."""
+"""Chooses and calls models."""

@@ -81,7 +81,7 @@ _loads_guard = threading.Lock()
 
 
 def loading(name: str, load: Callable[[], T]) -> Future[T]:
-    """Run `load` on a thread, once for the whole process; again only if it failed."""
+    """Run `load` on a thread, once for the whole process. A load that failed is tried again."""
     with _loads_guard:
         future = _loads.get(name)
         if future is None or (future.done() and future.exception()):

@@ -1,4 +1,4 @@
-"""The models that help a search: embedders and rerankers. Their calls block."""
+"""Calls the models that help a search: embedders and rerankers. Every call blocks."""
 
 import os
 import time
@@ -26,11 +26,11 @@ ENGLISH = "local/sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "local/sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 RERANKER = "local/cross-encoder/ms-marco-MiniLM-L6-v2"
 
-_REST_SECONDS = 600
+_RETRY_AFTER_SECONDS = 600
 
 
 def chosen_embedders() -> dict[bool, str]:
-    """The model for text that is in Latin letters (True) and for other text. Empty for none."""
+    """Return the embedders for Latin text (key True) and other text, or {} if there are none."""
     name = os.environ.get("CTXFLOW_EMBEDDING_MODEL", "").strip() or read_settings().embedding_model
     if name:
         return {} if name.lower() == "none" else {True: name, False: name}
@@ -39,7 +39,10 @@ def chosen_embedders() -> dict[bool, str]:
 
 @cache
 def _can_embed() -> bool:
-    """Looking for the packages takes milliseconds, and each search asks several times."""
+    """Return whether the `local` extra is installed.
+
+    This is cached, since looking takes milliseconds and each search asks several times.
+    """
     return is_installed()
 
 
@@ -48,7 +51,7 @@ def is_local(name: str) -> bool:
 
 
 def embed(name: str, texts: Sequence[str], reporter: Reporter) -> NDArray[np.float32]:
-    """A row of length 1 for each text."""
+    """Return a unit vector for each text, as the rows of a matrix."""
     if is_local(name):
         encoder = _encoder(name, reporter)
         with delaying_exit():
@@ -98,13 +101,16 @@ def _load(name: str, reporter: Reporter) -> "Encoder":
 
 
 def _set_up(source: str, reporter: Reporter) -> Path:
-    """A search can do without the model, so it must not wait for a dead network every time."""
+    """Return the model's folder, downloading the model if necessary.
+
+    A failure is remembered for a while, so that searches do not each wait for a dead network.
+    """
     folder = None if own_folder(source) else converted_folder(source)
     if folder and folder.is_dir():
         return folder
     failure = Path(f"{folder}.failed")
     with suppress(OSError):
-        if folder and time.time() - failure.stat().st_mtime < _REST_SECONDS:
+        if folder and time.time() - failure.stat().st_mtime < _RETRY_AFTER_SECONDS:
             raise ModelError(f"{failure.read_text('utf-8')} (to try again now, delete {failure})")
     from ctxflow.models.local import bert
     from ctxflow.models.local.storage import converted_model

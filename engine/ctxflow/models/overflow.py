@@ -1,4 +1,4 @@
-"""Context overflows: what a server's error says of its window, and what to fit a prompt to."""
+"""Reads a server's window from its context overflow error, and works out the size to fit to."""
 
 import re
 import time

@@ -1,4 +1,4 @@
-"""How providers and families of models differ from plain OpenAI chat completions, as data."""
+"""Describes, as data, how providers and model families differ from OpenAI's chat protocol."""
 
 import os
 import re
@@ -10,23 +10,25 @@ from typing import Any, Literal
 
 @dataclass(frozen=True, kw_only=True)
 class Provider:
+    """One provider's differences from plain OpenAI chat completions."""
+
     # Where requests go.
     direct: bool = False
-    """It speaks OpenAI's chat protocol, so ctxflow can call it without litellm."""
+    """Whether it speaks OpenAI's chat protocol, so that ctxflow can call it without litellm."""
     base_url: str | None = None
     base_variables: tuple[str, ...] = ("API_BASE", "BASE_URL")
     """The endings of the variables that replace `base_url`. The first that is set wins."""
     litellm_urls: str | None = None
     """A pattern for base URLs that litellm rewrites, and which are therefore left to it."""
     parsed_chunks: bool = False
-    """litellm's parser for it gives whole OpenAI chunks, so its slow wrapper can be skipped."""
+    """Whether litellm's parser gives whole OpenAI chunks, so its slow wrapper can be skipped."""
 
     # Credentials.
     key_only: bool = False
-    """It is sent no credential but the key. Others may find credentials on the machine."""
+    """Whether the key is its only credential. Other providers may find more on the machine."""
     needs_key: bool = True
     credentials: str | None = None
-    """What to tell the user to check, if that is not the variable PROVIDER_API_KEY."""
+    """The credentials to tell the user to check, if they are not in PROVIDER_API_KEY."""
     other_key_variables: tuple[str, ...] = ()
     header_variables: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
@@ -35,7 +37,7 @@ class Provider:
     unsupported_while_reasoning: frozenset[str] = frozenset()
     reasons_by_default: bool = False
     effort_on_any_model: bool = False
-    """It takes `reasoning_effort` even for a model that the table does not list as reasoning."""
+    """Whether it takes `reasoning_effort` for a model that the table does not list as reasoning."""
     efforts: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """The fields that stand for a level of `reasoning_effort`."""
     with_effort: Mapping[str, Any] = field(default_factory=dict)
@@ -43,26 +45,26 @@ class Provider:
     max_tokens_field: str = "max_tokens"
     body: Mapping[str, Any] = field(default_factory=dict)
     takes_options: bool = False
-    """The window and the sampling settings go in Ollama's `options`."""
+    """Whether the window and the sampling settings go in Ollama's `options`."""
 
     # JSON replies.
     schema_on_unlisted_models: bool = True
     streams_json: bool = True
     closes_schemas: bool = False
-    """Objects in a schema lose every field that they do not name."""
+    """Whether objects in a schema lose every field that they do not name."""
 
     # Tool loops.
     ignores_tool_choice: bool = False
-    """It cannot be told to call no tool, so the tools are left out instead."""
+    """Whether it cannot be told to call no tool, so that the tools must be left out instead."""
     needs_reasoning: Literal["every message", "tool calls"] | None = None
-    """Which of the assistant's messages must have `reasoning_content`, once there are tools."""
+    """The assistant messages that must have `reasoning_content`, once there are tools."""
     refuses_reasoning: bool = False
     binds_thinking: bool = False
-    """Signed thinking is valid only while all that precedes it is unchanged."""
+    """Whether signed thinking is valid only while all that precedes it is unchanged."""
 
     # Limits and prices.
     quota_is_per_minute: bool = False
-    """Its "exceeded your current quota" is a rate limit, not an empty account."""
+    """Whether its "exceeded your current quota" is a rate limit, not an empty account."""
     reports_cost: bool = False
     embedding_batch: int = 64
 

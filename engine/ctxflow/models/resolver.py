@@ -1,4 +1,4 @@
-"""Which model a name in a flow stands for, in one run."""
+"""Resolves the model names and aliases in a flow to models, for one run."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -18,13 +18,15 @@ EMBEDDED = "local/HuggingFaceTB/SmolLM2-360M-Instruct"
 
 @dataclass(frozen=True, slots=True)
 class Model:
+    """A model's name, with all of the settings for calling it."""
+
     name: str
     api_base: str | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
     concurrency: int | None = None
     """The limit that the settings give. Without one, the backend's default applies."""
     endpoint: Endpoint | None = None
-    """What the user's configuration says of `api_base`."""
+    """The entry for `api_base` in the user's configuration."""
     window: int | None = None
     """The window that the flow or the user's configuration states."""
     headers: Mapping[str, Any] = field(default_factory=dict, repr=False)
@@ -46,32 +48,40 @@ class Model:
 
 
 class ModelResolver:
+    """Combines a flow's `models`, the caller's overrides and the user's configuration."""
+
     def __init__(
         self,
         declared: Mapping[str, ModelSpec],
         overrides: str | Mapping[str, str] | None,
-        elsewhere: Collection[str] | None = (),
+        other_aliases: Collection[str] | None = (),
         *,
         default_model: str | None = None,
     ) -> None:
-        """`picked` may also name the aliases that are `elsewhere`; if that is None, any.
-        `usual` stands in for the user's environment and config."""
+        """`overrides` may also name `other_aliases`, such as a sub-flow's, or any if that is None.
+
+        `default_model` takes the place of the default from the user's environment and config.
+        """
         self._default_model = default_model
         self.sizing: ModelResolver | None = None
-        """The choice for whose windows prompts are cut, if it is not this one."""
+        """The resolver whose models' windows prompts are cut to, if it is not this one."""
         if not isinstance(overrides, Mapping):
             overrides = {} if overrides is None else {"default": overrides}
         self._declared = {"default": ModelSpec(), **declared}
         self.overrides = dict(overrides)
         for alias, name in overrides.items():
-            if elsewhere is not None and alias not in self._declared and alias not in elsewhere:
-                fix = suggest(str(alias), {*self._declared, *elsewhere}, "add it to `models`")
+            if (
+                other_aliases is not None
+                and alias not in self._declared
+                and alias not in other_aliases
+            ):
+                fix = suggest(str(alias), {*self._declared, *other_aliases}, "add it to `models`")
                 raise InputError(f"the flow has no model `{alias}` to replace; {fix}")
             if not isinstance(name, str) or not name.strip():
                 raise InputError(f"give a name for model `{alias}`, such as openai/gpt-5.4-mini")
 
     def within(self, declared: Mapping[str, ModelSpec]) -> "ModelResolver":
-        """For a sub-flow, to which this flow's aliases mean nothing."""
+        """Return the resolver for a sub-flow, which does not know this flow's aliases."""
         named = {alias: spec.model for alias, spec in self._declared.items() if spec.model}
         overrides = {
             alias: name if name in declared else named.get(name, name)
@@ -95,12 +105,12 @@ class ModelResolver:
         return self._default_model or self.preferred or EMBEDDED
 
     def named(self, name: str) -> str | None:
-        """The model that the flow itself gives for a name, whatever has been picked."""
+        """Return the model that the flow itself gives for a name, ignoring any override."""
         spec = self._declared.get(name)
         return (spec.model or self._declared["default"].model) if spec else name
 
     def chain(self, name: str, parameters: Mapping[str, Any]) -> tuple[Model, ...]:
-        """The model, then its fallbacks. A step's own `parameters` apply to them all."""
+        """Return the model, then its fallbacks. A step's own `parameters` apply to them all."""
         first = self._resolve(name)
         fallbacks = [
             self._resolve(each.text) if each.text in self._declared else _fallback(first, each.text)
@@ -110,7 +120,7 @@ class ModelResolver:
         return tuple(self._model(spec, parameters) for spec in usable)
 
     def identity(self) -> list[object]:
-        """The models that a producer could call, for its cache key."""
+        """List the models that a producer could call, for its cache key."""
         specs = map(self._resolve, self._declared)
         models = ((spec, self._model(spec, {})) for spec in specs)
         return [
@@ -122,9 +132,9 @@ class ModelResolver:
         spec = self._declared.get(name)
         if spec is None:
             return ModelSpec(name)
-        if overrides := self.overrides.get(name):
-            other = self._declared.get(overrides)
-            return other if other and other.model else _renamed(spec, overrides)
+        if override := self.overrides.get(name):
+            other = self._declared.get(override)
+            return other if other and other.model else _renamed(spec, override)
         if spec.model:
             return spec
         if name != "default":

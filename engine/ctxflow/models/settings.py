@@ -1,4 +1,4 @@
-"""The user's configuration file."""
+"""Reads the user's configuration file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from ctxflow.plugins.text_files import read_text
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """Which credentials a server may be sent: one variable's key, or one provider's usual ones."""
+    """The credentials that a server may be sent: one variable's key, or one provider's own."""
 
     api_key_env: str | None = None
     provider: str | None = None
@@ -33,7 +33,7 @@ class Settings:
     allow: tuple[str, ...] = ()
     keep_runs: float = 14 * 86400.0
     models: Mapping[str, ModelSpec] = field(default_factory=dict)
-    """Defaults by the name of the model."""
+    """The default settings of each model, by its name."""
 
     def secret_names(self) -> list[str]:
         """Return the variables that hold this file's keys and its headers' secrets."""
@@ -58,7 +58,7 @@ def read_settings() -> Settings:
 
 @lru_cache(maxsize=4)
 def _parse(path: str, text: str) -> Settings:
-    """Every run reads the file, and parsing it takes milliseconds."""
+    """Parse the file. This is cached, since every run reads it and parsing takes milliseconds."""
     document, findings = parse_document(Source(path, text), "config"), Findings()
     data = document.plain() or {}
     models = {

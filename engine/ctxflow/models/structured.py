@@ -1,4 +1,4 @@
-"""What kind of JSON Schema a model can be held to."""
+"""Inspects and tightens JSON Schemas for models' structured output."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -63,7 +63,7 @@ class RunConfig:
 
     run_id: str | None = None
     background: bool = False
-    """Nobody is waiting for this run, so its model calls can be preempted."""
+    """Whether nobody is waiting for this run, so that its model calls can be preempted."""
     resumption: Resumption | None = None
     batch: BatchShared | None = None
 

@@ -1,4 +1,4 @@
-"""Requests, failed tries and tool calls as lines for the debug log."""
+"""Formats requests, failed attempts and tool calls as lines for the debug log."""
 
 from ctxflow import events
 from ctxflow.language.spec import label_of
@@ -6,11 +6,11 @@ from ctxflow.templates.printing import printed, to_json
 
 
 def line_for(event: events.Event) -> str | None:
-    what = _what(event)
+    what = _describe(event)
     return what and f"{event.at_ms / 1000:.3f}s {label_of(getattr(event, 'node', ''))}: {what}"
 
 
-def _what(event: events.Event) -> str | None:
+def _describe(event: events.Event) -> str | None:
     match event:
         case events.PromptBuilt(messages=messages):
             tools = f", {len(event.tools)} tools" if event.tools else ""

@@ -76,7 +76,7 @@ class EventStream:
     async def flush(self) -> None:
         """Wait until the journal has every finished model call and every started tool call."""
         if self.journal:
-            await self.journal.caught_up()
+            await self.journal.flush()
             if self.journal.error:
                 self.notice(f"the run is not being recorded: {self.journal.error}")
 

@@ -63,14 +63,14 @@ class Frame:
             self.meters += (self.meter,)
 
         self.is_reached = True
-        """False for a sub-flow whose slots have started before its step has."""
+        """Whether the run has reached this frame. A sub-flow's slots may start before that."""
         self.abort_reason: str | None = None
         self.dry_run_failures: list[str] = []
         """The failures in child frames that a dry run continued past."""
         self.children_to_save: list[Frame] = []
         """The child frames that succeeded and have turns or notes to store."""
         self.digests: dict[str, str] = {}
-        """For each running node, the digest to record with its value."""
+        """The digest to record with each running node's value."""
         self.rerun_tools: set[str] = set()
         """The nodes whose tools ran again because the flow was edited before a resume."""
 

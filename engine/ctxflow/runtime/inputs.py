@@ -1,4 +1,4 @@
-"""Checks what a run is given before anything is spent."""
+"""Checks a run's inputs and secrets before anything is spent."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -18,14 +18,14 @@ class PastPath(str):
 
 
 def given_inputs(given: Mapping[str, Any] | None, flow: FlowSpec) -> dict[str, Any]:
-    """Giving none for an input is the same as leaving it out."""
+    """Return the inputs without declared ones that are None, which count as left out."""
     if not isinstance(given, Mapping | None):
         raise InputError('inputs must be a mapping of names to values, such as {"request": "..."}')
     return {k: v for k, v in (given or {}).items() if v is not None or k not in flow.inputs}
 
 
 def check_inputs(flow: FlowSpec, given: Mapping[str, Any]) -> FrozenDict:
-    """Every declared input, typed. One InputError lists all that is wrong."""
+    """Return every declared input, converted to its type. One InputError lists every problem."""
     unknown = [str(name) for name in given if name not in flow.inputs]
     problems = [
         f"unknown input `{name}`; {suggest(name, flow.inputs, 'declare it under `inputs`')}"
@@ -50,7 +50,7 @@ def _value(name: str, spec: InputSpec, given: object) -> Any:
         example = "PATH" if spec.type == "file" else "VALUE"
         raise ValueError(f"is missing{about}; give it (on the command line: -i {name}={example})")
     value = spec.default if given is None else spec.convert(given, Path.cwd())
-    # A default that is missing fails only the slots that read it.
+    # A default path is not checked here: if it is missing, only the slots that read it fail.
     is_new = given is not None and not isinstance(given, PastPath)
     if spec.type == "file" and is_new and not os.path.exists(value):  # noqa: PTH110
         raise ValueError(f"names {value}, which does not exist; check the path")

@@ -99,7 +99,12 @@ class Run:
             result = Result(self._state.id, status, thaw(output), error, history, is_recorded)
             return events.RunFinished(stream.now(), result)
 
-        status = "done" if error is None else error if error == _INTERRUPTED else "failed"
+        if error is None:
+            status = "done"
+        elif error == _INTERRUPTED:
+            status = _INTERRUPTED
+        else:
+            status = "failed"
         stream.record(AttemptEnded(stream.now(), status, output, error))
         try:
             await stream.flush()

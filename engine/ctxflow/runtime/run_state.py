@@ -75,7 +75,7 @@ class RunState:
             self.now,
             self.tool_uses,
             writes=self.config.is_live,
-            on_crossing=self.stream.mark_cross_session,
+            on_cross_session=self.stream.mark_cross_session,
             given=self.history,
             is_preparing=self.config.background,
         )

@@ -1,4 +1,4 @@
-"""Holds a run to its `limits`."""
+"""Enforces a flow's `limits` on time, tokens and cost."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
@@ -15,23 +15,28 @@ from ctxflow.models.windows import count_tokens, token_upper_bound
 
 
 class UsageMeter:
+    """Counts a frame's tokens and cost, and aborts the frame at a limit."""
+
     def __init__(
-        self, limits: RunLimits, abort: Callable[[str, bool], None], say: Callable[[str], None]
+        self, limits: RunLimits, abort: Callable[[str, bool], None], notice: Callable[[str], None]
     ) -> None:
-        """`abort` takes the reason, and whether to break off the calls in flight."""
+        """`abort` takes the reason, and whether to cancel the calls in flight."""
         self._limits = limits
         self._abort = abort
-        self._say = say
+        self._notice = notice
         self._tokens = 0
         self._cost = 0.0
         self._in_flight: list[tuple[Model, Sequence[Message]]] = []
 
     @contextmanager
     def timing(self) -> Iterator[None]:
+        """Abort the frame if the block outlasts the limit on time."""
         seconds, timer = self._limits.seconds, None
         if seconds:
             reason = f"it reached its limit of {format_duration(seconds)}; raise `limits: {{time}}`"
-            timer = asyncio.get_running_loop().call_later(seconds, self._abort, _said(reason), True)
+            timer = asyncio.get_running_loop().call_later(
+                seconds, self._abort, _stop_message(reason), True
+            )
         try:
             yield
         finally:
@@ -40,7 +45,7 @@ class UsageMeter:
 
     @contextmanager
     def calling(self, model: Model, messages: Sequence[Message]) -> Iterator[None]:
-        """Ends the run if this prompt, with those in flight, would take it to a limit."""
+        """Guard a model call: stop the run if this prompt and those in flight reach a limit."""
         limits = self._limits
         if limits.cost and self._cost >= limits.cost:
             self._stop(f"it has spent ${self._cost:.4f} of its limit of ${limits.cost:g}", "cost")
@@ -67,17 +72,17 @@ class UsageMeter:
         self._tokens += reply.input_tokens + reply.output_tokens
         self._cost += reply.cost_usd or 0.0
         if limits.cost and reply.cost_usd is None:
-            self._say(f"the limit on cost leaves out {reply.model}, which has no known price")
+            self._notice(f"the limit on cost leaves out {reply.model}, which has no known price")
         if limits.tokens and self._tokens > limits.tokens:
-            self._say(f"a reply took the run past its limit of {limits.tokens:,} tokens")
+            self._notice(f"a reply took the run past its limit of {limits.tokens:,} tokens")
         if limits.cost and self._cost > limits.cost:
-            self._say(f"a reply took the run past its limit of ${limits.cost:g}")
+            self._notice(f"a reply took the run past its limit of ${limits.cost:g}")
 
     def _stop(self, why: str, key: str) -> NoReturn:
-        reason = _said(f"{why}; raise `limits: {{{key}}}`")
+        reason = _stop_message(f"{why}; raise `limits: {{{key}}}`")
         self._abort(reason, False)
         raise CtxflowError(reason)
 
 
-def _said(reason: str) -> str:
+def _stop_message(reason: str) -> str:
     return f"the run was stopped: {reason}"

@@ -1,4 +1,4 @@
-"""What nodes give, and how their readers find that."""
+"""Defines the value that a node produces, and the view that a reader has of its sources."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,20 +22,22 @@ class Produced:
     stale: bool = False
     reused: bool = False
     error: str | None = None
-    """In a dry run, why a placeholder stands where the value should."""
+    """The failure that a dry run has replaced with a placeholder."""
 
 
 @dataclass(slots=True)
 class View:
-    """What a node's inputs were at one moment."""
+    """The values that a node reads, as they were at one moment."""
 
     scope: Scope
     found: Mapping[str, str]
+    """The status of each source."""
     phase: str = BODY
     optional: tuple[str, ...] = ()
+    """The sources that are optional."""
 
     def lacks(self, templates: Any) -> bool:
-        """Whether, in a dry run, they read something that only a model can give."""
+        """Return whether the templates read a placeholder for a value that a dry run lacks."""
         names = self.scope.names
         for reference in references_in(templates):
             value = names.get(reference.root)
@@ -51,6 +53,7 @@ def done(value: Any, **details: Any) -> Outcome:
 
 
 def status_of(node_id: str, outcome: Outcome | None) -> str:
+    """Return a node's status as results and events show it, such as `filled` or `late`."""
     is_slot = node_id.startswith("slots.")
     if outcome is None or outcome.state is not DONE:
         if outcome is None or (is_slot and outcome.state is State.CANCELLED):

@@ -1,1 +1,1 @@
-"""Calls of tools: reading them, approving them, MCP servers, and their place in a prompt."""
+"""Parses and approves tool calls, connects to MCP servers, and puts results in the prompt."""

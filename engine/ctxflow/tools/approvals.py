@@ -1,4 +1,4 @@
-"""Asking the user before a tool writes or runs something."""
+"""Asks the user before a tool writes or runs something."""
 
 import asyncio
 import inspect
@@ -14,13 +14,13 @@ from ctxflow.plugins.tool import GRANTS
 
 @dataclass(frozen=True, slots=True)
 class Approval:
-    """What the user is asked to approve."""
+    """A request for the user's approval."""
 
     needs: str
-    """`write` or `run`."""
+    """The permission that is needed: `write` or `run`."""
     node: str
     tool: str
-    """Its name, or `mcp:NAME` for the start of a server."""
+    """The tool's name, or `mcp:NAME` for the start of a server."""
     call_id: str | None
     detail: str
     """A diff, a command, or the call's arguments."""
@@ -30,18 +30,19 @@ Approve = Callable[[Approval], bool | Awaitable[bool]]
 
 
 class NotGranted(ToolError):
-    """There is no grant, and nobody to ask."""
+    """The permission was not granted in advance, and there is nobody to ask."""
 
 
 def check_grants(allow: str | Iterable[str]) -> frozenset[str]:
     grants = frozenset([allow] if isinstance(allow, str) else allow)
-    for grant in grants.difference(GRANTS):
+    if unknown := grants.difference(GRANTS):
+        grant = next(iter(unknown))
         raise InputError(f"`{grant}` cannot be allowed; {suggest(str(grant), GRANTS)}")
     return grants
 
 
 class Approvals:
-    """One run's. Questions come one at a time."""
+    """One run's approvals. The user is asked one question at a time."""
 
     def __init__(
         self,
@@ -52,26 +53,30 @@ class Approvals:
         self._grants = grants
         self._configured = configured
         self._ask = ask
-        self._turn = asyncio.Lock()
+        self._asking = asyncio.Lock()
 
-    async def require(self, needs: str, about: Callable[[], Awaitable[Approval]]) -> None:
-        """Raises ToolError unless it is approved. If what `about` gives has changed by the time
-        that the user answers, they are asked about that."""
+    async def require(self, needs: str, describe: Callable[[], Awaitable[Approval]]) -> None:
+        """Get approval, or raise ToolError.
+
+        If what `describe` returns has changed by the time the user answers, they are asked again.
+        """
         if needs in self._grants or needs in self._configured():
             return
-        async with self._turn:
-            approved, wanted = None, await about()
+        async with self._asking:
+            approved, wanted = None, await describe()
             while wanted != approved:
-                await self._put(wanted)
-                approved, wanted = wanted, await about()
+                await self._ask_user(wanted)
+                approved, wanted = wanted, await describe()
 
-    async def _put(self, approval: Approval) -> None:
+    async def _ask_user(self, approval: Approval) -> None:
         if self._ask is None:
             raise NotGranted(
                 f"refused: `{approval.tool}` needs approval, and there is no terminal to ask on; "
                 f"the user can grant it with --allow {approval.needs}"
             )
-        try:  # On a thread, since a plain function will block. An async one only begins there.
+        try:
+            # Call it on a thread, since a plain function will block. An async one returns an
+            # awaitable there, which runs on the loop.
             answer = await engine_threads.run(partial(self._ask, approval))
             answer = await answer if inspect.isawaitable(answer) else answer
         except Exception as error:

@@ -1,4 +1,4 @@
-"""One connection to an MCP server, through the official SDK."""
+"""Connects to one MCP server, through the official SDK."""
 
 import asyncio
 import base64
@@ -23,69 +23,72 @@ from ctxflow.templates.printing import to_json
 
 T = TypeVar("T")
 
-_MOST_PAGES = 100
+_MAX_PAGES = 100
 
-# Its tracebacks, which can quote what a server sent, would go to standard error.
+# Without a handler, the SDK's tracebacks, which can quote a server, would go to standard error.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class Connection:
-    """The SDK's client must be entered and left in one task, so it has a task of its own."""
+    """A connection to an MCP server.
+
+    It has its own task, because the SDK's client must be entered and left in the same task.
+    """
 
     def __init__(self, server: McpServerSpec, values: Mapping[str, str], masker: Masker) -> None:
         self._server = server
         self._values = dict(values)
         self._masker = masker
         self._client: Client | None = None
-        self._fault: str | None = None
+        self._error: str | None = None
         self._status: int | None = None
         self._ready = asyncio.Event()
-        self._unwanted = asyncio.Event()
-        self._task = asyncio.create_task(self._hold())
+        self._closing = asyncio.Event()
+        self._task = asyncio.create_task(self._keep_open())
 
     async def tools(self) -> list[Any]:
         async def pages(client: Client) -> list[Any]:
             found, cursor = [], None
             async with asyncio.timeout(self._server.timeout):
-                for _ in range(_MOST_PAGES):
+                for _ in range(_MAX_PAGES):
                     page = await client.list_tools(cursor=cursor)
                     found += page.tools
                     if not (cursor := page.next_cursor):
                         break
             return found
 
-        return await self._ask(pages)
+        return await self._request(pages)
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> Text:
-        result = await self._ask(lambda client: client.call_tool(name, thaw(dict(arguments))))
+        result = await self._request(lambda client: client.call_tool(name, thaw(dict(arguments))))
         text, data = "\n".join(map(_text_of, result.content)), result.structured_content
         if result.is_error:
             raise ToolError(text or f"`{name}` failed, and gave no reason")
         return Text(text or ("" if data is None else to_json(data)), data=data)
 
     async def read(self, uri: str) -> Text:
-        contents = (await self._ask(lambda client: client.read_resource(uri))).contents
+        contents = (await self._request(lambda client: client.read_resource(uri))).contents
         kind = contents[0].mime_type if contents else None
         return Text("\n".join(map(_resource_text, contents)), uri=uri, mime_type=kind)
 
     async def close(self) -> None:
-        self._unwanted.set()
+        self._closing.set()
         if not self._ready.is_set():
             self._task.cancel()
         await asyncio.wait([self._task])
 
-    async def _ask(self, request: Callable[[Client], Awaitable[T]]) -> T:
+    async def _request(self, request: Callable[[Client], Awaitable[T]]) -> T:
         await self._ready.wait()
         try:
             if self._client is None:
-                raise ToolError(self._fault or f"MCP server `{self._server.name}` was closed")
+                raise ToolError(self._error or f"MCP server `{self._server.name}` was closed")
             return await request(self._client)
         except CtxflowError:
             raise
         except Exception as error:
             raise ToolError(f"MCP server `{self._server.name}`: {self._reason(error)}") from None
 
-    async def _hold(self) -> None:
+    async def _keep_open(self) -> None:
         with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
             try:
                 async with (
@@ -95,9 +98,9 @@ class Connection:
                     limit.reschedule(None)
                     self._client = client
                     self._ready.set()
-                    await self._unwanted.wait()
+                    await self._closing.wait()
             except Exception as error:
-                self._fault = self._explain(error, log)
+                self._error = self._explain(error, log)
             finally:
                 self._client = None
                 self._ready.set()
@@ -109,7 +112,8 @@ class Connection:
             if server.url:
                 http = httpx2.AsyncClient(
                     headers=self._values,
-                    timeout=httpx2.Timeout(server.timeout, read=None),  # A step's bounds a call.
+                    # There is no read timeout, because the step's `timeout` bounds each call.
+                    timeout=httpx2.Timeout(server.timeout, read=None),
                     event_hooks={"response": [self._note_status]},
                 )
                 await stack.enter_async_context(http)
@@ -129,10 +133,10 @@ class Connection:
     def _explain(self, error: Exception, log: IO[str]) -> str:
         server = self._server
         log.seek(0)
-        said = self._masker.error(log.read(1_000_000)).strip()[-600:]
+        stderr = self._masker.error(log.read(1_000_000)).strip()[-600:]
         fix = "check its `url` and `headers`" if server.url else "check its `command`"
-        said = f"\n  its last words: {said}" if said else ""
-        return f"cannot use MCP server `{server.name}`: {self._reason(error)}; {fix}{said}"
+        stderr = f"\n  its last words: {stderr}" if stderr else ""
+        return f"cannot use MCP server `{server.name}`: {self._reason(error)}; {fix}{stderr}"
 
     def _reason(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):

@@ -1,4 +1,4 @@
-"""The MCP servers of one run. Each is started when it is first needed, and ends with the run."""
+"""Manages one run's MCP servers. Each starts when it is first needed, and ends with the run."""
 
 import asyncio
 import shlex

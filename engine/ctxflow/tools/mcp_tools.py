@@ -1,4 +1,4 @@
-"""A server's tool."""
+"""Adapts an MCP server's tool to `ToolBackend`."""
 
 import json
 from collections.abc import Mapping
@@ -33,18 +33,19 @@ class McpTool:
         hints = listed.annotations
         reads_only = hints and hints.read_only_hint
         changes = hints and (hints.read_only_hint is False or hints.destructive_hint)
-        # A command has been approved, and can do all that it likes. Nobody has approved a URL.
+        # A tool with no hints needs approval only on a URL server. A command was approved when it
+        # started, and can do anything anyway.
         self.needs = "write" if not reads_only and (changes or server.url) else None
 
     def check(self, arguments: Arguments, context: RunContext) -> None:
-        faults = []
-        with suppress(Exception):  # A schema that cannot be used leaves the check to its server.
+        problems = []
+        with suppress(Exception):  # If the schema is unusable, the server does the checking.
             kind = validators.validator_for(self.schema, Draft202012Validator)
             for error in islice(kind(self.schema, registry=Registry()).iter_errors(arguments), 10):
                 where = ".".join(map(str, error.absolute_path))
-                faults.append(f"`{where}`: {error.message}" if where else error.message)
-        if faults:
-            raise ToolError(f"wrong arguments: {'; '.join(faults)}")
+                problems.append(f"`{where}`: {error.message}" if where else error.message)
+        if problems:
+            raise ToolError(f"wrong arguments: {'; '.join(problems)}")
 
     async def preview(self, arguments: Arguments, call: Call, context: RunContext) -> str:
         return to_json(arguments, indent=2)

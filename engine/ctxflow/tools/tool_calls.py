@@ -1,4 +1,4 @@
-"""The calls in a model's reply, read so that each can be answered and sent back."""
+"""Parses the tool calls in a model's reply, so that each can be answered and sent back."""
 
 import json
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ class ParsedCall:
     name: str
     arguments: Mapping[str, Any]
     problem: str | None
-    """Why it must not be run."""
+    """The reason why the call must not be run, if there is one."""
     written: ToolCall
 
     def to_send(self, arguments: Mapping[str, Any]) -> ToolCall:
@@ -26,7 +26,10 @@ class ParsedCall:
 
 
 def parse_calls(reply: Reply, taken_ids: set[str]) -> list[ParsedCall]:
-    """Some servers give no ids, or the same ones in each round."""
+    """Parse a reply's calls, giving each an id that is not in `taken_ids` and adding it there.
+
+    Some servers give no ids, or the same ones in every round.
+    """
     found = []
     for call in reply.tool_calls:
         call_id, number = call.id, len(taken_ids)
@@ -45,7 +48,10 @@ def parse_calls(reply: Reply, taken_ids: set[str]) -> list[ParsedCall]:
 def _read(text: str) -> tuple[Mapping[str, Any], str | None]:
     try:
         data = json.loads(text.strip() or "null", strict=False)
-        data = json.loads(data, strict=False) if isinstance(data, str) and data else data or {}
+        if not data:
+            data = {}
+        elif isinstance(data, str):  # Some models encode the object twice.
+            data = json.loads(data, strict=False)
         if isinstance(data, dict):
             return freeze(data), None
         reason = "they are JSON of another kind"

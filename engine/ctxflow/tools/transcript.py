@@ -1,4 +1,4 @@
-"""What follows a step's own messages in a tool loop, and how it is made to take less room."""
+"""Holds the rounds that follow a step's own messages in a tool loop, and shrinks them to fit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,13 +10,13 @@ from ctxflow.models.windows import token_upper_bound
 from ctxflow.prompts.budget import Count
 from ctxflow.tools.tool_calls import ParsedCall
 
-_LEAST_TOKENS = 48
-_MOST_CHARACTERS_A_TOKEN = 16
+_MIN_TOKENS = 48
+_MAX_CHARACTERS_PER_TOKEN = 16
 
 
-def shortened(text: str, tokens: int, count: Count) -> str:
-    """Its beginning and its end, which is where a command says how it went."""
-    longest = tokens * _MOST_CHARACTERS_A_TOKEN
+def truncate_middle(text: str, tokens: int, count: Count) -> str:
+    """Cut a text to `tokens`, keeping its start and its end, where a command's outcome is."""
+    longest = tokens * _MAX_CHARACTERS_PER_TOKEN
     if token_upper_bound(text) <= tokens or (len(text) <= longest and count(text) <= tokens):
         return text
 
@@ -38,35 +38,35 @@ class _Round:
     origin: Origin
     cap: int
     is_tightened: bool = False
-    made: tuple[Message, ...] | None = None
+    cached: tuple[Message, ...] | None = None
 
     def messages(self, count: Count) -> tuple[Message, ...]:
-        def own(value: Any) -> Any:
+        def fit(value: Any) -> Any:
             is_cut = self.is_tightened and isinstance(value, str)
-            return shortened(value, self.cap, count) if is_cut else value
+            return truncate_middle(value, self.cap, count) if is_cut else value
 
-        if self.made is None:
-            calls = tuple(c.to_send(map_leaves(c.arguments, own)) for c, _ in self.answered)
-            said = (Segment(own(self.reply.text)),)
-            reasoning = self.reply.reasoning.shortened(own) if self.reply.reasoning else None
-            self.made = (
-                Message("assistant", said, calls, reasoning=reasoning, origin=self.origin),
+        if self.cached is None:
+            calls = tuple(c.to_send(map_leaves(c.arguments, fit)) for c, _ in self.answered)
+            segments = (Segment(fit(self.reply.text)),)
+            reasoning = self.reply.reasoning.shortened(fit) if self.reply.reasoning else None
+            self.cached = (
+                Message("assistant", segments, calls, reasoning=reasoning, origin=self.origin),
                 *(self._result(call, text, count) for call, text in self.answered),
             )
-        return self.made
+        return self.cached
 
     def _result(self, call: ParsedCall, text: str, count: Count) -> Message:
-        segment = Segment(shortened(text, self.cap, count), (f"tools.{call.name}",))
+        segment = Segment(truncate_middle(text, self.cap, count), (f"tools.{call.name}",))
         return Message("tool", (segment,), tool_call_id=call.id)
 
     def tighten(self, cap: int) -> None:
-        self.cap, self.is_tightened, self.made = max(cap, _LEAST_TOKENS), True, None
+        self.cap, self.is_tightened, self.cached = max(cap, _MIN_TOKENS), True, None
 
 
 @dataclass
 class Transcript:
     cap: int
-    """The most tokens of one result."""
+    """The limit on the tokens of one tool result."""
     _entries: list[_Round | tuple[Message, ...]] = field(default_factory=list)
 
     @property
@@ -88,23 +88,23 @@ class Transcript:
         return tuple(message for group in groups for message in group)
 
     def tighten_earlier(self) -> bool:
-        """Cut the oldest round that is still whole down to stubs. False if there is none."""
+        """Cut the oldest uncut round, except the last, to stubs. Return False if there is none."""
         for entry in self._entries[:-1]:
-            if isinstance(entry, _Round) and not (
-                entry.is_tightened and entry.cap == _LEAST_TOKENS
-            ):
-                entry.tighten(_LEAST_TOKENS)
+            if isinstance(entry, _Round) and not (entry.is_tightened and entry.cap == _MIN_TOKENS):
+                entry.tighten(_MIN_TOKENS)
                 return True
         return False
 
     def tighten(self) -> bool:
-        """Then the oldest rounds go, if there are many, and then the last one shrinks."""
+        """Shrink the transcript by one step, or return False if it can shrink no further.
+
+        Earlier rounds are cut to stubs first. Then the oldest are dropped, if there are many, and
+        then the last round shrinks.
+        """
         if self.tighten_earlier():
             return True
         last = self._entries[-1] if self._entries else None
-        can_shrink = isinstance(last, _Round) and (
-            last.cap > _LEAST_TOKENS or not last.is_tightened
-        )
+        can_shrink = isinstance(last, _Round) and (last.cap > _MIN_TOKENS or not last.is_tightened)
         if len(self._entries) > (4 if can_shrink else 1):
             del self._entries[0]
         elif can_shrink:

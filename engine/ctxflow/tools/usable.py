@@ -1,4 +1,4 @@
-"""A tool as a run uses it, whether it is a plugin's or a server's."""
+"""Gives plugins' tools and MCP servers' tools one interface."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -24,9 +24,10 @@ class ToolBackend(Protocol):
     def schema(self) -> Mapping[str, Any]: ...
 
     def check(self, arguments: Arguments, context: RunContext) -> None:
-        """Raises ToolError."""
+        """Check the arguments, and raise ToolError if they are invalid."""
 
-    async def preview(self, arguments: Arguments, call: Call, context: RunContext) -> str: ...
+    async def preview(self, arguments: Arguments, call: Call, context: RunContext) -> str:
+        """Describe what the call would do, for the user who is asked to approve it."""
 
     async def run(self, arguments: Arguments, call: Call, context: RunContext) -> Any: ...
 
@@ -65,5 +66,5 @@ class PluginTool:
         return printed(await call_plugin(shown, lambda: named, call, context))
 
     async def run(self, arguments: Arguments, call: Call, context: RunContext) -> Any:
-        # Bound anew, since a link may have been made while the user was being asked.
+        # Bind the paths again, since a symbolic link may have been made while the user was asked.
         return await call_plugin(self._tool, lambda: self._bind(arguments, context), call, context)

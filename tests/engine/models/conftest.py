@@ -30,9 +30,9 @@ def loopback_only(monkeypatch):
 
 @pytest.fixture
 def hosted(server, monkeypatch):
-    """The scripted server, in the place of every provider."""
+    """Point every provider at the scripted server."""
     for provider in (*PROVIDERS, "mistral"):
-        base = server.url + "/api/paas/v4" * (provider == "bigmodel")
+        base = f"{server.url}/api/paas/v4" if provider == "bigmodel" else server.url
         monkeypatch.setenv(f"{provider.upper()}_API_BASE", base)
         monkeypatch.setenv(f"{provider.upper()}_API_KEY", f"sk-key-for-{provider}")
     return server

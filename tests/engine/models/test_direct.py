@@ -206,7 +206,7 @@ def test_a_program_ends_with_no_complaint_about_open_connections(write, kept_ali
 @pytest.mark.parametrize("variable", ["HTTP_PROXY", "all_proxy"])
 @pytest.mark.parametrize("own", ["auto", "litellm"])
 def test_proxy_variables_hold(write, server, variable, own):
-    """In a new process, since litellm keeps its clients and their proxies."""
+    """This runs in a new process, since litellm keeps its clients and their proxies."""
     model = f"{{model: openai/m, api_base: 'http://models.invalid/v1', transport: {own}}}"
     near = f"{{model: openai/m, api_base: '{server.url}/v1', transport: {own}}}"
     steps = "{a: {prompt: x}, b: {prompt: '{{ steps.a }}', model: near}}"

@@ -41,7 +41,7 @@ def test_the_window_is_read_from_each_providers_words(load, model, message, prom
 
 
 def takes(window, then=None):
-    """As llama.cpp words it. This server's tokenizer gives half as many tokens again as ours."""
+    """Refuse a long prompt in llama.cpp's words, counting 1.5 times as many tokens as we do."""
 
     def respond(handler):
         count = sum(len(each["content"].split()) for each in handler.body["messages"]) * 3 // 2

@@ -32,7 +32,7 @@ STEPS = {
 
 
 def on_both(call, server, model, *script, step=""):
-    """For each transport: what the server was sent, and what came of it."""
+    """Return, for each transport, what the server was sent and how the run ended."""
     for transport in ("auto", "litellm"):
         server.requests.clear()
         more = f"transport: {transport}, seed: 1, headers: {{X-Team: a}}"

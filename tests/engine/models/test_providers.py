@@ -71,7 +71,7 @@ def test_a_bad_value_is_reported_and_not_dropped(call):
     assert "array too long" in call("openai/new", *script, more="stop: [a, b, c, d, e]")["error"]
 
 
-def test_a_passing_fault_does_not_weaken_the_request_for_json(call, hosted):
+def test_a_transient_error_does_not_weaken_the_request_for_json(call, hosted):
     script = error(503, "the grammar worker is restarting"), reply("{}")
     call("openai/new", *script, step="schema: {type: object}")
     assert hosted.requests[1].body["response_format"]["type"] == "json_schema"
@@ -184,7 +184,7 @@ def test_claude_is_not_held_to_a_schema_that_it_would_empty(
 
 
 def ending(finish, text="half"):
-    return sse(gemini.chunk([{"text": text}] * bool(text), finish))
+    return sse(gemini.chunk([{"text": text}] if text else [], finish))
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ def test_changed_defaults_miss_the_cache_but_do_not_break_a_replay(load, write, 
     assert len(model.requests) == 2
 
 
-def test_a_fault_in_config_is_placed(load, write):
+def test_an_error_in_config_is_reported_with_its_location(load, write):
     write("home/config.yaml", "models:\n  openai/m:\n    params: {model: other}\n    windw: 3")
     with pytest.raises(ctxflow.InputError) as caught:
         load("steps: {s: {prompt: x}}").run(model="echo")

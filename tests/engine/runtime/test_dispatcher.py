@@ -150,7 +150,7 @@ def test_waits_overlap_and_count_from_the_required_inputs(run):
     }
 
 
-def test_each_step_has_its_own_terms_and_its_own_view(run):
+def test_each_step_has_its_own_read_options_and_its_own_view(run):
     report = run("""
         slots: {m: {use: after, with: {seconds: 2}, required: false}}
         steps:

@@ -1,4 +1,4 @@
-"""From messages to the tokens that a model expects."""
+"""Turns messages into the tokens that a model expects."""
 
 import re
 import uuid
@@ -18,8 +18,11 @@ def _refuse(message: str) -> NoReturn:
 
 
 class ChatFormat:
-    """Control tokens come from the chat template alone. One written in a message stays text,
-    so that a user's input cannot end its turn and speak as the system."""
+    """Applies a model's chat template, which is the only source of control tokens.
+
+    One that is written in a message stays plain text, so that a user's input cannot end its turn
+    and speak as the system.
+    """
 
     def __init__(self, tokenizer: Tokenizer, settings: dict[str, Any]) -> None:
         self._tokenizer = tokenizer
@@ -37,14 +40,15 @@ class ChatFormat:
         )
 
     def tokens(self, messages: Sequence[Message]) -> list[str]:
-        wedge = uuid.uuid4().hex
+        # The marker breaks up control tokens in messages until the template's own are split out.
+        marker = uuid.uuid4().hex
 
-        def disarmed(message: Message) -> dict[str, str]:
-            content = self._control.sub(lambda m: m[0][0] + wedge + m[0][1:], message.content)
+        def escaped(message: Message) -> dict[str, str]:
+            content = self._control.sub(lambda m: m[0][0] + marker + m[0][1:], message.content)
             return {"role": message.role, "content": content}
 
         try:
-            rendered = self._template.render(messages=[disarmed(each) for each in messages])
+            rendered = self._template.render(messages=[escaped(each) for each in messages])
         except TemplateError as error:
             raise ModelError(f"the model's chat template refused these messages: {error}") from None
         tokens: list[str] = []
@@ -52,6 +56,6 @@ class ChatFormat:
             if index % 2:
                 tokens.append(piece)
             else:
-                text = piece.replace(wedge, "").encode("utf-8", "replace").decode()
+                text = piece.replace(marker, "").encode("utf-8", "replace").decode()
                 tokens += self._tokenizer.encode(text, add_special_tokens=False).tokens
         return tokens

@@ -15,7 +15,7 @@ from ctxflow.concurrency.threads import compute_threads
 from ctxflow.errors import ModelError
 from ctxflow.models.local.folders import ENCODER_FILE
 
-_LONGEST = 256
+_MAX_TOKENS = 256
 _BATCH_TOKENS = 1024
 
 
@@ -27,15 +27,16 @@ class Encoder:
         self._classifier: list[float] | None = settings["classifier"]
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(min(_LONGEST, settings["window"]))
+        self._tokenizer.enable_truncation(min(_MAX_TOKENS, settings["window"]))
         self._tokenizer.encode_special_tokens = True
         ctranslate2.set_log_level(40)
         self._load = partial(ctranslate2.Encoder, str(folder), compute_type="int8")
-        # For a query. More threads gain it little, and then spin while the search needs the cores.
-        self._for_little = self._load(intra_threads=1)
+        # Short inputs, such as a query, use one thread. More gain little, and would then spin while
+        # the search needs the cores.
+        self._single_threaded = self._load(intra_threads=1)
 
     @cached_property
-    def _for_much(self) -> Any:
+    def _multi_threaded(self) -> Any:
         return self._load(intra_threads=compute_threads())
 
     def embed(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
@@ -47,7 +48,7 @@ class Encoder:
         return [vectors[index] for index in range(len(texts))]
 
     def score(self, query: str, texts: Sequence[str]) -> list[float]:
-        """How well each text answers the query, in logits."""
+        """Return how well each text answers the query, as logits."""
         if self._classifier is None:
             raise ModelError(f"{self._name} is not a cross-encoder, so it cannot rerank")
         scores: dict[int, float] = {}
@@ -57,12 +58,14 @@ class Encoder:
         return [scores[index] for index in range(len(texts))]
 
     def _encode(self, text: str, pair: str | None = None) -> Encoding:
-        return self._tokenizer.encode(_beginning(text), pair and _beginning(pair))
+        return self._tokenizer.encode(_truncated(text), pair and _truncated(pair))
 
     def _forward(self, inputs: list[Encoding]) -> Iterator[tuple[list[tuple[int, Encoding]], Any]]:
-        """In batches of like length, since a batch is padded to its longest."""
+        """Run the model on batches of similar length, since a batch is padded to its longest."""
         pending = sorted(enumerate(inputs), key=lambda each: -len(each[1]))
-        model = self._for_much if sum(map(len, inputs)) > _LONGEST else self._for_little
+        model = (
+            self._multi_threaded if sum(map(len, inputs)) > _MAX_TOKENS else self._single_threaded
+        )
         while pending:
             size = max(1, _BATCH_TOKENS // len(pending[0][1]))
             batch, pending = pending[:size], pending[size:]
@@ -70,6 +73,6 @@ class Encoder:
             yield batch, model.forward_batch(ids, token_type_ids=types)
 
 
-def _beginning(text: str) -> str:
-    """The tokenizer would read all of a long text before dropping most of it."""
-    return text[: _LONGEST * 8].encode("utf-8", "replace").decode()
+def _truncated(text: str) -> str:
+    """Cut a long text early, or the tokenizer would read all of it before dropping most."""
+    return text[: _MAX_TOKENS * 8].encode("utf-8", "replace").decode()

@@ -1,4 +1,4 @@
-"""Where converted models are kept. This needs nothing of the `local` extra."""
+"""Locates converted models on disk. It does not need the `local` extra."""
 
 import hashlib
 from contextlib import suppress
@@ -12,12 +12,12 @@ ENCODER_FILE = "encoder.json"
 
 
 def own_folder(source: str) -> Path | None:
-    """None if `source` names a Hugging Face repository."""
+    """Return the folder that `source` names, or None if it names a Hugging Face repository."""
     return Path(source).expanduser() if source.startswith((".", "/", "~")) else None
 
 
 def converted_folder(source: str) -> Path:
-    """It exists once the model has been set up."""
+    """Return the folder for the converted model, which exists once the model has been set up."""
     folder = own_folder(source)
     if folder is None:
         return home() / "models" / source.replace("/", "--")
@@ -27,7 +27,7 @@ def converted_folder(source: str) -> Path:
 
 
 def ready_folder(model: str) -> Path | None:
-    """None unless this names an embedded chat model that has been set up."""
+    """Return the folder of an embedded chat model that has been set up, or else None."""
     with suppress(OSError):
         if model.startswith(LOCAL_PREFIX):
             folder = converted_folder(model.removeprefix(LOCAL_PREFIX))

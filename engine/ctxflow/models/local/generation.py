@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # Small models can repeat themselves until the window is full.
 _DEFAULT_REPLY_TOKENS = 1024
-_MOST_CORRECTIONS = 24
+_MAX_CORRECTIONS = 24
 
 
 class Generator:
@@ -47,7 +47,10 @@ class Generator:
         parameters: Mapping[str, Any],
         on_text: Callable[[str], bool],
     ) -> Reply:
-        """Blocks until the reply is whole. `on_text` hears each token; True from it stops."""
+        """Generate a reply, and block until it is complete.
+
+        `on_text` is called with each piece of text, and returns True to stop the generation.
+        """
         prompt = self._format.tokens(messages)
         room = self._window - len(prompt)
         if room < 1:
@@ -120,7 +123,7 @@ class _Writer:
         self._sent = 0
 
     def take(self, step: Any) -> bool:
-        """True stops the model."""
+        """Take a generated token, correcting it if the grammar forbids it. True stops the model."""
         if self._guide is None or self._guide.accepts(step.token_id):
             self._add([step.token_id])
             return self.is_over
@@ -134,11 +137,13 @@ class _Writer:
             self._add(self._guide.forced())
 
     def resume(self) -> bool:
-        """Whether the model was stopped for a correction. It must read its prompt again for
-        each, so after a number of them it goes on unguided."""
+        """Return whether the model was stopped for a correction, and so must be started again.
+
+        It reads its prompt again each time, so after many corrections it continues unguided.
+        """
         was_corrected, self._was_corrected = self._was_corrected, False
         self._corrections += 1
-        self._guide = self._guide if self._corrections < _MOST_CORRECTIONS else None
+        self._guide = self._guide if self._corrections < _MAX_CORRECTIONS else None
         return was_corrected
 
     def _add(self, tokens: list[int]) -> None:

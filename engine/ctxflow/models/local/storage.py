@@ -32,10 +32,11 @@ class Architecture(Protocol):
     def convert(self, source: Path, target: Path, config: dict[str, Any]) -> None: ...
 
 
-def converted_model(source: str, kind: Architecture, reporter: Reporter, instead: str) -> Path:
-    """The folder to load. `source` is a Hugging Face repository, or a folder with its files.
+def converted_model(source: str, kind: Architecture, reporter: Reporter, alternative: str) -> Path:
+    """Return the folder of the converted model, downloading and converting it if necessary.
 
-    `instead` tells a user who cannot download it what else they can do.
+    `source` is a Hugging Face repository, or a folder with its files. `alternative` tells a user
+    who cannot download it what else they can do.
     """
     folder = own_folder(source)
     try:
@@ -44,7 +45,7 @@ def converted_model(source: str, kind: Architecture, reporter: Reporter, instead
             private_folder(target.parent.name)
             with FileLock(f"{target}.lock"):
                 if not target.is_dir():
-                    _build(folder or _download(source, kind, reporter, instead), kind, target)
+                    _build(folder or _download(source, kind, reporter, alternative), kind, target)
     except OSError as error:
         fix = "check the path and the free space" + ("" if folder else ", or set CTXFLOW_HOME")
         raise ModelError(f"cannot set up local/{source} ({error}); {fix}") from None
@@ -52,7 +53,7 @@ def converted_model(source: str, kind: Architecture, reporter: Reporter, instead
 
 
 def _build(weights: Path, kind: Architecture, target: Path) -> None:
-    """Built aside and then renamed, so that a kill never leaves half a model in place."""
+    """Convert in a temporary folder and rename it, so that a kill never leaves half a model."""
     partial = Path(f"{target}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(mode=0o700)
@@ -70,7 +71,7 @@ def _build(weights: Path, kind: Architecture, target: Path) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _download(repository: str, kind: Architecture, reporter: Reporter, instead: str) -> Path:
+def _download(repository: str, kind: Architecture, reporter: Reporter, alternative: str) -> Path:
     class Bar(tqdm):  # type: ignore[type-arg]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             super().__init__(*args, **{**kwargs, "file": io.StringIO(), "disable": False})
@@ -100,6 +101,6 @@ def _download(repository: str, kind: Architecture, reporter: Reporter, instead: 
         reason = str(error).strip().split("\n")[0].split(". ")[0]
         raise ModelError(
             f"cannot download {repository} from Hugging Face ({reason}); check the name and your "
-            f"network, set HF_ENDPOINT to a mirror, or {instead}"
+            f"network, set HF_ENDPOINT to a mirror, or {alternative}"
         ) from None
     return config.parent

@@ -1,4 +1,4 @@
-"""Reading a model's safetensors files, and writing what has been made of them."""
+"""Reads a model's safetensors files, and saves the converted model."""
 
 import shutil
 from pathlib import Path

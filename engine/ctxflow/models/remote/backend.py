@@ -30,7 +30,7 @@ from ctxflow.models.resolver import Model, provider_of
 class RemoteBackend(Backend):
     def __init__(self) -> None:
         self._refused: dict[str, frozenset[str]] = {}
-        """By `refusals_key`, what had to be left out before a server accepted it."""
+        """The parts of a request that a server has refused, by `refusals_key`."""
 
     async def prepare(self, model: Model, reporter: Reporter) -> None:
         transport, route = await _open(model)

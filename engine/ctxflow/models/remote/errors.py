@@ -80,7 +80,8 @@ class ProviderError(Exception):
     def from_body(cls, body: Any, status: int | None = None, **more: Any) -> Self:
         """Read an error's JSON. Inside a stream it has no HTTP status, but may name one."""
         error = body[0] if isinstance(body, list) and body else body
-        error = error.get("error") or error if isinstance(error, Mapping) else error
+        if isinstance(error, Mapping):
+            error = error.get("error") or error
         fields = error if isinstance(error, Mapping) else {"message": error}
         message = str(fields.get("message") or fields.get("detail") or error)
         if isinstance(metadata := fields.get("metadata"), Mapping) and metadata.get("raw"):
@@ -108,62 +109,67 @@ class ProviderError(Exception):
 
 
 def translate(error: ProviderError, model: Model, route: Route) -> ModelError:
+    """Turn a failed request into a ModelError that names the cause and the fix."""
     target = f"{model.name} at {route.server}" if route.server else model.name
     kinds = {kind.__name__ for cause in causes(error) for kind in type(cause).__mro__}
     if kinds & _CONNECTION_ERRORS:
         return _unreachable(error, target)
-    said, status = excerpt(error.message, route), error.status
-    if lasting := _about_account(error, model, route, said) or _about_request(error, model, said):
-        return lasting
-    if status in (401, 403) or _NO_KEY_GIVEN.search(said):
-        return ModelError(f"{target} refused access ({said}); {_key_advice(model, route)}")
-    if status == 404 or _NO_SUCH_MODEL.search(said):
-        fix = "check the name" + (", and the address, which often ends in /v1" * bool(route.server))
+    detail, status = excerpt(error.message, route), error.status
+    if permanent := _about_account(error, model, route, detail) or _about_request(
+        error, model, detail
+    ):
+        return permanent
+    if status in (401, 403) or _NO_KEY_GIVEN.search(detail):
+        return ModelError(f"{target} refused access ({detail}); {_key_advice(model, route)}")
+    if status == 404 or _NO_SUCH_MODEL.search(detail):
+        fix = "check the name"
+        if route.server:
+            fix += ", and the address, which often ends in /v1"
         where = target.removeprefix(model.name)
-        return ModelError(f"unknown model `{model.name}`{where} ({said}); {fix}")
-    is_passing = status is None or status in (408, 409, 429) or status >= 500
-    if not (is_passing or _BAD_GENERATION.search(error.text)):
-        return ModelError(f"{target} refused the request ({said})")
+        return ModelError(f"unknown model `{model.name}`{where} ({detail}); {fix}")
+    is_transient = status is None or status in (408, 409, 429) or status >= 500
+    if not (is_transient or _BAD_GENERATION.search(error.text)):
+        return ModelError(f"{target} refused the request ({detail})")
     if status == 429:
-        message = f"{target} is limiting the rate of calls ({said}); lower its `concurrency`"
+        message = f"{target} is limiting the rate of calls ({detail}); lower its `concurrency`"
     elif error.is_mid_stream:
-        message = f"the reply from {model.name} broke off ({said})"
+        message = f"the reply from {model.name} broke off ({detail})"
     else:
-        message = f"{target} failed ({said})"
+        message = f"{target} failed ({detail})"
     wait = retry_after(error.headers, error.text)
     return ModelError(message, transient=True, retry_after=wait, may_be_billed=error.is_mid_stream)
 
 
 def _about_account(
-    error: ProviderError, model: Model, route: Route, said: str
+    error: ProviderError, model: Model, route: Route, detail: str
 ) -> ModelError | None:
     if error.status == 429 and _PER_DAY.search(error.text):
         fix = "wait until it is renewed, raise it, or use --model"
-        return ModelError(f"the account for {model.name} has used up its quota ({said}); {fix}")
+        return ModelError(f"the account for {model.name} has used up its quota ({detail}); {fix}")
     if error.status == 429 and (route.rules.quota_is_per_minute or _PER_MINUTE.search(error.text)):
         return None
     if error.status == 402 or _NO_CREDIT.search(error.text):
         fix = "add some, or use --model"
-        return ModelError(f"the account for {model.name} is out of credit ({said}); {fix}")
+        return ModelError(f"the account for {model.name} is out of credit ({detail}); {fix}")
     return None
 
 
-def _about_request(error: ProviderError, model: Model, said: str) -> ModelError | None:
+def _about_request(error: ProviderError, model: Model, detail: str) -> ModelError | None:
     if error.status == 429:
         return None
     if error.status == 413 or _OVERFLOW.search(error.text):
-        return ContextOverflowError(model.name, said, error.text)
+        return ContextOverflowError(model.name, detail, error.text)
     if _FILTERED.search(error.text):
         return ModelError(
-            f"the provider's content filter stopped the call to {model.name} ({said}); "
+            f"the provider's content filter stopped the call to {model.name} ({detail}); "
             "reword the prompt, or choose another model"
         )
-    if "tools" in model.parameters and "/v1/responses" in said:
+    if "tools" in model.parameters and "/v1/responses" in detail:
         provider = provider_of(model.name)
         name = f"{provider}/responses/{model.name.removeprefix(f'{provider}/')}"
-        return ModelError(f"{model.name} needs the Responses API ({said}); write it as {name}")
-    if "tools" in model.parameters and _NO_TOOLS.search(said):
-        return no_tools_error(model.name, said)
+        return ModelError(f"{model.name} needs the Responses API ({detail}); write it as {name}")
+    if "tools" in model.parameters and _NO_TOOLS.search(detail):
+        return no_tools_error(model.name, detail)
     return None
 
 

@@ -1,4 +1,4 @@
-"""A prompt's messages as one provider must be sent them."""
+"""Converts a prompt's messages to the form that a provider requires."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -39,7 +39,7 @@ def wire_messages(
 
 
 def _has_new_prefix(message: Message, before: Sequence[Message]) -> bool:
-    """A cut or a late slot changes what came before a message when the model wrote it."""
+    """Return whether a cut or a late slot has changed what preceded the message when written."""
     origin = message.origin
     return bool(origin and message.reasoning and origin.prefix != prefix_digest(before))
 

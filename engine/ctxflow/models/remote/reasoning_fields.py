@@ -40,7 +40,7 @@ class ReasoningReader:
         return {key: value for key, value in found.items() if value} or None
 
     def _add_block(self, block: Mapping[str, Any]) -> str:
-        """A block's signature comes after its last piece of text."""
+        """Take a piece of a thinking block. The signature comes after the last piece of text."""
         text: str = block.get("thinking") or ""
         self._unsigned.append(text)
         if signature := block.get("signature"):
@@ -51,7 +51,7 @@ class ReasoningReader:
         return text
 
     def _add_detail(self, detail: Mapping[str, Any]) -> str:
-        """Text and summaries come in pieces. An encrypted detail comes whole."""
+        """Take a detail. Text and summaries come in pieces, and an encrypted detail comes whole."""
         key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
         text: str = (key and detail.get(key)) or ""
         last = self._details[-1] if self._details else {}

@@ -21,7 +21,7 @@ _BROKEN = frozenset({
 })  # fmt: skip
 _FILTERED = frozenset({"content_filter", "content_filtered", "sensitive", "refusal", "safety"})
 _AT_LIMIT = frozenset({"length", "max_tokens", "model_length", "model_context_window_exceeded"})
-_CHOICE_NEWS = ("index", "finish_reason", "error", "usage")
+_CHOICE_METADATA = ("index", "finish_reason", "error", "usage")
 _PLAIN_FIELDS = frozenset({"role", "content"})
 
 
@@ -52,7 +52,7 @@ class ReplyReader:
             case [{"delta": {"content": str(text)} as delta} as choice] if (
                 text
                 and len(delta) == 1
-                and not any(map(choice.get, _CHOICE_NEWS))
+                and not any(map(choice.get, _CHOICE_METADATA))
                 and not (chunk.get("usage") or chunk.get("error"))
             ):
                 self.has_begun = True
@@ -137,8 +137,8 @@ class ReplyReader:
     def _check_ending(self, finishes: set[str]) -> None:
         model, fix = self._model, "reword the prompt, or choose another model"
         if self._refusal:
-            said = excerpt("".join(self._refusal), self._route)
-            raise ModelError(f"{model} refused to answer ({said}); {fix}", may_be_billed=True)
+            detail = excerpt("".join(self._refusal), self._route)
+            raise ModelError(f"{model} refused to answer ({detail}); {fix}", may_be_billed=True)
         if finishes & _FILTERED:
             raise ModelError(
                 f"the provider's content filter stopped the reply from {model} "
@@ -159,7 +159,7 @@ class ReplyReader:
 
 
 def _joined(pieces: list[str]) -> str:
-    """A server may split an emoji across chunks, as the two halves of a surrogate pair."""
+    """Join the pieces, reuniting any surrogate pair, such as an emoji, that a server has split."""
     return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 

@@ -78,7 +78,8 @@ class ChatRequest:
         if parameters.get("tools") and not (choice == "none" and rules.ignores_tool_choice):
             tools = parameters["tools"]
             fields["tools"] = [{"type": "function", "function": thaw(each)} for each in tools]
-            fields |= {"tool_choice": choice} if choice else {}
+            if choice:
+                fields["tool_choice"] = choice
         if response_format := self._response_format():
             fields["response_format"] = response_format
         fields["stream"] = rules.streams_json or not response_format

@@ -28,7 +28,7 @@ def retry_after(headers: Mapping[str, str], text: str) -> float | None:
 
 
 def _until_reset(headers: Mapping[str, str]) -> list[float]:
-    """OpenAI and Groq say when each limit is renewed. Only one that is used up matters."""
+    """Return the wait for each used-up limit, from the headers that OpenAI and Groq send."""
     return [
         _duration(headers.get(f"x-ratelimit-reset-{kind}", ""))
         for kind in ("requests", "tokens")

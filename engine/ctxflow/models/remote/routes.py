@@ -1,4 +1,4 @@
-"""Where a model's requests go, and which key and headers may go with them."""
+"""Decides where a model's requests go, and which key and headers may go with them."""
 
 import os
 import re
@@ -24,14 +24,16 @@ _HEADER_VALUE = re.compile(r"[\t -~]*")
 
 @dataclass(frozen=True, slots=True)
 class Route:
+    """The server, key and headers for one model's requests."""
+
     provider: str
     bare_name: str
     entry: Entry = field(repr=False)
     api_key: str | None = field(repr=False)
-    """None stands for the provider's usual credentials."""
+    """The key to send, or None for the provider's usual credentials."""
     key_variable: str
     server: str | None
-    """None stands for the provider's own address."""
+    """The server's address, or None for the provider's own."""
     headers: Mapping[str, str] = field(repr=False)
 
     @property
@@ -77,7 +79,7 @@ def check_server(model: Model, route: Route) -> None:
         raise ModelError(f"{model.name} needs an address: set {variable}, or give it an `api_base`")
     if not _ADDRESS.match(server):
         raise ModelError(
-            f"{server} is no address for {model.name}; set {variable} to one such as "
+            f"{server} is not an address for {model.name}; set {variable} to one such as "
             "http://localhost:8080/v1"
         )
 

@@ -1,4 +1,4 @@
-"""Which of a flow's sampling settings a model takes."""
+"""Works out which of a flow's sampling settings a model takes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,7 +26,10 @@ def unsupported_settings(route: Route, parameters: Mapping[str, Any]) -> set[str
 
 
 def _takes_effort(route: Route, level: str) -> bool:
-    """For other providers litellm translates the level, and says so if it cannot."""
+    """Return whether the model takes this level of `reasoning_effort`.
+
+    For a provider that is not direct, litellm translates the level, and says so if it cannot.
+    """
     rules, entry = route.rules, route.entry
     if not (entry and rules.direct) or rules.effort_on_any_model:
         return True

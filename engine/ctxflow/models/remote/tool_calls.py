@@ -19,7 +19,7 @@ class _Call:
     arguments: str = ""
     signatures: dict[str, Any] = field(default_factory=dict)
     may_be_repeat: bool = False
-    """Its first fragment looked just like the previous call's."""
+    """Whether its first fragment looked just like the previous call's."""
 
     def finished(self) -> ToolCall:
         call_id = self.id.partition(_SIGNATURE_MARK)[0] if self.signatures else self.id
@@ -27,7 +27,10 @@ class _Call:
 
 
 class ToolCallReader:
-    """Servers differ: an index or an id may be missing, constant, or new in every fragment."""
+    """Assembles tool calls.
+
+    An index or an id may be missing, constant, or new in every fragment.
+    """
 
     def __init__(self) -> None:
         self._calls: list[_Call] = []

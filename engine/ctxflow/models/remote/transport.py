@@ -68,7 +68,7 @@ def _can_go_direct(model: Model) -> bool:
 
 
 def _needs_another_api(model: Model, base: str) -> bool:
-    """Some of OpenAI's models lack chat completions, or cannot both reason and call tools there."""
+    """Return whether an OpenAI model lacks chat completions, or cannot reason with tools there."""
     name, entry = model.name.removeprefix("openai/"), entry_for(model.name)
     if name.startswith("responses/") or entry.get("mode") in ("responses", "completion"):
         return True

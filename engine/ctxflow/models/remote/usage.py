@@ -7,7 +7,10 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """The cached and written tokens are part of the input, and reasoning is part of the output."""
+    """A call's token counts.
+
+    Cached and written tokens are part of the input, and reasoning is part of the output.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0

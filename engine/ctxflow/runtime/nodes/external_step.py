@@ -12,9 +12,7 @@ from ctxflow.replies import feedback
 from ctxflow.replies.step_value import step_data
 from ctxflow.runtime.frame import Frame
 from ctxflow.runtime.nodes.model_step import ModelStep
-from ctxflow.runtime.reporting import (
-    mask_secrets,
-)
+from ctxflow.runtime.reporting import mask_secrets
 from ctxflow.scheduler.plan import Outcome
 
 _MODEL = "outside"
@@ -57,8 +55,8 @@ class ExternalStep(ModelStep):
         if self._step.is_checked:
             fields, findings = await self._checker().examine(reply, self._messages[-1].content)
             if findings:
-                faults = self._run.masker.text(feedback.listed(findings))
-                raise InputError(f"the `text` does not pass the step's checks:\n{faults}")
+                problems = self._run.masker.text(feedback.listed(findings))
+                raise InputError(f"the `text` does not pass the step's checks:\n{problems}")
         request = self._new_request()  # The reply is recorded, since a replay will ask for it.
         request.report_reused(reply, request.digest(self._messages, {}))
         return self._finish(step_data(reply, self._run.masker) | fields)

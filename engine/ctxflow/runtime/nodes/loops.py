@@ -10,9 +10,7 @@ from ctxflow.errors import CtxflowError
 from ctxflow.language.spec import ForEachSpec, RepeatSpec, StepSpec
 from ctxflow.replies.step_value import step_value
 from ctxflow.runtime.frame import Frame
-from ctxflow.runtime.reporting import (
-    read_sources,
-)
+from ctxflow.runtime.reporting import read_sources
 from ctxflow.runtime.views import done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.templates.analysis import LOOP
@@ -72,18 +70,22 @@ def _items(frame: Frame, step: ForEachSpec) -> list[Any]:
 
 
 def _combined(
-    frame: Frame, step: ForEachSpec, items: list[Any], done: dict[int, Any], errors: dict[int, str]
+    frame: Frame,
+    step: ForEachSpec,
+    items: list[Any],
+    values: dict[int, Any],
+    errors: dict[int, str],
 ) -> Text:
     if errors:
         frame.stream.notice(
             f"{step.label} went without {len(errors):,} of {len(items):,} items; "
             f"item [{min(errors)}] failed: {errors[min(errors)]}"
         )
-    kept = range(len(items)) if step.on_error == "keep" else sorted(done)
-    results, inner = [done.get(index) for index in kept], step.body.steps[step.name]
+    indices = range(len(items)) if step.on_error == "keep" else sorted(values)
+    results, inner = [values.get(index) for index in indices], step.body.steps[step.name]
     has_data = isinstance(inner, StepSpec) and inner.schema
     return step_value(
-        "\n\n".join(done[index] for index in sorted(done)),
+        "\n\n".join(values[index] for index in sorted(values)),
         results=results,
         **{"data": [None if each is None else each.data for each in results]} if has_data else {},
         errors=[{"index": at, "item": items[at], "error": errors[at]} for at in sorted(errors)],
@@ -106,7 +108,8 @@ async def repeat(frame: Frame, step: RepeatSpec, run_child: RunChild) -> Outcome
         if output.get("until"):
             break
     else:
-        problem = f"`until` was still false after {step.most} round{'s' * (step.most > 1)}"
+        plural = "s" if step.most > 1 else ""
+        problem = f"`until` was still false after {step.most} round{plural}"
         if not step.keeps_at_most:
             raise CtxflowError(f"{problem}; raise `max`, or set `on_max: keep`")
         if "until" in output:

@@ -17,9 +17,10 @@ def make_output(frame: Frame) -> Outcome:
     if frame.run.config.dry_run:
         return done(None)
     output = frame.flow.output
-    for step in frame.flow.steps.values() if frame.run.past else ():
-        if frame.run.past and step.read_options.required and frame.status(step.id) == "cancelled":
-            raise CtxflowError(frame.run.past.error)
+    if frame.run.past:
+        for step in frame.flow.steps.values():
+            if step.read_options.required and frame.status(step.id) == "cancelled":
+                raise CtxflowError(frame.run.past.error)
     view = frame.view(output)
     if output.value is not None:
         report_view(frame, output, view)

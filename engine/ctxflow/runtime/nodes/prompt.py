@@ -12,9 +12,7 @@ from ctxflow.models.windows import count_tokens, token_upper_bound, window_of
 from ctxflow.prompts.assembly import assemble
 from ctxflow.prompts.budget import Cut, PromptFitter
 from ctxflow.runtime.frame import Frame
-from ctxflow.runtime.reporting import (
-    mask_secrets,
-)
+from ctxflow.runtime.reporting import mask_secrets
 from ctxflow.runtime.views import View
 from ctxflow.templates.printing import to_json
 from ctxflow.templates.template import Scope
@@ -53,11 +51,11 @@ class PromptDraft:
         self._messages = self._assemble(view.scope)
         tools = model.parameters.get("tools")
         self._tools = to_json(tools) if tools else ""
-        most = size_of(self._messages, token_upper_bound) + token_upper_bound(self._tools)
+        upper_bound = size_of(self._messages, token_upper_bound) + token_upper_bound(self._tools)
         stated = min(filter(None, (step.window or model.window, window)), default=None)
-        is_small = most <= _FITS_ANY_MODEL and not stated
+        is_small = upper_bound <= _FITS_ANY_MODEL and not stated
         self._window = None if is_small else window_of(model, stated)
-        self.needs_counting = self._window is not None and most > self._window.prompt
+        self.needs_counting = self._window is not None and upper_bound > self._window.prompt
 
     def _assemble(self, scope: Scope) -> tuple[Message, ...]:
         catalog = self._frame.run.catalogs.get(self._frame.flow.projects)

@@ -23,9 +23,7 @@ from ctxflow.runtime.model_request import ModelRequest
 from ctxflow.runtime.plugin_calls.cache_key import call_identity
 from ctxflow.runtime.plugin_calls.confinement import producer_confinement
 from ctxflow.runtime.plugin_calls.run_context import run_context
-from ctxflow.runtime.reporting import (
-    mask_secrets,
-)
+from ctxflow.runtime.reporting import mask_secrets
 from ctxflow.runtime.views import View
 from ctxflow.templates.printing import printed
 from ctxflow.templates.template import evaluate_all
@@ -160,15 +158,15 @@ class ReplyChecker:
         for _ in range(2):
             self._report_prompt(request, messages, "judge")
             reply = await self._complete(request.complete, messages)
-            verdict, faults = read_json(answer_in(reply.text), feedback.VERDICT)
-            if not faults:
+            verdict, problems = read_json(answer_in(reply.text), feedback.VERDICT)
+            if not problems:
                 return [] if verdict["pass"] else [verdict["reason"] or f"it misses: {rubric}"]
             messages = (
                 *question,
-                *feedback.repair_request(frame.run.masker.text(reply.text), faults),
+                *feedback.repair_request(frame.run.masker.text(reply.text), problems),
             )
         raise CtxflowError(
-            f"the judge, {request.model.name}, gave no verdict ({faults[0]}); "
+            f"the judge, {request.model.name}, gave no verdict ({problems[0]}); "
             "name a stronger one as the check's `model`"
         )
 
@@ -188,7 +186,8 @@ def _settings(check: spec.Check, view: View) -> Any:
 
 
 def _failure_message(repairs: int, findings: Sequence[str], text: str) -> str:
-    after = f" after {repairs} repair{'s' * (repairs > 1)}" if repairs else ""
+    plural = "s" if repairs > 1 else ""
+    after = f" after {repairs} repair{plural}" if repairs else ""
     shown = text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]} […]"
     fix = "reword the prompt, raise `repairs`, or choose a stronger model"
     fix = "raise `max_output_tokens`" if findings == [feedback.CUT_OFF] else fix

@@ -153,7 +153,7 @@ class _SlotFiller:
         batch = self._run.config.batch
         if batch is None or self._slot.needs or self._frame.dag.outer:
             return None
-        task = batch.slots.filling(identity(), partial(self._make_entry, watches_files=False))
+        task = batch.slots.start_or_join(identity(), partial(self._make_entry, watches_files=False))
         return self._from_entry(task.result()) if task.done() else partial(self._await_entry, task)
 
     async def _fill(self) -> Outcome:

@@ -9,9 +9,7 @@ from ctxflow.graph.dag import CALLED
 from ctxflow.language.spec import SubFlowSpec
 from ctxflow.replies.step_value import step_value
 from ctxflow.runtime.frame import Frame
-from ctxflow.runtime.reporting import (
-    read_sources,
-)
+from ctxflow.runtime.reporting import read_sources
 from ctxflow.runtime.views import View, done
 from ctxflow.scheduler.plan import Outcome, State
 from ctxflow.templates.environment import Placeholder

@@ -46,7 +46,7 @@ class ToolLoop(ModelStep):
         self._ids: set[str] = set()
         self._rounds = 0
         self._fixed: dict[str, Mapping[str, Any]] = {}
-        """For each tool, the arguments that the flow sets and the model does not see."""
+        """The arguments that the flow sets and the model does not see, by tool."""
         self._wants_answer = False
 
     async def _execute(self) -> Outcome:
@@ -76,7 +76,8 @@ class ToolLoop(ModelStep):
                 {"tool_choice": "none"} if is_last and "tools" in request.model.parameters else {}
             )
             reply = await self._recovery.complete(request, messages, **forbidding)
-            reasoning += filter(None, [reply.reasoning_text])
+            if reply.reasoning_text:
+                reasoning.append(reply.reasoning_text)
             if not reply.tool_calls:
                 return replace(reply, reasoning_text="\n\n".join(reasoning)) if reasoning else reply
             if self._rounds >= step.max_rounds:
@@ -124,8 +125,8 @@ class ToolLoop(ModelStep):
 
     async def _run_call(self, call: ParsedCall, digest: str) -> events.ToolFinished:
         use = ToolInvocation(self._frame, self._step, call.id, call.name, call.arguments)
-        if kept := use.from_past(digest, call.id, self._fixed.get(call.name)):
-            return kept
+        if recorded := use.from_past(digest, call.id, self._fixed.get(call.name)):
+            return recorded
         offer = self._tools.get(call.name)
         if offer is None:
             fix = suggest(call.name, self._tools) or f"use one of {', '.join(self._tools)}"
@@ -213,4 +214,4 @@ def _result_text(finished: events.ToolFinished) -> str:
 
 
 def _rounds(step: StepSpec) -> str:
-    return f"{step.max_rounds} round{'s' * (step.max_rounds > 1)}"
+    return f"{step.max_rounds} round{'s' if step.max_rounds > 1 else ''}"

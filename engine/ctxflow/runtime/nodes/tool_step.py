@@ -10,9 +10,7 @@ from ctxflow.replies.step_value import step_value
 from ctxflow.runtime.frame import Frame
 from ctxflow.runtime.plugin_calls.tool_call import ToolInvocation
 from ctxflow.runtime.plugin_calls.toolset import open_toolset
-from ctxflow.runtime.reporting import (
-    read_sources,
-)
+from ctxflow.runtime.reporting import read_sources
 from ctxflow.runtime.views import done
 from ctxflow.scheduler.plan import Outcome
 from ctxflow.templates.environment import Placeholder

@@ -12,6 +12,7 @@ from ctxflow.runtime.frame import Frame
 
 
 def call_identity(frame: Frame, producer: Producer, arguments: Mapping[str, Any]) -> object:
+    """Return the JSON data that identifies a producer call in the cache."""
     identity = {
         "producer": [producer.name, producer.code_digest],
         "folder": folder_of(frame.flow),

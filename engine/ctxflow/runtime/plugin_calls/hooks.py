@@ -20,14 +20,16 @@ async def call_hooks(frame: Frame, moment: Moment, event: events.Event) -> None:
 
 
 async def _call(frame: Frame, hook: Hook, event: events.Event) -> None:
-    def say(message: str) -> None:
+    def notice(message: str) -> None:
         frame.stream.notice(f"hook `{hook.name}`: {message}")
 
     given = dict.fromkeys([*hook.signature.parameters][:1], event)
     try:
         async with asyncio.timeout(_SECONDS):
-            await call_plugin(hook, given.copy, Call(frame.flow.folder, say), hook_context(frame))
+            await call_plugin(
+                hook, given.copy, Call(frame.flow.folder, notice), hook_context(frame)
+            )
     except TimeoutError:
-        say(f"it had not returned after {_SECONDS:.0f}s, and the run went on")
+        notice(f"it had not returned after {_SECONDS:.0f}s, and the run went on")
     except CtxflowError as error:
-        say(f"it failed: {error}")
+        notice(f"it failed: {error}")

@@ -34,6 +34,8 @@ T = TypeVar("T")
 
 
 class ToolInvocation:
+    """One call of a tool, by a model or by a `tool` step."""
+
     def __init__(
         self,
         frame: Frame,
@@ -65,12 +67,12 @@ class ToolInvocation:
             self._digest, call_id, self._name, self._masker.value(self._arguments)
         )
         past = past_for(frame, step.id)
-        kept = past.tool(self._stream.path_of(step.id), request) if past else None
-        if kept is None:
+        recorded = past.tool(self._stream.path_of(step.id), request) if past else None
+        if recorded is None:
             return None
         self.may_retry = False
         finished = events.ToolFinished(
-            *self._event_fields(), kept.result, kept.error, kept.changed, True
+            *self._event_fields(), recorded.result, recorded.error, recorded.changed, True
         )
         self._stream.emit(finished, self._digest)
         if finished.error is None:
@@ -129,10 +131,10 @@ class ToolInvocation:
             )
 
     def _refuse_secret_placeholders(self, arguments: Mapping[str, Any]) -> None:
-        for mark in self._masker.marks_in(arguments):
+        if marks := self._masker.marks_in(arguments):
             raise ToolError(
-                f"{mark} only stands for a value that is hidden from you, and would be written in "
-                "its place; change the text around it instead, or leave that part to the user"
+                f"{marks[0]} only stands for a value that is hidden from you, and would be written "
+                "in its place; change the text around it instead, or leave that part to the user"
             )
 
     def _stop_if_halted(self) -> None:

@@ -63,7 +63,8 @@ async def _tools_of(frame: Frame, step: TaskSpec, ref: ToolRef) -> list[ToolBack
     path, for_model = frame.stream.path_of(step.id), isinstance(step, StepSpec)
     listed = await frame.run.mcp_servers.tools(ref.server, path, for_model=for_model)
     wanted = list(listed) if ref.name_at_server is None else [ref.name_at_server]
-    for name in set(wanted) - listed.keys():
+    if unknown := set(wanted) - listed.keys():
+        name = unknown.pop()
         fix = suggest(name, listed, f"it has {', '.join(listed) or 'none'}")
         raise ToolError(f"MCP server `{ref.server.name}` has no tool `{name}`; {fix}")
     return [listed[name] for name in wanted]

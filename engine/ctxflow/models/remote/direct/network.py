@@ -25,7 +25,7 @@ def proxy_for(url: str) -> str | None:
 
 @lru_cache(maxsize=64)
 def _proxy_for(url: str, variables: tuple[str | None, ...]) -> str | None:
-    """urllib reads the whole environment, so its answer is kept until the variables change."""
+    """Look the proxy up. This is cached by `variables`, as urllib reads the whole environment."""
     proxies, scheme = urllib.request.getproxies(), url.partition(":")[0].lower()
     proxy = proxies.get(scheme) or proxies.get("all")
     if not proxy or urllib.request.proxy_bypass(urlsplit(url).netloc.rpartition("@")[2]):

@@ -44,7 +44,7 @@ class Pool:
         self._lifetime = self._until_shutdown()
 
     async def _until_shutdown(self) -> AsyncGenerator[None, None]:
-        """`asyncio.run` closes unfinished generators before it closes the loop."""
+        """Close the pool with the loop: `asyncio.run` first closes unfinished generators."""
         try:
             yield
         finally:

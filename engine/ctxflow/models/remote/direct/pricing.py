@@ -33,7 +33,7 @@ def price(entry: Entry, usage: Usage, service_tier: str | None, now: datetime) -
 
 
 def _tier(entry: Entry, input_tokens: int) -> Mapping[str, Any]:
-    """The prompt's length picks one tier, which then prices all of the call's tokens."""
+    """Return the tier for the prompt's length, which then prices all of the call's tokens."""
     tiers = sorted(entry.get("tiered_pricing", ()), key=lambda tier: tier["range"])
     last = tiers[-1] if tiers else {}
     return next((tier for tier in tiers if input_tokens <= tier["range"][1]), last)

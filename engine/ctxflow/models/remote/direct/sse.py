@@ -9,7 +9,7 @@ _decode = json.JSONDecoder(strict=False).decode
 
 
 class EventReader:
-    """Its methods raise ValueError for an event that is not JSON."""
+    """An incremental parser. Its methods raise ValueError for an event that is not JSON."""
 
     def __init__(self) -> None:
         self.is_done = False
@@ -25,7 +25,7 @@ class EventReader:
             yield from self._read(whole.decode("utf-8-sig", "replace").split("\n"))
 
     def finish(self) -> Iterator[Any]:
-        """Read what is left. An event that was cut short is passed over."""
+        """Read what is left. An event that was cut short is ignored."""
         yield from self._read([self._buffer.decode("utf-8-sig", "replace")])
         with suppress(ValueError):
             if self._other_lines and isinstance(body := _decode("".join(self._other_lines)), dict):

@@ -127,7 +127,7 @@ def _headers(route: Route) -> dict[str, str]:
 
 
 def _may_redirect(route: Route) -> bool:
-    """On the way to another server the key is dropped, but the user's own headers would not be."""
+    """Return whether to follow redirects, which drop the key but not the user's own headers."""
     return not route.headers
 
 
@@ -154,7 +154,7 @@ async def _chat_address(route: Route) -> "Address":
 
 @cache
 def _blocking_client(process: int, proxy: str | None, bundle: str | None) -> "httpx.Client":
-    """Embeddings are asked for on threads, which cannot use an event loop's connections."""
+    """Return the client for embeddings, whose threads cannot use an event loop's connections."""
     import httpx
 
     return httpx.Client(

@@ -56,7 +56,7 @@ def _watching(parse: Callable[..., Any], reader: ReplyReader) -> Callable[..., A
 
 
 def _plain(chunk: Any) -> dict[str, Any]:
-    """A parser gives a dict, or None, for a line that holds nothing."""
+    """Return a chunk as a dict. A parser's plain dict or None stands for an empty line."""
     if not hasattr(chunk, "model_dump"):
         return {}
     return dict(chunk.model_dump(exclude_none=True, warnings=False))

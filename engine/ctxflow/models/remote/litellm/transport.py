@@ -49,7 +49,8 @@ class LitellmTransport:
             fields["extra_body"] = extra
         takes_effort = rules.direct or rules.effort_on_any_model
         if "reasoning_effort" in fields and takes_effort and not request.route.entry:
-            fields["allowed_openai_params"] = ["reasoning_effort"]  # It would refuse it unasked.
+            # Without this, litellm refuses the setting for a model that is not in its table.
+            fields["allowed_openai_params"] = ["reasoning_effort"]
         try:
             response = await _litellm().acompletion(
                 **_address(request.model, request.route), **fields, timeout=_READ_TIMEOUT
@@ -109,7 +110,10 @@ def _litellm() -> Any:
 
 
 def _address(model: Model, route: Route) -> dict[str, Any]:
-    """litellm overlooks some base URL variables, so it is given the address unless it has one."""
+    """Return the arguments that say where a request goes.
+
+    litellm overlooks some base URL variables, so it is given the address unless it has its own.
+    """
     base = model.api_base if _litellm().api_base else route.server or route.rules.base_url
     return {
         "model": model.name,
