@@ -10,8 +10,8 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["ctxflow", "ctxflow_plugins", "ctxflow_cli"]):
-    import ctxflow.runtime.flow
-    import ctxflow.runtime.user_context  # noqa: F401
+    import ctxflow.api.flow
+    import ctxflow.api.user_context  # noqa: F401
     from support.fuzz_targets import TARGETS, attempt, seeds
 
 target, seconds = TARGETS[sys.argv[1]], (sys.argv[2:] or ["600"])[0]

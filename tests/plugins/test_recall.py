@@ -127,7 +127,7 @@ def test_embeddings_through_litellm_find_what_keywords_miss_and_are_made_once(em
 
 
 def test_among_very_many_vectors_the_nearest_is_still_found(embedder, monkeypatch):
-    monkeypatch.setattr(ranking, "_MOST_COMPARED", 20)
+    monkeypatch.setattr(ranking, "_MAX_COMPARED", 20)
     monkeypatch.setattr(ranking, "_SHORTLIST", 8)
     store_apart(*(f"Tax form {n} is due" for n in range(33)), "A puppy", "More tax")
     assert found("dog") == ["A puppy"]

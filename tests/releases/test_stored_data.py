@@ -15,6 +15,7 @@ import pytest
 
 import ctxflow
 from ctxflow.journal.codec import wire_fields
+from ctxflow.plugins.outside import OUTSIDE
 from ctxflow.runtime.plugin_calls import cache_key
 from ctxflow.store import database, schema
 from releases.record import FOLDER_OF_FLOWS, SHOP, WHOSE
@@ -112,3 +113,8 @@ def test_a_new_store_has_the_same_columns_as_the_releases(release, monkeypatch, 
             server.migrate(format)
     assert len(released) > 100
     assert columns() == released
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the digest covers bytecode")
+def test_an_outside_slot_keeps_its_digest_since_a_resume_cannot_fill_it_again():
+    assert OUTSIDE.function_digest.startswith("5ef48a09d2762ce1")

@@ -95,7 +95,7 @@ class RunHandle:
         """Give an outside slot its value, for this run only."""
         frame = self._frame
         spec, value = outside_slot(frame.dag, slot, value)
-        if frame.outcome(spec.id) or frame.scheduler.fatal:
+        if frame.outcome(spec.id) or frame.scheduler.halted_by:
             raise NotReadyError(f"{spec.label} takes no value now: it is {frame.status(spec.id)}")
         outcome = done(frame.run.masker.value(value))
         frame.scheduler.settle(spec.id, apply_max_tokens_now(frame, spec, outcome))
@@ -146,5 +146,5 @@ class RunHandle:
         frame = self._frame
         if frame.outcome(step_id):
             why = frame.error_of(step_id) or f"it is {frame.status(step_id)}"
-            why = (failure_of(frame) if frame.scheduler.fatal else None) or why
+            why = (failure_of(frame) if frame.scheduler.halted_by else None) or why
             raise NotReadyError(f"{label_of(step_id)} is over: {why}")

@@ -11,7 +11,7 @@ from ctxflow.data.values import freeze, thaw
 from ctxflow.errors import FlowError, InputError
 from ctxflow.errors.diagnostics import Findings, suggest
 from ctxflow.library.catalog import TemplateCatalog
-from ctxflow.library.filling import Filling, check_length
+from ctxflow.library.filling import TemplateRenderer, check_length
 from ctxflow.library.langfuse import fetch_into
 from ctxflow.library.sources import workspace_at
 
@@ -51,7 +51,7 @@ class TemplateLibrary:
             fix = suggest(name, catalog[id].variables, "leave it out")
             raise InputError(f"template `{id}` has no variable `{name}`; {fix}")
         run = {"id": None, "user": user or "local", "session": session, "agent": None}
-        filling = Filling(catalog, run | {"client": None}, datetime.now().astimezone())
+        filling = TemplateRenderer(catalog, run | {"client": None}, datetime.now().astimezone())
         try:
             segments = filling.fill(id, values, {})
         except ValueError as error:

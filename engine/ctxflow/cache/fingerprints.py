@@ -105,13 +105,13 @@ def _listen_for_opens() -> None:
 
 def _on_audit(event: str, args: tuple[Any, ...]) -> None:
     call = current_call.get() if event in _EVENTS else None
-    if not (call and call.saw_file and isinstance(args[0], str | bytes | os.PathLike)):
+    if not (call and call.on_file_access and isinstance(args[0], str | bytes | os.PathLike)):
         return
     path = str(Path(os.fsdecode(args[0])).absolute())
     is_import = sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
     if is_import or f"{path}{os.sep}".startswith(_NOT_DATA):
         return
     if event.startswith("os."):
-        call.saw_file(path + _LISTING, False)
+        call.on_file_access(path + _LISTING, False)
     elif not os.path.isdir(path):  # noqa: PTH112  (unlike Path.is_dir, it never raises)
-        call.saw_file(path, event == "open" and bool(args[2] & _WRITING))
+        call.on_file_access(path, event == "open" and bool(args[2] & _WRITING))

@@ -66,7 +66,7 @@ class DaemonPool(ThreadPoolExecutor):
 engine_threads = DaemonPool(32)
 
 
-def compute_threads() -> int:
+def inference_thread_count() -> int:
     """Return the number of threads for local inference: one per available core, at most 8.
 
     More threads than cores would only compete with each other.

@@ -13,7 +13,7 @@ from ctxflow.conversation.slot_runs import BackgroundSlots
 from ctxflow.data.masking import Masker
 from ctxflow.data.values import Text, describe, thaw
 from ctxflow.errors import InputError, ProducerError, StoreError
-from ctxflow.graph.ahead import slots_ahead
+from ctxflow.graph.ahead import prefetchable_slots
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import ConversationSpec
 from ctxflow.memory import importing
@@ -164,7 +164,7 @@ class Ingest:
         wanted = [
             (jobs.FACTS, turn) for turn in user_turns if facts and self._conversation().memory
         ]
-        if added and slots_ahead(self._dag):
+        if added and prefetchable_slots(self._dag):
             wanted.append((jobs.SLOTS, added[-1]))
         for kind, turn in wanted:
             jobs.add(db, self._reader.user, jobs.Queue(flow.name, flow.agent, kind), turn, details)

@@ -7,7 +7,7 @@ from typing import Any
 from ctxflow.concurrency.threads import engine_threads
 from ctxflow.conversation.slot_runs import BackgroundSlots
 from ctxflow.errors import CtxflowError, ProducerError
-from ctxflow.graph.ahead import slots_ahead, stable_inputs
+from ctxflow.graph.ahead import prefetchable_slots, stable_inputs
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import Retry, SlotSpec, label_of
 from ctxflow.memory.session_inputs import stored_inputs
@@ -30,7 +30,7 @@ class Prefetcher:
 
     def __init__(self, dag: Dag) -> None:
         self._dag = dag
-        self._ahead = BackgroundSlots(dag, slots_ahead(dag))
+        self._ahead = BackgroundSlots(dag, prefetchable_slots(dag))
 
     async def fill_slots(
         self, snapshot: MemorySnapshot, resolver: ModelResolver, given: Mapping[str, Any]

@@ -11,7 +11,7 @@ from ctxflow.concurrency import clock
 from ctxflow.concurrency.threads import engine_threads
 from ctxflow.data.values import FrozenDict, Text, thaw
 from ctxflow.errors import StoreError
-from ctxflow.graph.ahead import slots_ahead, stable_inputs
+from ctxflow.graph.ahead import prefetchable_slots, stable_inputs
 from ctxflow.graph.dag import Dag
 from ctxflow.language.spec import OUTPUT, FlowSpec, SlotSpec, TaskSpec
 from ctxflow.memory.session_inputs import SessionInput, read_session_input, stored_inputs
@@ -154,7 +154,7 @@ class TurnInProgress:
         names = stable_inputs(flow) if frame.parent else self._stable
         stable = frame.run.masker.value(FrozenDict({name: given[name] for name in names}))
         details = {"models": frame.resolver.overrides, "inputs": stable}
-        kinds = [jobs.SLOTS] if slots_ahead(frame.dag) else []
+        kinds = [jobs.SLOTS] if prefetchable_slots(frame.dag) else []
         if flow.conversation.memory and turn.content.strip():
             kinds.append(jobs.FACTS)
         for kind in kinds:

@@ -12,7 +12,7 @@ from ctxflow.concurrency.portal import detach, finish_detached
 from ctxflow.concurrency.threads import engine_threads
 from ctxflow.conversation.prefetch import Prefetcher, Write
 from ctxflow.errors import CtxflowError, StoreError
-from ctxflow.graph.ahead import slots_ahead
+from ctxflow.graph.ahead import prefetchable_slots
 from ctxflow.graph.dag import Dag
 from ctxflow.memory.snapshot import MemorySnapshot, open_snapshot
 from ctxflow.models.resolver import ModelResolver
@@ -29,7 +29,7 @@ T = TypeVar("T")
 class Worker:
     def __init__(self, dag: Dag) -> None:
         self._flow = dag.flow
-        self._prepares_slots = bool(slots_ahead(dag))
+        self._prepares_slots = bool(prefetchable_slots(dag))
         self._prefetcher = Prefetcher(dag)
 
     def start(self, user: str) -> None:

@@ -84,7 +84,7 @@ class MaskedStream:
         self._show(self._held)
 
 
-class NamingMasker:
+class ToolResultMasker:
     """Replaces the secrets in tool results with marks such as `[secret API_KEY]`.
 
     Unlike `***`, a mark that names its variable cannot be mistaken for a file's own text.

@@ -23,7 +23,7 @@ def stable_inputs(flow: FlowSpec) -> frozenset[str]:
 
 
 @lru_cache(maxsize=64)
-def slots_ahead(dag: Dag) -> Mapping[str, SlotSpec]:
+def prefetchable_slots(dag: Dag) -> Mapping[str, SlotSpec]:
     """Return the slots that are worth prefetching, along with the slots that they read."""
     planner, chosen = _PrefetchPlanner(dag), {}
     for node in map(dag.nodes.get, nx.topological_sort(dag.graph)):

@@ -55,7 +55,7 @@ def _caption(node: spec.NodeSpec, dag: Dag) -> list[str]:
         case spec.ToolStepSpec():
             return [node.name, f"tool: {node.call.name.text}"]
         case spec.RepeatSpec():
-            return [node.name, f"repeat, at most {node.most} times"]
+            return [node.name, f"repeat, at most {node.max_rounds} times"]
         case spec.SubFlowSpec():
             return [node.name, f"flow: {node.path.text}"]
         case spec.ForEachSpec():

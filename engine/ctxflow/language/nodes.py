@@ -73,7 +73,7 @@ class NodeParser:
             self._slot("", item, item.at, "default"), id="conversation.source", lazy=False
         )
 
-    def _slot(self, name: str, item: Item, at: Position, counted_by: str) -> spec.SlotSpec:
+    def _slot(self, name: str, item: Item, at: Position, tokenizer_model: str) -> spec.SlotSpec:
         use, value = item.child("use"), item.child("value")
         producer = find_plugin(use, Producer, self._registry, self._findings) if use else None
         slot = spec.SlotSpec(
@@ -84,7 +84,7 @@ class NodeParser:
             value=value and templates_in(value, self._findings),
             lazy=item.get("lazy", bool(producer and producer.lazy)),
             max_tokens=settings.count(item, "max_tokens"),
-            counted_by=counted_by,
+            tokenizer_model=tokenizer_model,
             **self._task_fields(item, timeout=300.0, retries=0),
         )
         if item.child("outside"):
@@ -143,8 +143,8 @@ class NodeParser:
         output = spec.OutputSpec(id=spec.OUTPUT, at=(until or loop).at, value=value)
         return spec.RepeatSpec(
             body=self.body(loop, output),
-            most=int(loop.get("max", 1)),
-            keeps_at_most=loop.get("on_max", "fail" if until else "keep") == "keep",
+            max_rounds=int(loop.get("max", 1)),
+            keeps_last_round=loop.get("on_max", "fail" if until else "keep") == "keep",
             **common,
         )
 

@@ -98,7 +98,7 @@ def _check_names(call: Item, plugin: Plugin, given: set[str | None], findings: F
     for name, _item, at in call.entries("with"):
         given.add(name)
         is_context = name == plugin.signature.context_name
-        if is_context or (name not in parameters and not plugin.signature.takes_any):
+        if is_context or (name not in parameters and not plugin.signature.has_kwargs):
             given.add(closest(name, parameters))
             fix = suggest(name, parameters, "remove it")
             findings.error(at, f"{label} has no argument `{name}`", fix)

@@ -127,7 +127,7 @@ class Retry:
     delay: float = 0.5
     max_delay: float = 60.0
 
-    def pause(self, failures: int) -> float:
+    def backoff(self, failures: int) -> float:
         """Return the seconds to wait before the next attempt.
 
         The backoff is exponential, with up to half taken off at random so that callers do not all
@@ -206,7 +206,7 @@ class SlotSpec(TaskSpec):
     value: Any = None
     lazy: bool = False
     max_tokens: int | None = None
-    counted_by: str = "default"
+    tokenizer_model: str = "default"
     """The model whose tokenizer measures the slot: that of the first step that reads it."""
 
     @property
@@ -347,9 +347,9 @@ class ForEachSpec(BlockSpec):
 class RepeatSpec(BlockSpec):
     """A loop. The output of its body is a mapping that holds `until`, if the loop has one."""
 
-    most: int
+    max_rounds: int
     """The maximum number of rounds."""
-    keeps_at_most: bool
+    keeps_last_round: bool
     """Whether reaching that maximum keeps the last round's result instead of failing."""
 
     def body_references(self) -> Iterator[Reference]:

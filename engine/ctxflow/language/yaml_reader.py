@@ -66,8 +66,8 @@ def parse_yaml(source: Source, findings: Findings) -> Item | None:
     builder = _Builder(source, findings)
     try:
         return builder.document()
-    except _FatalError as fatal:
-        findings.error(*fatal.args)
+    except _FatalError as halted_by:
+        findings.error(*halted_by.args)
     except yaml.MarkedYAMLError as error:
         at, message, fix = _explain(error, source)
         # An unquoted template on this line has already been reported, and is the cause.

@@ -19,7 +19,7 @@ def fill_use(
     use: TemplateUse, catalog: TemplateCatalog, scope: Scope
 ) -> tuple[tuple[Segment, ...], tuple[TemplateUsed, ...]]:
     """Render a template. Return its segments and the templates used, the outermost first."""
-    filling = Filling(catalog, scope.names["run"], scope.names["now"])
+    filling = TemplateRenderer(catalog, scope.names["run"], scope.names["now"])
     sources = {name: sources_in(value) for name, value in use.arguments.items()}
     values = evaluate_all(dict(use.arguments), scope)
     try:
@@ -38,7 +38,7 @@ def check_length(used: TemplateUsed) -> None:
 
 
 @dataclass
-class Filling:
+class TemplateRenderer:
     """One rendering of a library template, which records in `used` each template involved."""
 
     catalog: TemplateCatalog

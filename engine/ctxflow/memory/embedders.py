@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from ctxflow.errors import ModelError
 from ctxflow.models import embedding
-from ctxflow.plugins.call import tell, warn
+from ctxflow.plugins.call import report_progress, warn
 from ctxflow.search.analysis import is_latin
 from ctxflow.search.columns import Array
 
@@ -20,7 +20,7 @@ class _Reporter:
         self._context = contextvars.copy_context()
 
     def notice(self, message: str) -> None:
-        self._context.run(tell, message)
+        self._context.run(report_progress, message)
 
     def downloading(self, name: str, done_bytes: int, total_bytes: int) -> None:
         """Show no progress bar, since the search may well be running in the background."""

@@ -10,7 +10,7 @@ import numpy as np
 from ctxflow.memory import embedders
 from ctxflow.memory.index import VECTOR_TYPE
 from ctxflow.models.embedding import chosen_embedders
-from ctxflow.plugins.call import current_call, tell, warn
+from ctxflow.plugins.call import current_call, report_progress, warn
 from ctxflow.search.analysis import Analysis, analyse, is_latin
 from ctxflow.search.columns import Array
 from ctxflow.search.corpus import Corpus, Passage, Selection
@@ -80,7 +80,7 @@ def _cached_vectors(model: str, width: int, texts: Sequence[str]) -> Array | Non
         {key: text for key, text in zip(keys, texts, strict=True) if not found[key]}.items()
     )
     if len(missing) > _NOTICE_THRESHOLD:
-        tell(f"embedding {len(missing):,} passages; this happens once")
+        report_progress(f"embedding {len(missing):,} passages; this happens once")
     for start in range(0, len(missing), _BATCH):
         batch = dict(missing[start : start + _BATCH])
         vectors = embedders.embed(model, list(batch.values()))

@@ -93,7 +93,7 @@ class StoredMemory:
                 found[note.name] = note.value
         return found
 
-    def pushed(self, slot: str) -> list[Any]:
+    def _pushed(self, slot: str) -> list[Any]:
         """Return the values pushed into an outside slot, with the session's own value last."""
         with self._store.reading() as db:
             found = [n for n in notes.readable(db, self._reader) if n.name == _PUSHED + slot]

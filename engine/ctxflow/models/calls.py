@@ -134,7 +134,7 @@ class ModelCall:
                         f"{error}; it asks for a pause of {format_duration(error.retry_after or 0)}"
                         ", so try later or raise the step's `retry: {max_delay}`"
                     ) from None
-                pause = max(retry.pause(failures), error.retry_after or 0)
+                pause = max(retry.backoff(failures), error.retry_after or 0)
                 brief = str(error).rsplit("; ", 1)[0]  # The advice can wait for the last attempt.
                 self._warn(f"{brief}; trying again in {format_duration(pause)}")
             await asyncio.sleep(pause)

@@ -27,9 +27,9 @@ class Call:
     warn: Callable[[str], None]
     node: str = ""
     optional: bool = False
-    saw_file: Callable[[str, bool], None] | None = None
+    on_file_access: Callable[[str, bool], None] | None = None
     """A cached slot's callback, which receives each path that is read (False) or written (True)."""
-    tell: Callable[[str], None] | None = None
+    report_progress: Callable[[str], None] | None = None
     """A callback that shows progress. Unlike a warning, progress is not repeated on a cache hit."""
     owner: Callable[[], CacheOwner | None] | None = None
     confinement: Confinement | None = None
@@ -46,10 +46,10 @@ def warn(message: str) -> None:
         logging.getLogger("ctxflow").warning("%s", message)
 
 
-def tell(message: str) -> None:
+def report_progress(message: str) -> None:
     """Show the user a progress message, such as what is taking time."""
     call = current_call.get()
-    (call.tell if call and call.tell else warn)(message)
+    (call.report_progress if call and call.report_progress else warn)(message)
 
 
 def source_path(path: str | os.PathLike[str]) -> Path:
@@ -64,8 +64,8 @@ def source_path(path: str | os.PathLike[str]) -> Path:
     found = call.folder / found if call else found.absolute()
     if call and call.confinement:
         call.confinement.check_path(found)
-    if call and call.saw_file:
-        call.saw_file(str(found), False)
+    if call and call.on_file_access:
+        call.on_file_access(str(found), False)
     return found
 
 

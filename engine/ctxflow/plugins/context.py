@@ -38,9 +38,8 @@ class RunContext:
     _complete: Callable[[CompletionRequest], Awaitable[str]] = field(default=_no_run, repr=False)
     _count_tokens: Callable[[str], int] = field(default=_no_run, repr=False)
     _memory: Callable[[], Memory] = field(default=_no_run, repr=False)
-    _pushed: Callable[[str], list[Any]] = field(default=_no_run, repr=False)
     _read_resource: Callable[[str, str], Awaitable[Any]] = field(default=_no_run, repr=False)
-    _hidden: Callable[[], Collection[str]] = field(default=tuple, repr=False)
+    _secret_names: Callable[[], Collection[str]] = field(default=tuple, repr=False)
 
     @property
     def memory(self) -> Memory:
@@ -71,7 +70,7 @@ class RunContext:
 
     def environment(self) -> dict[str, str]:
         """Return the environment for a subprocess, without credentials or the flow's secrets."""
-        return without_credentials(os.environ, self._hidden())
+        return without_credentials(os.environ, self._secret_names())
 
     async def read_resource(self, server: str, uri: str) -> Any:
         """Return the text of a resource on one of the flow's MCP servers."""

@@ -48,7 +48,7 @@ class Plugin:
         return digest_code(self.function)
 
     @cached_property
-    def own_digest(self) -> str:
+    def function_digest(self) -> str:
         """The hash of the function alone, which decides whether a recorded value is reused."""
         return digest_function(self.function)
 

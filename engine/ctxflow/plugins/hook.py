@@ -6,13 +6,13 @@ from typing import Any, Literal, TypeVar, get_args
 from ctxflow.plugins.declared import Plugin
 
 F = TypeVar("F", bound=Callable[..., Any])
-Moment = Literal["before_run", "after_tool", "after_run"]
+HookPoint = Literal["before_run", "after_tool", "after_run"]
 
 
 class Hook(Plugin):
     kind = "hook"
 
-    def __init__(self, function: Callable[..., Any], moments: tuple[Moment, ...]) -> None:
+    def __init__(self, function: Callable[..., Any], moments: tuple[HookPoint, ...]) -> None:
         super().__init__(function)
         self.moments = moments
 
@@ -24,12 +24,12 @@ class Hook(Plugin):
         return None
 
 
-def hook(*moments: Moment) -> Callable[[F], F]:
+def hook(*moments: HookPoint) -> Callable[[F], F]:
     """Have a function, sync or async, called at these moments of a run.
 
     Its first parameter is given the event: `RunStarted`, `ToolFinished` or `RunFinished`.
     """
-    if not moments or any(moment not in get_args(Moment) for moment in moments):
+    if not moments or any(moment not in get_args(HookPoint) for moment in moments):
         raise TypeError('write @ctxflow.hook("before_run"), "after_tool" or "after_run"')
 
     def declare(function: F) -> F:

@@ -59,3 +59,6 @@ class Memory(Protocol):
 
         Nothing is saved in a dry run, or if any of the user's data was deleted during the run.
         """
+
+    def _pushed(self, slot: str) -> list[Any]:
+        """Return the values that were pushed into an `outside` slot. Plugins do not use this."""

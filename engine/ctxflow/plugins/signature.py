@@ -103,7 +103,7 @@ class Signature:
     parameters: Mapping[str, Parameter]
     context_name: str | None
     """The name of the parameter that receives the `RunContext`, if there is one."""
-    takes_any: bool
+    has_kwargs: bool
     """Whether the function has `**kwargs`."""
 
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,18 +121,18 @@ class Signature:
 
 
 def read_signature(function: Callable[..., Any]) -> Signature:
-    parameters, context_name, takes_any = {}, None, False
+    parameters, context_name, has_kwargs = {}, None, False
     for name, found in inspect.signature(function).parameters.items():
         if found.kind is found.POSITIONAL_ONLY:
             raise TypeError(f"a plugin's arguments are given by name; `{name}` is positional-only")
         annotation = annotation_of(function, found)
         if found.kind in (found.VAR_KEYWORD, found.VAR_POSITIONAL):
-            takes_any |= found.kind is found.VAR_KEYWORD
+            has_kwargs |= found.kind is found.VAR_KEYWORD
         elif RunContext in _union_members(annotation):
             context_name = name
         else:
             parameters[name] = _parameter(found, annotation)
-    return Signature(parameters, context_name, takes_any)
+    return Signature(parameters, context_name, has_kwargs)
 
 
 def annotation_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:

@@ -47,7 +47,7 @@ class Contract:
             for number, name in enumerate(signature.parameters)
         }
         config = pydantic.ConfigDict(
-            extra="allow" if signature.takes_any else "forbid", coerce_numbers_to_str=True
+            extra="allow" if signature.has_kwargs else "forbid", coerce_numbers_to_str=True
         )
         try:
             self._model = pydantic.create_model("arguments", __config__=config, **fields)

@@ -32,7 +32,7 @@ class Overflow(CtxflowError):
     """The messages cannot be made to fit."""
 
 
-def capped(slot: str, value: Any, cap: int, count: Count) -> tuple[Any, Cut | None]:
+def cut_to_max_tokens(slot: str, value: Any, cap: int, count: Count) -> tuple[Any, Cut | None]:
     """Cut a value to `cap` tokens, measured as it prints. Return it with the cut, if any."""
     before = count(printed(value))
     if before <= cap:

@@ -60,7 +60,7 @@ class NodeDispatcher:
         if frame.parent:
             nodes = tuple(stream.path_of(each) for each in frame.dag.nodes if each != OUTPUT)
             stream.emit(events.NodesAdded(stream.now(), nodes))
-        if not self._scheduler.join():
+        if not self._scheduler.attach_to_parent():
             return
         for step in frame.flow.steps.values():
             if isinstance(step, spec.SubFlowSpec):
@@ -77,7 +77,7 @@ class NodeDispatcher:
         await self.finish()
         await asyncio.sleep(0)  # Frames that never wait, as when all is cached, would hog the loop.
         frame, state = self._frame, self._scheduler.outcomes[OUTPUT].state
-        is_halted = self._scheduler.fatal in (HALTED, None) and not frame.abort_reason
+        is_halted = self._scheduler.halted_by in (HALTED, None) and not frame.abort_reason
         if state is State.CANCELLED and is_halted:
             raise asyncio.CancelledError
         if state is not DONE:
@@ -91,7 +91,7 @@ class NodeDispatcher:
         for sub_flow in list(self._sub_flows.values()):
             sub_flow.forward_inputs()
 
-    def admits(self, node: Node) -> bool:
+    def should_run(self, node: Node) -> bool:
         own = self._frame.dag.nodes[node.id]
         assert own.when is not None
         if self._was_interrupted(node):
@@ -146,7 +146,11 @@ class NodeDispatcher:
                 sub_flow.close()
             self._report(node.id, outcome)
         self._frame.notify_settled(node.id)
-        if self._sub_flows and not self._scheduler.fatal and outcome.state is not State.CANCELLED:
+        if (
+            self._sub_flows
+            and not self._scheduler.halted_by
+            and outcome.state is not State.CANCELLED
+        ):
             self.forward_inputs()
         if node.id in self._overrides:
             self._overrides[node.id].settled(node.id)

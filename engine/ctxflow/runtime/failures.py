@@ -7,17 +7,17 @@ from ctxflow.scheduler.plan import DONE
 
 def failure_of(frame: Frame) -> str | None:
     """Describe the failure that ended the frame, traced back to the node where it began."""
-    outcomes, fatal = frame.scheduler.outcomes, frame.scheduler.fatal
+    outcomes, halted_by = frame.scheduler.outcomes, frame.scheduler.halted_by
     if frame.abort_reason:
         return frame.abort_reason
-    if fatal is None:
+    if halted_by is None:
         return "\n".join(dry_run_failures(frame)) or None
-    origin = fatal
+    origin = halted_by
     while cause := outcomes[origin].cause:
         origin = cause
     if isinstance(frame.dag.block, ForEachSpec):
         return frame.error_of(origin)
-    needed = "" if origin == fatal else f", which {label_of(fatal)} requires,"
+    needed = "" if origin == halted_by else f", which {label_of(halted_by)} requires,"
     return f"{label_of(origin)}{needed} failed: {frame.error_of(origin)}"
 
 

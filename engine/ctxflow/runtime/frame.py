@@ -182,7 +182,7 @@ class Frame:
 
     def _abort(self, reason: str, at_once: bool) -> None:
         if OUTPUT not in self.scheduler.outcomes:
-            if not self.scheduler.fatal:
+            if not self.scheduler.halted_by:
                 self.abort_reason = reason
             self.scheduler.halt(at_once=at_once)
 

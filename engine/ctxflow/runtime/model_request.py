@@ -167,7 +167,7 @@ class ModelRequest:
         self._stream.notice(f"{model.name} does not take {named}; calling it without", once=True)
 
     def _warn(self, message: str) -> None:
-        if not self._frame.scheduler.fatal:
+        if not self._frame.scheduler.halted_by:
             self._stream.notice(f"{self._node.label}: {message}")
 
     def _cache_entry(

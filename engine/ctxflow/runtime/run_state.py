@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ctxflow.concurrency import clock
-from ctxflow.data.masking import Masker, NamingMasker, credentials
+from ctxflow.data.masking import Masker, ToolResultMasker, credentials
 from ctxflow.journal.redaction import Redactor, redactor_for
 from ctxflow.library.catalog import TemplateCatalog
 from ctxflow.memory.names import DEFAULT_USER
@@ -85,9 +85,9 @@ class RunState:
         return [*self.secrets, *self._resolver.settings.secret_names()]
 
     @cached_property
-    def tool_masker(self) -> NamingMasker:
+    def tool_masker(self) -> ToolResultMasker:
         """The masker for tool results, which may hold any file or command output."""
-        return NamingMasker({**credentials(self.secret_names()), **self.secrets})
+        return ToolResultMasker({**credentials(self.secret_names()), **self.secrets})
 
     @cached_property
     def redactor(self) -> Redactor:

@@ -28,9 +28,9 @@ _READY = Outcome(State.DONE)
 
 
 class Work(Protocol):
-    """The callbacks that run nodes. An exception from `admits`, `start` or a job fails its node."""
+    """The callbacks that run nodes. An error in `should_run`, `start` or a job fails its node."""
 
-    def admits(self, node: Node) -> bool:
+    def should_run(self, node: Node) -> bool:
         """Evaluate the node's condition, and return whether the node should run."""
 
     def start(self, node: Node) -> Outcome | Job:
@@ -50,7 +50,7 @@ class Scheduler:
         This scheduler halts and closes when the parent does.
         """
         self.outcomes: dict[str, Outcome] = {}
-        self.fatal: str | None = None
+        self.halted_by: str | None = None
         """The node whose failure ended the run, or HALTED."""
         self._parent = within
         self._children: dict[Scheduler, None] = {}
@@ -68,13 +68,13 @@ class Scheduler:
         self._demanded: set[str] = set()
         self._finished = asyncio.Event()
 
-    def join(self) -> bool:
+    def attach_to_parent(self) -> bool:
         """Register with the parent scheduler, if any. Return False if that has halted."""
         if self._parent:
             self._parent[0]._children[self] = None
-            if self._parent[0].fatal:
+            if self._parent[0].halted_by:
                 self.halt()
-        return not self.fatal
+        return not self.halted_by
 
     def start(self) -> None:
         for rank, node in enumerate(self._plan.nodes):
@@ -97,7 +97,7 @@ class Scheduler:
 
     def halt(self, cause: str = HALTED, *, at_once: bool = False) -> None:
         """Start no more nodes and cancel the jobs. Shielded blocks finish, unless `at_once`."""
-        self.fatal = self.fatal or cause
+        self.halted_by = self.halted_by or cause
         self._stop(keep=() if at_once else self._shielded)
         for child in self._children:
             child.halt(at_once=at_once)
@@ -106,7 +106,7 @@ class Scheduler:
 
     def settle(self, node_id: str, outcome: Outcome) -> None:
         """Give a node its outcome from outside, cancelling whatever it was doing."""
-        if node_id in self.outcomes or self.fatal:
+        if node_id in self.outcomes or self.halted_by:
             return
         rank = self._plan.rank[node_id]
         self._demanded.add(node_id)
@@ -123,7 +123,7 @@ class Scheduler:
 
         The job is then cancelled after the block, unless the block succeeds and `ends_job` is true.
         """
-        if self.fatal and self._running.get(node_id) is asyncio.current_task():
+        if self.halted_by and self._running.get(node_id) is asyncio.current_task():
             raise asyncio.CancelledError
         self._shielded[node_id] += 1
         may_finish = False
@@ -136,7 +136,7 @@ class Scheduler:
             self._shielded[node_id] -= 1
             if not self._shielded[node_id]:
                 del self._shielded[node_id]
-                if self.fatal and not may_finish and node_id in self._running:
+                if self.halted_by and not may_finish and node_id in self._running:
                     self._running[node_id].cancel()
 
     def _enqueue(self, rank: int) -> None:
@@ -185,7 +185,7 @@ class Scheduler:
             yield None
         if node.condition is not None:
             yield from self._wait_for_edges(node, node.condition)
-            if not self._work.admits(node):
+            if not self._work.should_run(node):
                 yield Outcome(State.SKIPPED)
         for need in node.needs:
             while need not in self.outcomes:
@@ -242,7 +242,7 @@ class Scheduler:
         try:
             outcome = await job()
         except asyncio.CancelledError as error:
-            outcome = Outcome(State.CANCELLED if self.fatal else State.FAILED, error=error)
+            outcome = Outcome(State.CANCELLED if self.halted_by else State.FAILED, error=error)
         except Exception as error:
             outcome = Outcome(State.FAILED, error=error)
         if self._running.pop(node.id, None):
@@ -256,7 +256,7 @@ class Scheduler:
             self._failed.add(node.id)
             if node.critical:
                 self.halt(node.id)
-        if node is self._plan.nodes[-1] or (self.fatal and not self._running):
+        if node is self._plan.nodes[-1] or (self.halted_by and not self._running):
             self._stop()
             self._finished.set()
         for rank in self._plan.dependants[node.id]:

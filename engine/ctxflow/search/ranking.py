@@ -33,7 +33,7 @@ _NEIGHBOUR_SHARES = ((1, 0.8), (2, 0.6), (-1, 0.6), (-2, 0.5))
 _FULL_LENGTH = 30
 _RECENT_DAYS = 30
 _MIN_SIMILARITY = 0.2
-_MOST_COMPARED = 20_000
+_MAX_COMPARED = 20_000
 _SHORTLIST = 2000
 _BY_LENGTH = _LENGTH * np.log1p(np.arange(_FULL_LENGTH + 1))
 
@@ -135,7 +135,7 @@ def _by_meaning(
     vectors = texts.corpus.vectors.get(model)
     if vectors and (seen := (at := texts.positions[vectors.text_ids.values]) >= 0).any():
         chosen = sample = seen
-        if len(seen_rows := np.flatnonzero(seen)) > _MOST_COMPARED:
+        if len(seen_rows := np.flatnonzero(seen)) > _MAX_COMPARED:
             sample = np.zeros_like(seen)
             sample[seen_rows[:: 2 * len(seen_rows) // _SHORTLIST]] = True
             chosen = sample.copy()

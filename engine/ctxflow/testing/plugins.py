@@ -94,7 +94,7 @@ def _test_context(context: RunContext, reply: Callable[[str], str] | None) -> Ru
 def _check_names(producer: Producer, given: Mapping[str, Any]) -> None:
     parameters = producer.signature.parameters
     for name in given:
-        if name not in parameters and not producer.signature.takes_any:
+        if name not in parameters and not producer.signature.has_kwargs:
             fix = suggest(name, parameters, "remove it")
             raise ProducerError(f"producer `{producer.name}` has no argument `{name}`; {fix}")
     for name, parameter in parameters.items():

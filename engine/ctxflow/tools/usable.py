@@ -62,7 +62,7 @@ class PluginTool:
             return to_json(arguments, indent=2)
         shown, bound = Tool(self._tool.preview, self.name), self._bind(arguments, context)
         wanted = shown.signature
-        named = {k: v for k, v in bound.items() if wanted.takes_any or k in wanted.parameters}
+        named = {k: v for k, v in bound.items() if wanted.has_kwargs or k in wanted.parameters}
         return printed(await call_plugin(shown, lambda: named, call, context))
 
     async def run(self, arguments: Arguments, call: Call, context: RunContext) -> Any:

@@ -38,7 +38,7 @@ class RandomWork:
         self.rng = rng
         self.started, self.decided, self.ended, self.order = {}, {}, {}, []
 
-    def admits(self, node):
+    def should_run(self, node):
         assert node.id not in self.decided
         self.decided[node.id] = now()
         return self.rng.random() < 0.7
@@ -92,7 +92,7 @@ def test_every_run_ends_with_every_node_settled_once_and_started_at_most_once(ru
         assert scheduler.outcomes.keys() == work.ended.keys() == plan.rank.keys(), seed
         errors = [each.error for each in scheduler.outcomes.values() if each.error]
         assert all(str(error) == "scripted failure" for error in errors), seed
-    assert 0.1 < sum(bool(run[2].fatal) for run in runs.values()) / len(runs) < 0.9
+    assert 0.1 < sum(bool(run[2].halted_by) for run in runs.values()) / len(runs) < 0.9
 
 
 def test_no_node_starts_before_a_required_input_or_after_one_failed(runs):
@@ -123,6 +123,6 @@ def test_a_node_waits_for_an_optional_input_until_it_comes_and_never_past_its_wa
 
 def test_nothing_starts_after_a_fatal_failure(runs):
     for seed, (_, work, scheduler) in runs.items():
-        if scheduler.fatal:
-            after = work.order[work.order.index(("settle", scheduler.fatal)) :]
+        if scheduler.halted_by:
+            after = work.order[work.order.index(("settle", scheduler.halted_by)) :]
             assert all(kind == "settle" for kind, _ in after), seed

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
-from ctxflow.concurrency.threads import compute_threads
+from ctxflow.concurrency.threads import inference_thread_count
 from ctxflow.errors import ModelError
 from ctxflow.models.local.folders import ENCODER_FILE
 
@@ -37,7 +37,7 @@ class Encoder:
 
     @cached_property
     def _multi_threaded(self) -> Any:
-        return self._load(intra_threads=compute_threads())
+        return self._load(intra_threads=inference_thread_count())
 
     def embed(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
         vectors = {}

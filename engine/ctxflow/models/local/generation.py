@@ -10,7 +10,7 @@ import ctranslate2
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
-from ctxflow.concurrency.threads import compute_threads
+from ctxflow.concurrency.threads import inference_thread_count
 from ctxflow.data.messages import Message, Reply
 from ctxflow.errors import ModelError
 from ctxflow.models.local.chat_format import ChatFormat
@@ -38,7 +38,10 @@ class Generator:
         # Computing in int8 is a third faster, but it rounds activations too, and with that
         # SmolLM2-1.7B loses the thread and repeats itself.
         self._model = ctranslate2.Generator(
-            str(folder), device="cpu", compute_type="float32", intra_threads=compute_threads()
+            str(folder),
+            device="cpu",
+            compute_type="float32",
+            intra_threads=inference_thread_count(),
         )
 
     def write(

@@ -29,7 +29,7 @@ async def for_each(frame: Frame, step: ForEachSpec, run_child: RunChild) -> Outc
 
     async def work() -> None:
         for index, item in pending:
-            if frame.scheduler.fatal or (errors and step.on_error == "fail"):
+            if frame.scheduler.halted_by or (errors and step.on_error == "fail"):
                 return
             child = frame.for_iteration(step, index, {"item": item})
             try:
@@ -94,7 +94,7 @@ def _combined(
 
 async def repeat(frame: Frame, step: RepeatSpec, run_child: RunChild) -> Outcome:
     previous, rounds = dict.fromkeys(step.body.steps), []
-    for number in range(1, step.most + 1):
+    for number in range(1, step.max_rounds + 1):
         loop = {"previous": previous, "round": number}
         child = frame.for_iteration(step, number, {LOOP: loop})
         rounds.append(child)
@@ -108,9 +108,9 @@ async def repeat(frame: Frame, step: RepeatSpec, run_child: RunChild) -> Outcome
         if output.get("until"):
             break
     else:
-        plural = "s" if step.most > 1 else ""
-        problem = f"`until` was still false after {step.most} round{plural}"
-        if not step.keeps_at_most:
+        plural = "s" if step.max_rounds > 1 else ""
+        problem = f"`until` was still false after {step.max_rounds} round{plural}"
+        if not step.keeps_last_round:
             raise CtxflowError(f"{problem}; raise `max`, or set `on_max: keep`")
         if "until" in output:
             frame.stream.notice(f"{step.label} keeps its last round: {problem}")

@@ -253,7 +253,7 @@ class ModelStep:
         try:
             entry = await singleflight.wait_for(computation)
         finally:
-            if self._frame.scheduler.fatal:
+            if self._frame.scheduler.halted_by:
                 singleflight.cancel_if_unwanted(computation)
         if not self._has_called and not entry.keep:
             source = "a fallback model, or from a shortened prompt"

@@ -79,7 +79,7 @@ class ReplyChecker:
         raise CtxflowError(_failure_message(step.repairs, findings, text))
 
     async def _complete(self, ask: Ask, messages: tuple[Message, ...]) -> Reply:
-        if self._frame.scheduler.fatal:
+        if self._frame.scheduler.halted_by:
             await asyncio.sleep(0.01)  # The task is cancelled now, unless another run shares it.
         return await ask(messages)
 
@@ -118,7 +118,7 @@ class ReplyChecker:
             check.producer,
             self._frame.stream.path_of(self._step.id),
         )
-        key = frame.run.digest(producer.name, producer.own_digest, given, text)
+        key = frame.run.digest(producer.name, producer.function_digest, given, text)
         findings = frame.run.past.findings(path, key) if frame.run.past else None
         if findings is None:
             findings = tuple(await self._ask_plugin(check, given, text, fields))

@@ -16,9 +16,9 @@ async def with_retries(frame: Frame, step: BlockSpec, attempt: Job) -> Outcome:
         try:
             return await _timed(step, attempt)
         except CtxflowError as error:
-            if frame.scheduler.fatal:
+            if frame.scheduler.halted_by:
                 raise
-            pause = step.retry.pause(failures)
+            pause = step.retry.backoff(failures)
             frame.stream.notice(f"{step.label}: {error}; trying again in {format_duration(pause)}")
         await asyncio.sleep(pause)
     return await _timed(step, attempt)

@@ -117,7 +117,7 @@ class _SlotFiller:
 
     def from_past(self) -> Outcome | None:
         frame, slot, producer = self._frame, self._slot, self._producer
-        request = producer.name, producer.own_digest, self._arguments, slot.max_tokens
+        request = producer.name, producer.function_digest, self._arguments, slot.max_tokens
         digest = frame.digests[slot.id] = self._run.digest(*request)
         past = past_for(frame, slot.id)
         if past and (recorded := past.slot(frame.stream.path_of(slot.id), digest, self._files())):
@@ -174,13 +174,13 @@ class _SlotFiller:
         value = await self._produce(watch.saw if watch else None)
         return Entry(value, clock.now(), watch.sources() if watch else {}, tuple(self._warnings))
 
-    async def _produce(self, saw_file: Callable[[str, bool], None] | None = None) -> Any:
+    async def _produce(self, on_file_access: Callable[[str, bool], None] | None = None) -> Any:
         """Call the producer, with the slot's timeout and retries."""
         frame, slot, producer = self._frame, self._slot, self._producer
         optional = frame.dag.is_off_critical_path(slot.id)
-        call = Call(frame.flow.folder, self._warn, slot.id, optional, saw_file, self._notice)
+        call = Call(frame.flow.folder, self._warn, slot.id, optional, on_file_access, self._notice)
         call.owner, call.confinement = self._cache.owner, self._confinement
-        context = run_context(frame, slot, slot.counted_by) if slot.takes_context else None
+        context = run_context(frame, slot, slot.tokenizer_model) if slot.takes_context else None
         failures = 0
         while True:
             failures += 1
@@ -203,7 +203,7 @@ class _SlotFiller:
         """Return the pause before the next attempt, or raise the error if none is left."""
         if isinstance(error, NeedsModel) or failures > self._slot.retry.times:
             raise error from error.__cause__
-        pause = self._slot.retry.pause(failures)
+        pause = self._slot.retry.backoff(failures)
         self._notice(f"{error}; trying again in {format_duration(pause)}")
         return pause
 

@@ -6,7 +6,7 @@ from functools import partial
 from ctxflow.concurrency.threads import engine_threads
 from ctxflow.language.spec import SlotSpec
 from ctxflow.models.windows import token_upper_bound
-from ctxflow.prompts.budget import Cut, capped
+from ctxflow.prompts.budget import Cut, cut_to_max_tokens
 from ctxflow.runtime.frame import Frame
 from ctxflow.runtime.plugin_calls.run_context import token_counter
 from ctxflow.runtime.reporting import report_cut
@@ -46,8 +46,8 @@ def _may_be_over(slot: SlotSpec, outcome: Outcome) -> bool:
 
 def _cut(frame: Frame, slot: SlotSpec, outcome: Outcome) -> tuple[object, Cut | None]:
     assert slot.max_tokens is not None
-    count = token_counter(frame.resolver, slot.counted_by)
-    return capped(slot.id, outcome.value.value, slot.max_tokens, count)
+    count = token_counter(frame.resolver, slot.tokenizer_model)
+    return cut_to_max_tokens(slot.id, outcome.value.value, slot.max_tokens, count)
 
 
 def _with_value(

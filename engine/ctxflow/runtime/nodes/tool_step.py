@@ -34,7 +34,7 @@ async def call_tool(frame: Frame, step: ToolStepSpec) -> Outcome:
         failures += 1
         if failures > step.retry.times or not call.may_retry:
             raise ToolError(finished.error)
-        pause = step.retry.pause(failures)
+        pause = step.retry.backoff(failures)
         again = f"trying again in {format_duration(pause)}"
         frame.stream.notice(f"{step.label}: {finished.error}; {again}")
         await asyncio.sleep(pause)

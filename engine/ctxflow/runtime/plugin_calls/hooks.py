@@ -6,14 +6,14 @@ from ctxflow import events
 from ctxflow.errors import CtxflowError
 from ctxflow.plugins.call import Call
 from ctxflow.plugins.calling import call_plugin
-from ctxflow.plugins.hook import Hook, Moment
+from ctxflow.plugins.hook import Hook, HookPoint
 from ctxflow.runtime.frame import Frame
 from ctxflow.runtime.plugin_calls.run_context import hook_context
 
 _SECONDS = 30.0
 
 
-async def call_hooks(frame: Frame, moment: Moment, event: events.Event) -> None:
+async def call_hooks(frame: Frame, moment: HookPoint, event: events.Event) -> None:
     for hook in frame.run.hooks:
         if moment in hook.moments:
             await _call(frame, hook, event)

@@ -24,7 +24,6 @@ class NeedsModel(CtxflowError):
 
 def hook_context(frame: Frame) -> RunContext:
     """Build a context that cannot call models, since a model call must belong to a node."""
-    memory = partial(frame.run.memory, frame.flow.agent)
     return RunContext(
         run_id=frame.run.id,
         user=frame.run.user,
@@ -32,17 +31,16 @@ def hook_context(frame: Frame) -> RunContext:
         agent=frame.flow.agent,
         client=frame.run.config.client,
         workspace=frame.flow.workspace,
-        _memory=memory,
-        _pushed=lambda slot: memory().pushed(slot),
-        _hidden=frame.run.secret_names,
+        _memory=partial(frame.run.memory, frame.flow.agent),
+        _secret_names=frame.run.secret_names,
     )
 
 
-def run_context(frame: Frame, node: TaskSpec, counted_by: str) -> RunContext:
+def run_context(frame: Frame, node: TaskSpec, tokenizer_model: str) -> RunContext:
     return replace(
         hook_context(frame),
         _complete=partial(_complete, frame, node),
-        _count_tokens=token_counter(frame.resolver, counted_by),
+        _count_tokens=token_counter(frame.resolver, tokenizer_model),
         _read_resource=partial(_read_resource, frame, node),
     )
 

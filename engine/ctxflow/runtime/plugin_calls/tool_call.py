@@ -138,7 +138,7 @@ class ToolInvocation:
             )
 
     def _stop_if_halted(self) -> None:
-        if self._frame.scheduler.fatal:
+        if self._frame.scheduler.halted_by:
             raise asyncio.CancelledError
 
     async def _approval(self, offer: OfferedTool, arguments: Mapping[str, Any]) -> Approval:
