@@ -9,13 +9,16 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
 
 import ctxflow
 from ctxflow.journal.codec import wire_fields
+from ctxflow.plugins.code_digest import pinned_digest
 from ctxflow.plugins.outside import OUTSIDE
+from ctxflow.plugins.producer import Producer
 from ctxflow.runtime.plugin_calls import cache_key
 from ctxflow.store import database, schema
 from releases.record import FOLDER_OF_FLOWS, SHOP, WHOSE
@@ -69,6 +72,7 @@ def test_the_interrupted_run_resumes_with_only_the_call_that_was_in_flight(relea
     assert report["steps"]["plan"]["slots"]["news"] == "late"
     if sys.version_info[:2] == (3, 11):  # A slot's digest covers its producer's bytecode.
         assert report["slots"]["stock"]["reused"]
+        assert report["slots"]["history"]["reused"]
     said = [turn["content"] for turn in ctxflow.UserContext(WHOSE["user"]).export()]
     assert said == ["我要茶", "Done.", "Same again.", "Done again."]
 
@@ -115,6 +119,9 @@ def test_a_new_store_has_the_same_columns_as_the_releases(release, monkeypatch, 
     assert columns() == released
 
 
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the digest covers bytecode")
-def test_an_outside_slot_keeps_its_digest_since_a_resume_cannot_fill_it_again():
-    assert OUTSIDE.function_digest.startswith("5ef48a09d2762ce1")
+@pytest.mark.skipif(sys.version_info >= (3, 15), reason="no release was recorded on this Python")
+def test_every_built_in_producer_has_a_pinned_digest():
+    declared = [Producer.declared_on(each.load()) for each in entry_points(group="ctxflow.plugins")]
+    producers = [OUTSIDE, *filter(None, declared)]
+    assert len(producers) > 15
+    assert [each.name for each in producers if not pinned_digest(each.function)] == []

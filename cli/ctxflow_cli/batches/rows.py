@@ -81,10 +81,12 @@ def _encoding(path: Path, head: bytes, given: str | None) -> str:
     if b"\0" not in head and not head.startswith(b"\xef\xbb\xbf"):
         with path.open("rb") as file:
             head = b"".join(islice((line for line in file if not line.isascii()), 2000))
-    found = ctxflow.find_encoding(head, name=str(path)) if head else "utf-8"
-    if found is None:  # Decoding raises, unless the file is UTF-8 that is padded with NULs.
-        ctxflow.decode_text(head.rpartition(b"\n")[0] or head, name=str(path))
-    return found or "utf-8"
+    found = ctxflow.find_encoding(head, name=str(path))
+    if found is None:
+        raise ctxflow.InputError(
+            f"{path} is not text in a known encoding; save it as UTF-8, or give --encoding"
+        )
+    return found
 
 
 def _lines(text: TextIO) -> Iterator[str]:

@@ -13,17 +13,17 @@ from ctxflow.runtime.run import Run
 
 async def execute(compiled: CompiledFlow, config: RunConfig) -> Result:
     """Run a flow to its end."""
-    return await finish(compiled, await start(compiled, config))
+    return await run_prepared(compiled, await prepare(compiled, config))
 
 
-async def start(compiled: CompiledFlow, config: RunConfig) -> RunSetup:
-    """Set a run up, and open its record. No node starts until `finish` is awaited."""
+async def prepare(compiled: CompiledFlow, config: RunConfig) -> RunSetup:
+    """Set a run up, and open its record. No node starts until `run_prepared` is awaited."""
     setup = await set_up(compiled, config)
     await attach_observers(setup.frame, compiled)
     return setup
 
 
-async def finish(
+async def run_prepared(
     compiled: CompiledFlow, setup: RunSetup, overrides: Mapping[str, NodeOverride] | None = None
 ) -> Result:
     """Run the nodes, save the turn, and start preparing the next turn in the background."""

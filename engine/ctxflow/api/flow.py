@@ -93,10 +93,10 @@ class Flow:
         required model step.
         """
         steps = steps_to_hold(self._dag, outside_steps)
-        setup = await execution.start(self._compiled, await self._config(inputs, options))
+        setup = await execution.prepare(self._compiled, await self._config(inputs, options))
         held = HeldSteps(setup.frame, steps)
         overrides = dict.fromkeys(steps, held)
-        task = asyncio.create_task(execution.finish(self._compiled, setup, overrides))
+        task = asyncio.create_task(execution.run_prepared(self._compiled, setup, overrides))
         await asyncio.sleep(0)  # Let the run begin, so that a bad configuration is raised here.
         if task.done():
             task.result()

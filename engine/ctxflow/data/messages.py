@@ -29,7 +29,12 @@ class Segment:
 # events, and the journal and the cache store them that way.
 
 
-class ToolCall(FrozenDict):
+class _MappingPart(FrozenDict):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),)
+
+
+class ToolCall(_MappingPart):
     """A model's request to call a tool."""
 
     @classmethod
@@ -43,12 +48,12 @@ class ToolCall(FrozenDict):
 
     @property
     def name(self) -> str:
-        return self["function"]["name"] or ""
+        return self.get("function", {}).get("name") or ""
 
     @property
     def arguments(self) -> str:
         """The arguments as the model wrote them, which may not be valid JSON."""
-        return self["function"]["arguments"] or ""
+        return self.get("function", {}).get("arguments") or ""
 
     def rewritten(self, id: str, name: str, arguments: str) -> Self:
         """Return the call with these values, and with its provider's fields unchanged."""
@@ -59,7 +64,7 @@ class ToolCall(FrozenDict):
         return type(self)({key: self[key] for key in ("id", "type", "function") if key in self})
 
 
-class ThinkingPart(FrozenDict):
+class ThinkingPart(_MappingPart):
     """The reasoning that a provider must be sent back along with the tool calls it led to."""
 
     @classmethod

@@ -185,4 +185,4 @@ def _parts(text: str, calls: Sequence[ToolCall], answers: str | None) -> Iterato
     elif text:
         yield {"type": "text", "content": text}
     for call in calls:
-        yield {"type": "tool_call", "id": call.id, **call["function"]}
+        yield {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}

@@ -5,6 +5,8 @@ from ctxflow.language.document import Item
 from ctxflow.language.settings import MODEL_PARAMETERS
 
 _MODEL_STEP_KEYS = ("prompt", "template", "messages")
+_BLOCK_KEYS = ("flow", "repeat")
+_KINDS = (*_MODEL_STEP_KEYS, *_BLOCK_KEYS, "tool")
 _REQUIRES_ONE_OF = {
     **dict.fromkeys(("model", "window", "cache", "schema", "checks", "tools"), _MODEL_STEP_KEYS),
     **dict.fromkeys(("max_rounds", "max_result_tokens", "join_late"), ("tools",)),
@@ -18,15 +20,13 @@ _REQUIRES_ONE_OF = {
 
 
 def check_kind(step: Item, findings: Findings) -> None:
-    if not isinstance(step.value, dict) or step.value.keys().isdisjoint(
-        (*_MODEL_STEP_KEYS, "flow", "repeat", "tool")
-    ):
+    if not isinstance(step.value, dict) or step.value.keys().isdisjoint(_KINDS):
         return  # The schema check has already reported that the step is of no known kind.
     for key in _REQUIRES_ONE_OF.keys() & step.value.keys():
         partners = _REQUIRES_ONE_OF[key]
         if step.value.keys().isdisjoint(partners):
             wanted = " or ".join(f"`{each}`" for each in partners)
-            is_inner = partners is _MODEL_STEP_KEYS and "tool" not in step.value
+            is_inner = partners is _MODEL_STEP_KEYS and step.value.keys() & _BLOCK_KEYS
             fix = "move it to the steps inside" if is_inner else f"add {wanted}, or remove `{key}`"
             if key == "params" and step.value.keys() & {"tool", "flow"}:
                 fix = "give its arguments in `with`"

@@ -3,8 +3,11 @@
 import ast
 import hashlib
 import inspect
+import json
 import marshal
+import sys
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import product
 from pathlib import Path, PurePath
 from typing import Any
@@ -35,6 +38,22 @@ def digest_code(function: Callable[..., Any]) -> str:
             if imported.is_relative_to(within) and imported not in files and imported.is_file():
                 files.append(imported)
     return digest.hexdigest()
+
+
+def pinned_digest(function: Callable[..., Any]) -> str | None:
+    """Return the digest that a built-in producer was first released with, on this Python.
+
+    Run records hold that digest. If it followed the code, a run that is resumed after an upgrade
+    would fill its slots again, and could then repeat model calls and tools.
+    """
+    name = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}"
+    return _pinned_digests().get(name)
+
+
+@cache
+def _pinned_digests() -> dict[str, str]:
+    by_python = json.loads(Path(__file__).with_name("pinned_digests.json").read_bytes())
+    return dict(by_python.get("{}.{}".format(*sys.version_info), {}))
 
 
 def digest_function(function: Callable[..., Any]) -> str:

@@ -8,17 +8,18 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 _CONFIG = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
-_ADAPTERS: list[TypeAdapter[Any]] = [
-    TypeAdapter(kind, config=_CONFIG) for kind in (int, float, str)
-]
+_WHOLE, _NUMBER, _TEXT = (TypeAdapter[Any](kind, config=_CONFIG) for kind in (int, float, str))
 
 
 def equivalents(value: object) -> Iterator[int | float | str]:
     """Yield the value as a whole number, a number and text, in each case if pydantic allows it."""
     if isinstance(value, bool):  # pydantic would take it for 0 or 1.
         return
-    # Chinese input methods type full-width digits.
-    plain = unicodedata.normalize("NFKC", value) if isinstance(value, str) else value
-    for adapter in _ADAPTERS:
+    adapters = _WHOLE, _NUMBER, _TEXT
+    if isinstance(value, str):
+        # Chinese input methods type full-width digits.
+        value = "".join(str(unicodedata.decimal(char, char)) for char in value)
+        adapters = (_NUMBER, _WHOLE, _TEXT) if "." in value else adapters
+    for adapter in adapters:
         with suppress(ValidationError):
-            yield adapter.validate_python(plain)
+            yield adapter.validate_python(value)

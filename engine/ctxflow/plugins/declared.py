@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from ctxflow.data.values import NotDataError, freeze
 from ctxflow.errors import ProducerError
-from ctxflow.plugins.code_digest import digest_code, digest_function
+from ctxflow.plugins.code_digest import digest_code, digest_function, pinned_digest
 from ctxflow.plugins.signature import Signature, read_signature
 
 _in_plugin_import: ContextVar[bool] = ContextVar("ctxflow_plugin_import", default=False)
@@ -50,7 +50,7 @@ class Plugin:
     @cached_property
     def function_digest(self) -> str:
         """The hash of the function alone, which decides whether a recorded value is reused."""
-        return digest_function(self.function)
+        return pinned_digest(self.function) or digest_function(self.function)
 
     @property
     def filename(self) -> str:

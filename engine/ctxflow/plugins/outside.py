@@ -11,10 +11,8 @@ _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 0.25
 
 
-# Do not edit this function, not even its docstring. Records hold a hash of it, and a resumed run
-# could not get back a value that `RunHandle.fill` gave it.
 async def _wait_for_push(context: RunContext, slot: str) -> Any:
-    """It asks the store again and again, since the push may reach another process."""
+    """Poll the store until a value is pushed, since another process may receive the push."""
     pause = _FIRST_PAUSE_SECONDS
     while not (found := await engine_threads.run(lambda: context.memory._pushed(slot))):
         await asyncio.sleep(pause)

@@ -15,6 +15,9 @@ _CANDIDATES = (
 )
 # The codecs to use for some of chardet's names. Windows saves Big5 as cp950.
 _CODECS = {"ascii": "utf-8", "utf-8-sig": "utf-8", "big5hkscs": "cp950"}
+# A short sample is enough to tell them apart, and leaves a damaged byte later in a UTF-8 file to be
+# reported at its line.
+_SAMPLE_BYTES = 1024
 _LOW_CONFIDENCE = 0.1
 _FIX = "save it as UTF-8, or give its encoding with `encoding` (`--encoding` for a batch)"
 
@@ -75,11 +78,11 @@ def _detect(data: bytes, name: str, given: str | None) -> str | None:
     import chardet  # This is imported late, because it takes a tenth of a second to load.
 
     found = chardet.detect(
-        sample, max_bytes=len(sample), include_encodings=_CANDIDATES, compat_names=False
+        sample, max_bytes=_SAMPLE_BYTES, include_encodings=_CANDIDATES, compat_names=False
     )
     codec = found["encoding"] and _CODECS.get(found["encoding"], found["encoding"])
-    if given:  # Only a byte order mark is certain, and so overrules the caller.
-        return codec if codec and found["confidence"] == 1 else given
+    if given:  # Only a byte order mark or a binary format's signature overrules the caller.
+        return codec if found["confidence"] == 1 and found["encoding"] != "ascii" else given
     if codec and found["confidence"] < _LOW_CONFIDENCE:
         warn(f"guessed that {name} is in {codec}; if its letters look wrong, {_FIX}")
     return codec

@@ -73,6 +73,6 @@ class RunConfig:
         return self.resumption is not None and not self.resumption.past.is_live
 
     @property
-    def is_live(self) -> bool:
+    def has_side_effects(self) -> bool:
         """Whether the run calls hooks, emits traces and saves its results."""
         return not (self.dry_run or self.is_offline)

@@ -74,7 +74,7 @@ class RunState:
         return snapshot.memory(
             self.now,
             self.tool_uses,
-            writes=self.config.is_live,
+            writes=self.config.has_side_effects,
             on_cross_session=self.stream.mark_cross_session,
             given=self.history,
             is_preparing=self.config.background,

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import ctxflow
+from support.model_server import calling, reply
 
 INPUTS = """
     inputs:
@@ -113,3 +114,13 @@ def test_a_dry_run_shows_every_step_and_calls_no_model(load):
         "<the reply of step `plan`> <slot `later`, which depends on what a dry run lacks>",
     ]
     assert report["error"].startswith("slot `bad` failed: there is no file")
+
+
+def test_a_tool_call_in_an_event_is_both_typed_and_a_mapping_even_when_copied(load, model):
+    model.script, seen = [calling(("list_files", {})), reply("ok")], []
+    load("steps: {s: {prompt: x, tools: [list_files]}}").run(on_event=seen.append)
+    event = next(each for each in seen if isinstance(each, ctxflow.events.ModelReplied))
+    wire = {"id": "id0", "type": "function", "function": {"name": "list_files", "arguments": "{}"}}
+    for twin in (event, copy.deepcopy(event), pickle.loads(pickle.dumps(event))):
+        (call,) = twin.reply.tool_calls
+        assert (call.name, json.loads(json.dumps(call))) == ("list_files", wire)

@@ -47,13 +47,19 @@ def test_text_that_is_not_in_its_given_encoding_is_refused_at_its_line():
         ctxflow.decode_text("你好，世界\n".encode() + b"\xff", encoding="utf-8")
 
 
+def test_damage_further_into_a_utf8_file_is_refused_at_its_line():
+    with pytest.raises(ctxflow.InputError, match="not valid utf-8 at line 101"):
+        ctxflow.decode_text("你好，世界\n".encode() * 100 + b"caf\xe9\n")
+
+
 def test_a_byte_order_mark_overrules_the_given_encoding():
     assert ctxflow.decode_text("你好".encode("utf-8-sig"), encoding="gbk") == "你好"
 
 
-def test_binary_data_is_refused():
+@pytest.mark.parametrize("encoding", [None, "latin-1"])
+def test_binary_data_is_refused(encoding):
     with pytest.raises(ctxflow.InputError, match="not text"):
-        ctxflow.decode_text(b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR")
+        ctxflow.decode_text(b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR", encoding=encoding)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from ctxflow.store.leases import new_holder
 async def attach_observers(frame: Frame, compiled: CompiledFlow) -> None:
     """Start tracing and recording a run. Raises InputError if another process just resumed it."""
     run, config = frame.run, frame.run.config
-    if config.is_live and os.environ.get("CTXFLOW_OTEL", "").lower() in ("1", "true"):
+    if config.has_side_effects and os.environ.get("CTXFLOW_OTEL", "").lower() in ("1", "true"):
         from ctxflow.journal.tracing import tracer_for
 
         run.stream.tracer = tracer_for(frame.flow.name, run.redactor)

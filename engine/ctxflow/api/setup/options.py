@@ -41,7 +41,7 @@ async def set_up(compiled: CompiledFlow, config: RunConfig) -> RunSetup:
     if inspect.iscoroutinefunction(config.on_event):
         raise InputError("`on_event` must be a plain function; it can put events on a queue")
     given = given_inputs(config.inputs, dag.flow)
-    secrets = read_secrets(dag.secrets, require=config.is_live)
+    secrets = read_secrets(dag.secrets, require=config.has_side_effects)
     if config.is_offline:
         secrets = dict.fromkeys(dag.secrets, MASK) | secrets
     resolver = (resumption and resumption.resolver) or compiled.resolver(config.model)
@@ -53,7 +53,7 @@ async def set_up(compiled: CompiledFlow, config: RunConfig) -> RunSetup:
     if (config.session or compiled.always_uses_store or shared_server()) and not config.is_offline:
         from ctxflow.conversation.turn import begin_turn
 
-        turn = await begin_turn(dag, reader, given, saves=config.save and config.is_live)
+        turn = await begin_turn(dag, reader, given, saves=config.save and config.has_side_effects)
         if resumption and resumption.recording:
             turn.resume_from(resumption.recording)
 
@@ -63,7 +63,7 @@ async def set_up(compiled: CompiledFlow, config: RunConfig) -> RunSetup:
         grants=grants,
         snapshot=turn.snapshot if turn else None,
         catalogs=catalogs,
-        hooks=compiled.hooks if config.is_live else (),
+        hooks=compiled.hooks if config.has_side_effects else (),
         history=_given_history(config),
     )
     warnings = [*resumption.warnings, *warnings] if resumption else warnings
