@@ -7,6 +7,7 @@ from ctxflow_plugins.tables.dates import dates_to_iso
 from ctxflow_plugins.tables.layout import find_table
 from ctxflow_plugins.tables.reading import read_sheet
 from ctxflow_plugins.tables.shortening import ends_in_description, shorten
+from ctxflow_plugins.tables.units import unit_notes
 from ctxflow_plugins.tables.writing import csv_table, unique_names
 
 
@@ -19,14 +20,17 @@ def csv(
     encoding: str | None = None,
     separator: str | None = None,
 ) -> ctxflow.Text:
-    """A sheet of an xlsx, xls, ods, csv or tsv file, as CSV. Fields: columns, rows, notes."""
+    """A sheet of an xlsx, xls, ods, csv, tsv or HTML file. Fields: columns, rows, notes, links."""
     if max_rows is not None and max_rows < 0:
         raise ctxflow.ProducerError("`max_rows` cannot be negative")
     grid = read_sheet(file, sheet, encoding, separator)
     table = find_table(grid, header)
-    columns = unique_names(table.header or [""] * table.width)
+    columns = unique_names(table.header or [""] * len(table.indexes))
     date_notes = dates_to_iso(columns, table.rows)
     rows, cut = shorten(table.rows, max_rows)
+    numbers = list(grid.rows)[len(grid.rows) - len(table.rows) :]
+    shown = numbers[:max_rows] if cut else numbers
+    units = unit_notes(grid, dict(zip(table.indexes, columns, strict=True)), shown)
     omissions = [*grid.omissions, *cut]
     if not (table.header or rows):
         omissions.append("The sheet is empty.")
@@ -37,5 +41,6 @@ def csv(
         columns,
         rows,
         ends_in_description=ends_in_description(table.rows),
-        notes=[*table.titles, *grid.notes, *date_notes, *omissions],
+        notes=[*table.titles, *grid.notes, *units, *date_notes, *omissions],
+        links=grid.links,
     )

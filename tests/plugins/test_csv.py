@@ -11,7 +11,14 @@ from hypothesis import strategies as st
 import ctxflow
 from ctxflow.testing import call_producer
 from ctxflow_plugins.csv import csv
-from support.workbooks import DIVISION_BY_ZERO, EMPTY_RESULT, Padded, write_workbook
+from support.workbooks import (
+    DIVISION_BY_ZERO,
+    EMPTY_RESULT,
+    Formatted,
+    Link,
+    Padded,
+    write_workbook,
+)
 
 
 def read(file, **arguments):
@@ -256,3 +263,54 @@ def test_a_merged_header_of_two_rows_becomes_one(book):
 def test_it_says_so_when_a_title_might_have_been_part_of_the_table(write, text, warns):
     called = call_producer(csv, {"file": write("a.csv", text)})
     assert (called.value.notes, len(called.warnings)) == (["Top"], warns)
+
+
+def test_a_header_of_three_rows_keeps_every_level(book):
+    rows = [
+        ["Sales by shop"],
+        ["shop", "2024", None, None, None, "2025", None, None, None],
+        [None, *["H1", None, "H2", None] * 2],
+        [None, *["in", "out"] * 4],
+        ["north", *range(8)],
+    ]
+    halves = [(2, left, 2, left + 1) for left in (1, 3, 5, 7)]
+    table = read(book({"s": rows}, merges=[(1, 0, 3, 0), (1, 1, 1, 4), (1, 5, 1, 8), *halves]))
+    names = [f"{y} H{h} {way}" for y in (2024, 2025) for h in (1, 2) for way in ("in", "out")]
+    assert (table.columns, table.notes[0]) == (["shop", *names], "Sales by shop")
+
+
+def test_units_are_noted_by_column_or_by_cell_and_values_stay(book):
+    rate, weight = Formatted(0.045, "0.0%", "4.5%"), Formatted(2, '0.0 "kg"', "2.0 kg")
+    rows = [
+        ["plan", "rate", "weight", "price", "count"],
+        ["甲", rate, weight, Formatted(120, '"$"#,##0.00_);("$"#,##0.00)', "$120.00"), 1],
+        ["乙", rate, weight, Formatted(120, "[Red]#,##0 [$€-407]", "120 €"), 2],
+        ["丙", None, weight, 120, Formatted(1200, "#,##0", "1,200")],
+    ]
+    table = read(book({"s": rows}))
+    assert table.split("\n")[1] == "甲,0.045,2,120,1"
+    assert table.notes == [
+        'The unit of column "rate" is %. Percentages are fractions: 0.045 means 4.5%.',
+        'The unit of column "weight" is kg.',
+        'The units of column "price" differ: D2 (甲) $, D3 (乙) €, D4 (丙) none.',
+    ]
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "ods"])
+def test_the_addresses_of_links_are_given(tmp_path, kind):
+    rows = [["item", "manual"], ["fan", Link("open", "https://example.com/fan?a=1&b=2")]]
+    table = read(write_workbook(tmp_path / f"b.{kind}", {"s": rows}))
+    assert table == "item,manual\nfan,open"
+    assert table.links == [{"cell": "B2", "text": "open", "url": "https://example.com/fan?a=1&b=2"}]
+    assert "`.links`: B2 links to https://example.com/fan" in table.notes[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk", "utf-16"])
+def test_a_web_page_that_is_named_as_a_workbook_gives_its_largest_table(write, encoding):
+    page = """<html xmlns:x="urn:x"><style>td {color: red}</style><table><td>导出的报表</table>
+        <TABLE><tr><th rowspan=2>商品<th colspan="2">数量<tr><th>入库<th>出库
+        <tr><td><a href="/a">螺栓 &amp;
+        螺母</a><td>1,200<td>30<br>件</TABLE>"""
+    table = read(write("a.xls", page.encode(encoding)))
+    assert table.rows == [{"商品": "螺栓 & 螺母", "数量 入库": "1,200", "数量 出库": "30\n件"}]
+    assert (table.links[0]["url"], table.notes[-1][:17]) == ("/a", "Read table 2 of 2")

@@ -7,7 +7,7 @@ import openpyxl
 import xlwt
 from odf.opendocument import OpenDocumentSpreadsheet
 from odf.table import Table, TableCell, TableRow
-from odf.text import P
+from odf.text import A, P
 
 
 @dataclass
@@ -16,6 +16,19 @@ class Padded:
 
     number: int
     digits: int
+
+
+@dataclass
+class Formatted:
+    number: float
+    format: str
+    shown: str
+
+
+@dataclass
+class Link:
+    text: str
+    url: str
 
 
 EMPTY_RESULT = object()
@@ -44,6 +57,10 @@ def _xlsx(path, sheets, merges):
             cell = sheet.cell(row + 1, column + 1)
             if isinstance(value, Padded):
                 cell.value, cell.number_format = value.number, "0" * value.digits
+            elif isinstance(value, Formatted):
+                cell.value, cell.number_format = value.number, value.format
+            elif isinstance(value, Link):
+                cell.value, cell.hyperlink = value.text, value.url
             else:
                 cell.value = "#DIV/0!" if value is DIVISION_BY_ZERO else value
     for merge in merges:
@@ -62,6 +79,8 @@ def _xls(path, sheets, merges):
                 sheet.write(
                     row, column, value.number, xlwt.easyxf(num_format_str="0" * value.digits)
                 )
+            elif isinstance(value, Formatted):
+                sheet.write(row, column, value.number, xlwt.easyxf(num_format_str=value.format))
             elif isinstance(value, datetime.date):
                 sheet.write(row, column, value, xlwt.easyxf(num_format_str="d/m/yy h:mm"))
             else:
@@ -75,6 +94,11 @@ def _ods_cell(value):
     shown, attributes = str(value), {"valuetype": "string"}
     if value is None:
         return TableCell()
+    if isinstance(value, Link):
+        cell, paragraph = TableCell(**attributes), P()
+        paragraph.addElement(A(href=value.url, text=value.text))
+        cell.addElement(paragraph)
+        return cell
     if value is DIVISION_BY_ZERO:
         shown, attributes = (
             "#DIV/0!",
@@ -87,6 +111,8 @@ def _ods_cell(value):
             f"{value.number:0{value.digits}}",
             {"valuetype": "float", "value": value.number},
         )
+    elif isinstance(value, Formatted):
+        shown, attributes = value.shown, {"valuetype": "float", "value": value.number}
     elif isinstance(value, datetime.date):
         attributes = {"valuetype": "date", "datevalue": value.isoformat()}
     elif isinstance(value, int | float):

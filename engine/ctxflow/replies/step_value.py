@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from ctxflow.data.masking import Masker
@@ -15,6 +16,7 @@ _PATH_IN_INFO = re.compile(rf"""(?:^|[\s:=])["']?{_PATH}["']?(?=[\s}}]|$)""")
 _LABEL = r"(?:(?:file ?name|file|path|文件名?)\W{1,4})?"
 _PATH_ABOVE = re.compile(rf"(?:[#*`_>\s-]|\d+\. )*{_LABEL}{_PATH}[*`_:：\s]*", re.IGNORECASE)
 _PATH_IN_COMMENT = re.compile(rf"\s*(?:#|//|--|/\*|<!--) *{_LABEL}{_PATH}\s*(?:\*/|-->)?\s*", re.I)
+_PROSE = ("markdown", "md", "mdx")
 
 
 def step_data(reply: Reply, masker: Masker) -> dict[str, Any]:
@@ -25,16 +27,37 @@ def step_data(reply: Reply, masker: Masker) -> dict[str, Any]:
 
 def step_value(text: str, /, **more: Any) -> Text:
     """Return the text with the fields `text`, `code` and `blocks`, and any in `more`."""
-    blocks = list(code_blocks(answer_in(text)))
+    blocks = code_blocks(answer_in(text))
     code = blocks[0]["code"] if blocks else None
     return Text(text, **{"text": text, "code": code, "blocks": blocks, **more})
 
 
-def code_blocks(text: str) -> Iterator[dict[str, Any]]:
-    """Yield the fenced code blocks in a text.
+def code_blocks(text: str) -> list[dict[str, Any]]:
+    """Return the fenced code blocks in a text.
 
-    As in CommonMark, a block ends at a fence at least as long as its own, or at the end of the
-    text.
+    A block whose end may really be the start of a fence inside it is marked as `ambiguous`.
+    """
+    blocks = list(_fenced(text))
+    for block, following in pairwise(blocks):
+        if following["language"] is None and _may_continue(block, following):
+            block["ambiguous"] = True
+    return [{key: value for key, value in each.items() if key != "fence"} for each in blocks]
+
+
+def _may_continue(block: dict[str, Any], following: dict[str, Any]) -> bool:
+    """Return whether an unlabelled block may be the rest of the one before it."""
+    if following["fence"] != block["fence"]:
+        return False
+    kind = block["language"] or (block["path"] or "").rpartition(".")[2].lower()
+    starts_blank = not following["code"].partition("\n")[0].strip()
+    return starts_blank or (kind in _PROSE and following["path"] is None)
+
+
+def _fenced(text: str) -> Iterator[dict[str, Any]]:
+    """Yield each block. It ends at a fence at least as long as its own, or with the text.
+
+    Unlike in CommonMark, a fence that names a language opens a block within the block. Models
+    write a README in that way.
     """
     lines, above = iter(text.replace("\r\n", "\n").split("\n")), ""
     for line in lines:
@@ -43,16 +66,19 @@ def code_blocks(text: str) -> Iterator[dict[str, Any]]:
             above = line if line.strip() else above
             continue
         indent, fence = len(opening[1]), opening[2]
-        closing = re.compile(rf" {{0,{indent + 3}}}{fence}{fence[0]}*\s*")
-        code, is_closed = [], False
+        own_fence = re.compile(rf" {{0,{indent + 3}}}{fence}{fence[0]}*\s*(\w[^`]*)?")
+        code, depth = [], 1
         for inner in lines:
-            if is_closed := bool(closing.fullmatch(inner)):
+            if found := own_fence.fullmatch(inner):
+                depth += 1 if found[1] else -1
+            if not depth:
                 break
             code.append(inner[:indent].lstrip(" ") + inner[indent:])
         yield {
             **_language_and_path(opening[3].strip(), above, code),
             "code": "\n".join(code),
-            "closed": is_closed,
+            "closed": not depth,
+            "fence": fence,
         }
         above = ""
 

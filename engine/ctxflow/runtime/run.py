@@ -15,6 +15,7 @@ from ctxflow.runtime.dispatcher import NodeDispatcher, NodeOverride
 from ctxflow.runtime.event_stream import log
 from ctxflow.runtime.failures import failure_of
 from ctxflow.runtime.frame import Frame
+from ctxflow.runtime.nodes.output import output_after_failed_write
 from ctxflow.runtime.plugin_calls.hooks import call_hooks
 from ctxflow.runtime.warm_up import models_to_warm_up, warm_up
 from ctxflow.scheduler.plan import Plan
@@ -46,7 +47,7 @@ class Run:
         await self._run_nodes()
         if error := failure_of(self._frame):
             log.error("%s", error)
-            return await self._conclude(error)
+            return await self._conclude(error, output_after_failed_write(self._frame))
         output = self._frame.value(OUTPUT)
         if self._save is None:
             return await self._conclude(None, output)

@@ -25,6 +25,12 @@ class Grid:
     """Facts about the sheet, for the producer's `notes` field."""
     omissions: list[str] = field(default_factory=list)
     """Notes on what was left out, which are also reported as notices."""
+    columns: list[int] = field(default_factory=list)
+    """For a workbook, the sheet's column at each index of a row."""
+    units: dict[Cell, str] = field(default_factory=dict)
+    """The unit of each number, keyed like `repeats`. It is empty if no cell shows a unit."""
+    links: list[dict[str, str]] = field(default_factory=list)
+    """The `cell`, `text` and `url` of each link."""
 
 
 @dataclass
@@ -35,6 +41,8 @@ class Details:
     unsaved_formulas: dict[Cell, str] = field(default_factory=dict)
     digits: dict[Cell, int] = field(default_factory=dict)
     """The displayed length of each number that is padded with zeros."""
+    units: dict[Cell, str] = field(default_factory=dict)
+    links: dict[Cell, str] = field(default_factory=dict)
     merges: list[tuple[Cell, Cell]] = field(default_factory=list)
 
 

@@ -19,7 +19,8 @@ class Table:
     titles: list[str]
     header: Row
     rows: list[Row]
-    width: int
+    indexes: list[int]
+    """Each column's index in the grid."""
     header_warning: str | None
     """A warning, if rows that were treated as titles might be the top of the table."""
 
@@ -45,25 +46,30 @@ def find_table(grid: Grid, header: int | bool) -> Table:
     body = [grid.rows[number] for number in numbers[start:]]
     above, header_warning = numbers[:start], None
     if header is True and above:
-        upper = lines[start - 1]
-        if names := _joined_names(upper, grid.rows[upper.number], lines[start], body[0]):
+        upper, lower = lines[start - 1], lines[start]
+        while above and (names := _joined_names(lines[len(above) - 1], grid, lower, body[0])):
+            lower = _Line(above[-1], {i: name for i, name in enumerate(names) if name}, False)
             above, body[0] = above[:-1], names
-        elif upper.number + 1 == numbers[start] and not _is_words_over_values(lines, start):
+        if (
+            len(above) == start
+            and upper.number + 1 == numbers[start]
+            and not _is_words_over_values(lines, start)
+        ):
             header_warning = (
                 f"Took row {numbers[start]} as the header, and what is above it as titles. "
                 "If that is wrong, set `header`."
             )
-    rows, width = _without_empty_columns(body)
+    rows, indexes = _without_empty_columns(body)
     titles = [" ".join(_filled_cells(grid, number).values()) for number in above]
-    return Table(titles, rows[0], rows[1:], width, header_warning)
+    return Table(titles, rows[0], rows[1:], indexes, header_warning)
 
 
-def _without_empty_columns(rows: list[Row]) -> tuple[list[Row], int]:
+def _without_empty_columns(rows: list[Row]) -> tuple[list[Row], list[int]]:
     columns = enumerate(zip(*rows, strict=True))
     used = [index for index, column in columns if any(map(str.strip, column))]
     if rows and len(used) < len(rows[0]):
         rows = [[row[index] for index in used] for row in rows]
-    return rows, len(used)
+    return rows, used
 
 
 def _filled_cells(grid: Grid, number: int) -> dict[int, str]:
@@ -143,8 +149,8 @@ def _is_words_over_values(lines: list[_Line], at: int) -> bool:
     return not lines[at].has_values and any(map(mostly_values, columns))
 
 
-def _joined_names(upper: _Line, groups: Row, lower: _Line, names: Row) -> Row | None:
-    """Join a two-row header, or return None if the rows are not one.
+def _joined_names(upper: _Line, grid: Grid, lower: _Line, names: Row) -> Row | None:
+    """Join a header with the row above it, or return None if that row is not part of it.
 
     For example, `2025` over `income` and `cost` gives `2025 income` and `2025 cost`.
     """
@@ -155,7 +161,7 @@ def _joined_names(upper: _Line, groups: Row, lower: _Line, names: Row) -> Row | 
     if upper.number + 1 != lower.number or len(upper.cells) < 2 or not (repeated or tied):
         return None
     joined, group = [], ""
-    for cell, name in zip(groups, names, strict=True):
+    for cell, name in zip(grid.rows[upper.number], names, strict=True):
         # A text file has no merged cells, so there a group's name applies until the next one.
         group = cell.strip() or ("" if upper.spans_columns or not name.strip() else group)
         joined.append(name if group in ("", name.strip()) else f"{group} {name}".strip())

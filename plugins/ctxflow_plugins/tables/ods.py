@@ -1,4 +1,4 @@
-"""Finds merged cells, errors, unsaved formulas and zero-padded numbers in an ods workbook."""
+"""Finds merged cells, errors, unsaved formulas, number formats and links in an ods workbook."""
 
 import io
 import re
@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Mapping
 
 from ctxflow_plugins.tables.grid import Details, PasswordProtected, check_cells, check_characters
+from ctxflow_plugins.tables.units import unit_in_text
 from ctxflow_plugins.tables.xml_scan import scan
 
 _CELL_TAGS = ("table-cell", "covered-table-cell")
@@ -50,6 +51,8 @@ class _Content:
             self._rows, self._column = int(attributes.get("table:number-rows-repeated", 1)), 0
         elif tag in _CELL_TAGS:
             self._cell, self._text = attributes, None
+        elif tag == "a" and (url := attributes.get("xlink:href")):
+            self._details.links.setdefault((self._row, self._column), url)
         elif tag == "s":  # This tag stands for a run of spaces.
             self._characters += int(attributes.get("text:c", 1))
             check_characters(self._characters)
@@ -76,10 +79,14 @@ class _Content:
         across = int(cell.get("table:number-columns-spanned", 1)) - 1
         formula = cell.get("table:formula")
         is_error = cell.get("calcext:value-type") == "error" or (formula and _ERROR.fullmatch(text))
+        is_number = cell.get("office:value-type") in ("float", "percentage", "currency")
+        unit = unit_in_text(text) if is_number and re.search(r"\d", text) else ""
         for row in range(self._row, self._row + self._rows):
             for column in range(self._column, self._column + columns):
                 if down or across:
                     details.merges.append(((row, column), (row + down, column + across)))
+                if unit:
+                    details.units[row, column] = unit
                 if is_error:
                     details.errors[row, column] = text or "#ERROR!"
                 elif formula and "office:value-type" not in cell and self._text is None:

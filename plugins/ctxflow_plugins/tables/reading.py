@@ -8,6 +8,7 @@ from pathlib import Path
 import ctxflow
 from ctxflow_plugins.tables.delimited import read_delimited
 from ctxflow_plugins.tables.grid import MAX_FILE_BYTES, MAX_UNPACKED_BYTES, Grid
+from ctxflow_plugins.tables.html_table import is_html, read_html
 from ctxflow_plugins.tables.workbook import read_workbook
 
 _ZIP = b"PK\x03\x04"
@@ -17,7 +18,9 @@ _SAVE_AS = "save it from a spreadsheet program as xlsx or csv"
 
 
 def is_workbook(head: bytes) -> bool:
-    return head.startswith((_ZIP, _COMPOUND_FILE))
+    """Return whether a file that begins with these bytes is for `read_sheet` alone to read."""
+    as_text = head.replace(b"\0", b"").decode("ascii", "ignore")
+    return head.startswith((_ZIP, _COMPOUND_FILE)) or is_html(as_text)
 
 
 def read_sheet(
@@ -48,9 +51,11 @@ def _read(
     if data.startswith(_ZIP):
         return read_workbook(data, _zip_format(data), sheet)
     text = ctxflow.decode_text(data, name=path.name, encoding=encoding)
+    if is_html(text):
+        return read_html(text, sheet)
     if _MARKUP.match(text):
         raise ctxflow.ProducerError(
-            f"this is a web page, XML or a PDF, whatever its name; {_SAVE_AS}"
+            f"this is XML, a PDF or a web page with no table, whatever its name; {_SAVE_AS}"
         )
     grid = read_delimited(text, separator, prefer_tab=path.suffix.lower() == ".tsv")
     if sheet not in (None, 1, ""):

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import re
 import zipfile
 import zlib
 from bisect import bisect_left, bisect_right
@@ -27,6 +28,7 @@ from ctxflow_plugins.tables.xls import XlsScan
 from ctxflow_plugins.tables.xlsx import XlsxScan
 
 _SCANS: dict[str, Callable[[bytes], Scan]] = {"xlsx": XlsxScan, "xls": XlsScan, "ods": OdsScan}
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _DAMAGED_FILE_ERRORS = (
     calamine.CalamineError,
     zipfile.BadZipFile,
@@ -101,6 +103,12 @@ def _grid(sheet: calamine.CalamineSheet, details: Details) -> Grid:
         check_characters(size)
         if filled:
             cells[row] = filled
+    details.merges += sheet.merged_cell_ranges or ()
+    return make_grid(cells, details)
+
+
+def make_grid(cells: dict[int, dict[int, str]], details: Details) -> Grid:
+    """Combine the texts of a sheet's cells, by row and column, with its other details."""
     for (row, column), length in details.digits.items():
         if cells.get(row, {}).get(column, "").isdecimal():
             cells[row][column] = cells[row][column].zfill(length)
@@ -114,7 +122,16 @@ def _grid(sheet: calamine.CalamineSheet, details: Details) -> Grid:
             if any(text.strip() for text in cells[row].values())
         }
     )
-    details.merges += sheet.merged_cell_ranges or ()
+    grid.columns = columns
+    for number, texts in grid.rows.items() if details.units else ():
+        for index, text in enumerate(texts):
+            if _NUMBER.fullmatch(text):
+                grid.units[number, index] = details.units.get((number - 1, columns[index]), "")
+    grid.links = [
+        {"cell": address((row, column)), "text": cells[row][column], "url": url}
+        for (row, column), url in sorted(details.links.items())
+        if column in cells.get(row, ())
+    ]
     _fill_merges(grid, columns, details)
     _add_notes(grid, details)
     return grid
@@ -141,6 +158,9 @@ def _fill_merges(grid: Grid, columns: list[int], details: Details) -> None:
 
 
 def _add_notes(grid: Grid, details: Details) -> None:
+    if grid.links:
+        links = abridged_list(f"{each['cell']} links to {each['url']}" for each in grid.links)
+        grid.notes.append(f"Cells have links, whose addresses are in `.links`: {links}.")
     if details.errors:
         grid.notes.append(f"Cells with errors: {abridged_list(map(address, details.errors))}.")
     if details.unsaved_formulas:

@@ -1,4 +1,4 @@
-"""Finds error cells and zero-padded numbers in an xls workbook."""
+"""Finds error cells, number formats and links in an xls workbook."""
 
 import io
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ctxflow_plugins.tables.grid import Details, PasswordProtected, check_cells, padded_digits
+from ctxflow_plugins.tables.units import unit_in_format
 
 # An xlsx workbook with a password is kept, under this name, in the same container as an xls one.
 _ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")
@@ -49,7 +50,8 @@ class XlsScan:
         import xlrd
 
         formats = (self._book.format_map.get(style.format_key) for style in self._book.xf_list)
-        digits = [padded_digits(getattr(each, "format_str", None) or "") for each in formats]
+        codes = [getattr(each, "format_str", None) or "" for each in formats]
+        digits, units = list(map(padded_digits, codes)), list(map(unit_in_format, codes))
         details, width = Details(), 0
         for row, column, cell in self._cells(name):
             width = max(width, column + 1)
@@ -58,6 +60,13 @@ class XlsScan:
                 details.errors[row, column] = xlrd.error_text_from_code.get(cell.value, "#ERROR!")
             elif cell.ctype == xlrd.XL_CELL_NUMBER and digits[cell.xf_index]:
                 details.digits[row, column] = digits[cell.xf_index]
+            elif cell.ctype == xlrd.XL_CELL_NUMBER and units[cell.xf_index]:
+                details.units[row, column] = units[cell.xf_index]
+        for link in self._book.sheet_by_name(name).hyperlink_list:
+            url = link.url_or_path if isinstance(link.url_or_path, str) else ""
+            details.links[link.frowx, link.fcolx] = (
+                f"{url}#{link.textmark}" if link.textmark else url
+            )
         return details
 
     def is_empty(self, name: str) -> bool:

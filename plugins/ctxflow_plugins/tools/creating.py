@@ -6,6 +6,7 @@ from typing import Any
 
 import ctxflow
 from ctxflow_plugins.tools.changes import Change, apply, diff, plan_change, tool_result
+from ctxflow_plugins.tools.code_blocks import block_for, code_problems, fence_problem
 from ctxflow_plugins.tools.sources import Source, read_source, relative_name
 
 
@@ -47,34 +48,39 @@ def _plan_save(
         raise ctxflow.ToolError(
             "the reply ends inside a block of code, so nothing was saved; raise `max_output_tokens`"
         )
-    named = [(each["path"], each.get("code")) for each in blocks if each.get("path")]
+    named = [(each["path"], each) for each in blocks if each.get("path")]
     if path and blocks:
-        named = [(path, _block_for(path, blocks).get("code"))]
+        chosen = block_for(path, blocks)
+        if others := [name for name, each in named if each is not chosen]:
+            ctxflow.warn(f"only {path} is saved; the reply also gives {', '.join(others)}")
+        elif any(
+            each.get("language") == chosen.get("language") for each in blocks if each is not chosen
+        ):
+            ctxflow.warn(f"only the longest of the reply's blocks of code is saved, as {path}")
+        named = [(path, chosen)]
     if not named:
         problem = "none of its blocks of code names a file" if blocks else "it has no fenced code"
         raise ctxflow.ToolError(f"there is nothing to save from the reply: {problem}")
     if not path and (unnamed := len(blocks) - len(named)):
         ctxflow.warn(f"{unnamed} of {len(blocks)} blocks of code name no file, and are not saved")
     files: dict[Path, str] = {}
-    for name, code in named:
-        text = f"{code}\n" if code else ""
+    for name, block in named:
+        if reason := fence_problem(block):
+            raise ctxflow.ToolError(f"nothing was saved: {reason}")
+        text = f"{block['code']}\n" if block.get("code") else ""
         if files.setdefault(context.in_workspace(str(name)), text) != text:
             raise ctxflow.ToolError(f"the reply gives {name} twice, so nothing was saved")
-    return [_plan_create(context, file, text, overwrite) for file, text in files.items()]
+    changes = [_plan_create(context, file, text, overwrite) for file, text in files.items()]
+    for change in changes:
+        _check_replacement(change)
+    return changes
 
 
-def _block_for(path: str, blocks: list[dict[str, Any]]) -> dict[str, Any]:
-    """Pick the block for a file: by its name, then by its language, then the longest."""
-    from pygments.lexers import find_lexer_class_for_filename
-
-    lexer = find_lexer_class_for_filename(Path(path).name)
-    languages = {Path(path).suffix[1:].lower(), *getattr(lexer, "aliases", ())}
-
-    def fit(block: dict[str, Any]) -> tuple[bool, bool, bool, int]:
-        language, size = block.get("language"), len(str(block.get("code")))
-        return block.get("path") == path, language in languages, not language, size
-
-    return max(blocks, key=fit)
+def _check_replacement(change: Change) -> None:
+    """Refuse to replace a file with broken or partial code. A new file destroys nothing."""
+    name, before = change.source.name, change.source.text
+    if before.strip() and (problem := next(code_problems(name, change.text, before), None)):
+        raise ctxflow.ToolError(f"nothing was saved: {problem}")
 
 
 def _preview_all(

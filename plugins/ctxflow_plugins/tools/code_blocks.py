@@ -1,0 +1,87 @@
+"""Picks the block of a reply that is meant for a file, and finds what is wrong with it."""
+
+import ast
+import json
+import re
+import tomllib
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+Block = dict[str, Any]
+
+_COMMENT = re.compile(r"^[ \t]*(?:(?:#|//|--|/\*|<!--|\{/\*)|\.\.\.[ \t]*(?:#|//|\())(.*)$", re.M)
+_ELLIPSIS = re.compile(r"\.\.\.|…")
+# With an ellipsis, any of these words is enough. Without one, a comment must say it in full.
+_OMISSION_WORDS = re.compile(
+    r"\b(rest|remaining|existing|previous|other|same|unchanged|omitted)\b|其余|其他|省略|不变|原有",
+    re.IGNORECASE,
+)
+_OMISSION = re.compile(
+    r"\b(rest of|remaining|existing|previous|other) (the |your )?"
+    r"(code|file|class|methods|functions|fields|imports|implementation)\b.{0,20}"
+    r"\b(unchanged|the same|as before|here|omitted)\W*$"
+    r"|\bomitted for brevity\b|(其余|其他|以下|原有).{0,6}(保持不变|不变|省略|同上)\W*$",
+    re.IGNORECASE,
+)
+
+
+def _parse_python(code: str) -> None:
+    with warnings.catch_warnings(action="ignore"):
+        ast.parse(code)
+
+
+_PARSERS: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys((".py", ".python"), _parse_python),
+    ".json": json.loads,
+    ".toml": tomllib.loads,
+}
+
+
+def block_for(path: str, blocks: list[Block]) -> Block:
+    """Pick the block for a file: by its name, then by its language, then the longest."""
+    from pygments.lexers import find_lexer_class_for_filename
+
+    lexer = find_lexer_class_for_filename(Path(path).name)
+    languages = {Path(path).suffix[1:].lower(), *getattr(lexer, "aliases", ())}
+
+    def fit(block: Block) -> tuple[bool, bool, bool, int]:
+        language, size = block.get("language"), len(str(block.get("code")))
+        return block.get("path") == path, language in languages, not language, size
+
+    return max(blocks, key=fit)
+
+
+def fence_problem(block: Block) -> str | None:
+    """Say why the block may be only part of its file, if it may."""
+    if block.get("closed") is False:
+        return "the reply ends inside a block of code"
+    if block.get("ambiguous"):
+        return (
+            f"{block.get('path') or 'a block'} seems to hold a ``` fence of its own, which cuts it "
+            "short; the whole file must be in a longer fence, such as ````"
+        )
+    return None
+
+
+def code_problems(name: str, code: str, before: str = "") -> Iterator[str]:
+    """Yield the reasons not to save `code` as this file, but none that `before` has as well."""
+    for comment in _COMMENT.finditer(code):
+        line = comment[0].strip()
+        is_elided = _ELLIPSIS.search(line) and _OMISSION_WORDS.search(line)
+        if (is_elided or _OMISSION.search(comment[1])) and line not in before:
+            yield f"{name} leaves code out at `{line[:100]}`; the whole file must be given"
+            break
+    if (error := _syntax_error(name, code)) and not (before and _syntax_error(name, before)):
+        yield f"{name} does not parse: {error}"
+
+
+def _syntax_error(name: str, code: str) -> str | None:
+    try:
+        _PARSERS.get(Path(name).suffix.lower(), str)(code)
+    except SyntaxError as error:
+        return f"{error.msg}, on line {error.lineno}"
+    except (ValueError, RecursionError, MemoryError) as error:
+        return str(error) or "it is nested too deeply"
+    return None
