@@ -70,6 +70,8 @@ class Progress(logging.Handler):
     def add(self, record: Record) -> None:
         usage = record["usage"]
         self._counts.update({record["status"]: 1, "unpriced": usage["cost_usd"] is None})
+        if record["status"] == "done" and _is_empty(record["output"]):
+            self._counts["empty"] += 1
         self._counts["tokens"] += usage["input_tokens"] + usage["output_tokens"]
         self._cost += usage["cost_usd"] or 0.0
         if record["error"]:
@@ -86,6 +88,8 @@ class Progress(logging.Handler):
         if counts["unpriced"]:
             spent = f"over {spent}, part of it unknown" if self._cost else cost(None)
         rows = f"{counts['done']:,} of {self._total:,} rows done, {counts['failed']:,} failed"
+        if counts["empty"]:
+            rows += f", {counts['empty']:,} with an empty output"
         return f"{rows}, {counts['tokens']:,} tokens, {spent}"
 
     def _print(self, line: str) -> None:
@@ -93,3 +97,11 @@ class Progress(logging.Handler):
             streams.write_message(line)
         else:
             self._bar.console.print(Text(streams.escape_controls(line)), soft_wrap=True)
+
+
+def _is_empty(output: object) -> bool:
+    """Return whether an output is blank text, or a mapping whose texts are all blank."""
+    if isinstance(output, dict):
+        texts = [each for each in output.values() if isinstance(each, str)]
+        return bool(texts) and all(map(_is_empty, texts))
+    return output is None or (isinstance(output, str) and not output.strip())

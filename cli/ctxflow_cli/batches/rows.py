@@ -5,13 +5,14 @@ import json
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
 import ctxflow
 from ctxflow_plugins.tables.delimited import DECLARED_SEPARATOR, dialect_of, find_separator
+from ctxflow_plugins.tables.grid import MAX_FILE_BYTES
 from ctxflow_plugins.tables.reading import is_workbook, read_sheet
 from ctxflow_plugins.tables.writing import unique_names
 
@@ -32,6 +33,9 @@ class Row:
     problem: str | None = None
     is_text: bool = False
     """Whether the values are a table's cells, where an empty cell counts as a missing value."""
+    is_workbook: bool = False
+    numbers: dict[str, str] = field(default_factory=dict)
+    """The plain form of each number that is written with separators or a currency."""
 
 
 def read_rows(
@@ -48,10 +52,12 @@ def read_rows(
     except OSError as error:
         raise ctxflow.InputError(f"cannot read {path}: {error.strerror}; check the path") from None
     if is_workbook(head):
-        grid = read_sheet(path, sheet, None, None)
+        grid = read_sheet(path, sheet, encoding, None)
         for omission in grid.omissions:
             ctxflow.warn(f"{path.name}: {omission.replace('`sheet`', '--sheet')}")
-        yield from _table_rows(grid.rows.items(), names)
+        has_numbers = not head.lstrip(b"\xef\xbb\xbf\xff\xfe \r\n").startswith(b"<")
+        for row in _table_rows(grid.rows.items(), names):
+            yield replace(row, is_workbook=has_numbers)
         return
     codec = _encoding(path, head, encoding)
     try:
@@ -64,6 +70,8 @@ def read_rows(
 def _text_rows(path: Path, text: TextIO, names: Collection[str]) -> Iterator[Row]:
     sample = text.read(_SAMPLE_BYTES).lstrip("\ufeff")
     text.seek(0)
+    if re.match(r"\s*\[\s*[{\]]", sample):
+        return _json_array_rows(path, text)
     if sample.lstrip().startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
         return _json_rows(path, text, sample)
     return _table_rows(_cells(text, sample, path.suffix.lower() == ".tsv"), names)
@@ -99,13 +107,32 @@ def _lines(text: TextIO) -> Iterator[str]:
 
 def _json_rows(path: Path, text: TextIO, sample: str) -> Iterator[Row]:
     if sample.lstrip().partition("\n")[0].strip() == "{" or sample.lstrip().startswith("["):
-        raise ctxflow.InputError(f"{path} is not JSON Lines; write one object on each line")
+        raise ctxflow.InputError(f"{path} is not JSON Lines or a JSON array of objects")
     for number, line in enumerate(_lines(text), 1):
         if line.strip(" \t\r\n\x1a"):
-            try:
-                yield Row(number, _parse_object(line))
-            except (ValueError, RecursionError) as error:
-                yield Row(number, {"line": _replace_undecoded(line.strip())}, str(error))
+            yield _json_row(number, line)
+
+
+def _json_array_rows(path: Path, text: TextIO) -> Iterator[Row]:
+    """Yield the items of one JSON array, which must be read whole."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ctxflow.InputError(
+            f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes for a JSON array; "
+            "write one object on each line instead"
+        )
+    try:
+        items = json.loads(text.read().lstrip("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        raise ctxflow.InputError(f"{path} is not valid JSON ({error}); repair it") from None
+    for number, item in enumerate(items, 1):
+        yield _json_row(number, json.dumps(item, ensure_ascii=False))
+
+
+def _json_row(number: int, line: str) -> Row:
+    try:
+        return Row(number, _parse_object(line))
+    except (ValueError, RecursionError) as error:
+        return Row(number, {"line": _replace_undecoded(line.strip())}, str(error))
 
 
 def _parse_object(line: str) -> dict[str, Any]:
@@ -172,6 +199,8 @@ def _table_rows(rows: Iterable[Cells], names: Collection[str]) -> Iterator[Row]:
         for _, cells in top
     ]
     header_index = scores.index(max(scores)) if scores else 0
+    if top and isinstance(problem := top[header_index][1], str):
+        raise ctxflow.InputError(f"the header in row {top[header_index][0]} is broken: {problem}")
     columns = (
         unique_names([known.get(_normalise(cell), cell) for cell in top[header_index][1]])
         if top

@@ -8,6 +8,7 @@ from typing import Any
 import ctxflow
 from ctxflow_cli import streams
 from ctxflow_cli.batches.formats import Csv, Format, JsonLines, Record
+from ctxflow_cli.batches.numbers import with_numbers
 from ctxflow_cli.batches.row_tracker import Job, RowTracker
 from ctxflow_cli.batches.rows import Row
 
@@ -32,7 +33,7 @@ def load_rows(
     folder = (
         path.absolute().parent if path.is_file() and path.parts[:2] != ("/", "dev") else Path.cwd()
     )
-    for row in rows:
+    for row in with_numbers(rows, {name: each.type for name, each in flow.inputs.items()}):
         if len(columns) < _MAX_COLUMNS and (row.is_text or not row.problem):
             columns |= dict.fromkeys(row.values)
         tracker.add(row, common | _inputs(flow, row, folder))
@@ -57,7 +58,7 @@ def _inputs(flow: "ctxflow.Flow", row: Row, folder: Path) -> dict[str, Any]:
         if name in flow.inputs and value is not None and (not row.is_text or value.strip()):
             is_path = flow.inputs[name].type == "file" and isinstance(value, str)
             found[name] = str(folder / Path(value.strip()).expanduser()) if is_path else value
-    return found
+    return found | row.numbers
 
 
 def format_for(path: Path, columns: list[str], flow: "ctxflow.Flow") -> Format:

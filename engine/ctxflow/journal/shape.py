@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -59,7 +59,7 @@ def _described(node: spec.NodeSpec) -> tuple[str, str]:
     return "output", ""
 
 
-def hash_of(dag: Dag) -> str:
+def hash_of(dag: Dag, library_texts: Iterable[str]) -> str:
     """Hash the flow, its sub-flows, prompts and schemas, and the files of its plugins.
 
     The hash does not depend on where the files are.
@@ -73,6 +73,7 @@ def hash_of(dag: Dag) -> str:
                 texts += [m.content.text for m in node.messages if isinstance(m.content, Template)]
                 texts += [repr(node.schema.schema)] if node.schema else []
         digest.update("\0".join(texts).encode(errors="replace"))
+    digest.update("\0".join(library_texts).encode(errors="replace"))
     for file in files:
         with suppress(OSError):
             digest.update(Path(file).read_bytes().replace(b"\r\n", b"\n"))

@@ -42,6 +42,10 @@ class TemplateCatalog:
             for file in ranked
         ]
 
+    def file_text(self, id: str) -> str:
+        """Return the text of the file that is in effect for a template."""
+        return max(self._files[id], key=_precedence).text
+
     def needed(self, ids: Iterable[str]) -> list[Definition]:
         """Return these templates and all that they include, directly or indirectly."""
         found: dict[str, Definition] = {}

@@ -4,8 +4,9 @@ import base64
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ from ctxflow.store.types import Audience, Note, RememberedInput, ToolUse, Turn, 
 
 _ROLES = ("user", "assistant", "tool", "system")
 _SHOWN_PROBLEMS = 20
+_UNIX_TIME = re.compile(r"[0-9]{9,19}(\.[0-9]+)?")  # Fewer digits could be a date.
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +71,23 @@ def read_lines(
     if unread:
         keys = ", ".join(sorted(unread)[:_SHOWN_PROBLEMS])
         warn(f"these keys are not stored, and were ignored: {keys}")
-    return found
+    return _with_times(found)
+
+
+def _with_times(found: list[tuple[str, Record]]) -> list[tuple[str, Record]]:
+    """Give a turn whose `at` is null the time of its neighbour, so that it keeps its place."""
+    turns = [record for _, record in found if isinstance(record, Turn)]
+    times = {turn.session: (turn.at, turn.moment) for turn in reversed(turns) if turn.at}
+    now = datetime.now().astimezone()
+    timed: list[tuple[str, Record]] = []
+    for location, record in found:
+        if isinstance(record, Turn) and record.at:
+            times[record.session] = record.at, record.moment
+        elif isinstance(record, Turn):
+            at, moment = times.get(record.session, (now.isoformat(), now.timestamp()))
+            record = replace(record, at=at, moment=moment)
+        timed.append((location, record))
+    return timed
 
 
 def _located_records(source: Any) -> Iterator[tuple[str, Callable[[], Any] | Any]]:
@@ -79,10 +97,16 @@ def _located_records(source: Any) -> Iterator[tuple[str, Callable[[], Any] | Any
         yield from ((f"record {number}", record) for number, record in enumerate(source, 1))
         return
     text = read_text(source, max_bytes=limits.IMPORT_BYTES)
-    if text.lstrip().startswith(("[", "{\n")):
+    if text.lstrip().startswith("["):
+        try:
+            items = json.loads(text, strict=False)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{source} is not valid JSON ({error}); repair it") from None
+        yield from ((f"{source}: item {number}", item) for number, item in enumerate(items, 1))
+        return
+    if text.lstrip().startswith("{\n"):
         raise InputError(
-            f"{source} is not JSON Lines, which has one whole object on each line; "
-            "`jq -c '.[]'` turns a JSON list into that"
+            f"{source} is one JSON object; give a list of messages, or one message on each line"
         )
     for number, line in enumerate(text.split("\n"), 1):
         if line := line.lstrip("\ufeff").strip():  # Concatenated files keep their byte order marks.
@@ -125,13 +149,9 @@ class _LineParser:
         call = {"role": role, "content": "", "tool_calls": calls}
         if calls and not (role == "assistant" and is_message(call)):
             raise ValueError("`tool_calls` must be an assistant's list of objects with an `id`")
-        content = self._get("content", required=not calls)
-        if not isinstance(content, str | None):
-            fix = (
-                "join its parts into one text" if isinstance(content, list) else "put it in quotes"
-            )
-            raise ValueError(f"`content` must be text, not {describe(content)}; {fix}")
-        at, moment = self._time("at")
+        content = self._content(required=not calls)
+        is_untimed = "at" in self._data and self._get("at", required=False) is None
+        at, moment = ("", 0.0) if is_untimed else self._time("at")
         if max(len(self._name("id")) / 2, len(self._session())) > limits.NAME_CHARACTERS:
             most = limits.NAME_CHARACTERS
             raise ValueError(f"`id` may have at most {2 * most} characters, and `session` {most}")
@@ -139,7 +159,7 @@ class _LineParser:
             id=self._name("id"),
             session=self._session(),
             role=role,
-            content=storable(content or ""),
+            content=storable(content),
             at=at,
             moment=moment,
             audience=self._audience(),
@@ -150,6 +170,23 @@ class _LineParser:
             else None,
             expires=self._expires(),
         )
+
+    def _content(self, *, required: bool) -> str:
+        """Return a message's text, which may be given as a list of parts."""
+        content, texts = self._get("content", required=required), []
+        if isinstance(content, str | None):
+            return content or ""
+        if not isinstance(content, list):
+            raise ValueError(f"`content` must be text, not {describe(content)}; put it in quotes")
+        for part in content:
+            text = part.get("text") if isinstance(part, Mapping) else part
+            if isinstance(text, str):
+                texts.append(text)
+            elif isinstance(part, Mapping) and "type" in part:
+                self.unread.add(f"content (parts of type {part['type']})")
+            else:
+                raise ValueError('each part of `content` must be like {"type": "text", "text": ""}')
+        return "\n".join(texts)
 
     def _note(self) -> Note:
         only = self._choice("scope", ("user", "session"), "user") == "session"
@@ -256,12 +293,18 @@ class _LineParser:
         value = self._get(key, required=True)
         written = value.isoformat() if isinstance(value, datetime) else value
         try:
+            if unix := _UNIX_TIME.fullmatch(str(value).strip()):
+                seconds = float(unix[0])
+                while seconds >= 1e11:  # It counts milliseconds, or smaller units.
+                    seconds /= 1000
+                written = datetime.fromtimestamp(seconds).astimezone().isoformat()
             written = written.strip().upper()
             return written, datetime.fromisoformat(written).timestamp()
         except (AttributeError, ValueError, OverflowError, OSError):
             example = "2026-03-02T09:30:00+08:00"
             raise ValueError(
-                f"`{key}` must be an ISO 8601 time, such as {example}, not {describe(value)}"
+                f"`{key}` must be an ISO 8601 time, such as {example}, or Unix time, "
+                f"not {describe(value)}"
             ) from None
 
     def _expires(self) -> float | None:

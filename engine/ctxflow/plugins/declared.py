@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import copy
 from functools import cached_property
@@ -59,8 +59,12 @@ class Plugin:
 
     def value_of(self, returned: object) -> Any:
         """Convert what the function returned to a frozen value."""
-        try:
+        with suppress(NotDataError):
             return freeze(returned)
+        from ctxflow.plugins.coercion import as_data
+
+        try:
+            return freeze(as_data(returned))
         except NotDataError as error:
             raise ProducerError(
                 f"`{self.name}` must return JSON data or ctxflow.Text, but {error}"

@@ -6,10 +6,13 @@ import types
 import typing
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import timedelta
+from dataclasses import dataclass, is_dataclass
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
 from pathlib import Path, PurePath
 from typing import Any
+from uuid import UUID
 
 from ctxflow.data.durations import parse_duration
 from ctxflow.data.values import TYPE_WORDS, describe, json_type, thaw
@@ -52,6 +55,8 @@ class Parameter:
     verbatim: str | None = None
     """The `Verbatim` advice, if the argument must not be a template."""
     minimum: float | None = None
+    rich_type: Any = None
+    """The annotation, if it holds a type that JSON lacks, such as a dataclass or a date."""
 
     @property
     def wanted(self) -> str:
@@ -74,6 +79,10 @@ class Parameter:
 
     def convert(self, value: Any) -> Any:
         """Convert a template's value to the argument. Text and numbers are interchangeable."""
+        if self.rich_type is not None:
+            from ctxflow.plugins.coercion import as_type
+
+            return as_type(self.name, thaw(value), self.rich_type)
         if json_type(value) in self.kinds and self.minimum is None and "path" not in self.kinds:
             return thaw(value)
         if value is None and "path" not in self.kinds:
@@ -115,7 +124,11 @@ class Signature:
                 bound[name] = thaw(value)
             elif value is None and "null" in parameter.kinds:
                 bound[name] = None
-            elif value is not None or parameter.required or not parameter.kinds:
+            elif (
+                value is not None
+                or parameter.required
+                or not (parameter.kinds or parameter.rich_type)
+            ):
                 bound[name] = parameter.convert(value)
         return bound
 
@@ -161,6 +174,17 @@ def _union_members(annotation: Any) -> list[Any]:
     return [type(None) if annotation is None else annotation]
 
 
+def _is_rich(annotation: Any) -> bool:
+    origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is not None:
+        return any(map(_is_rich, args[:1] if origin is typing.Annotated else args))
+    return isinstance(annotation, type) and (
+        issubclass(annotation, date | time | Decimal | UUID | Enum)
+        or is_dataclass(annotation)
+        or hasattr(annotation, "model_validate")
+    )
+
+
 def _parameter(found: inspect.Parameter, annotation: Any) -> Parameter:
     kinds: list[str] = []
     choices: list[Any] = []
@@ -188,4 +212,5 @@ def _parameter(found: inspect.Parameter, annotation: Any) -> Parameter:
         choices=tuple(choices),
         verbatim=marks[0].advice if marks else None,
         minimum=next((mark.ge for mark in metadata if hasattr(mark, "ge")), None),
+        rich_type=annotation if _is_rich(annotation) else None,
     )

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, overload
 
-from ctxflow.data.values import NotDataError, freeze
 from ctxflow.plugins.declared import Plugin
 
 if TYPE_CHECKING:
@@ -37,12 +36,6 @@ class Tool(Plugin):
         from ctxflow.plugins.tool_contract import Contract  # pydantic is slow to import.
 
         return Contract(self.function, self.signature)
-
-    def value_of(self, returned: object) -> Any:
-        try:
-            return freeze(returned)
-        except NotDataError:
-            return super().value_of(self.contract.as_data(returned))
 
 
 @overload

@@ -10,7 +10,6 @@ from typing import Annotated, Any
 import docstring_parser
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from ctxflow.data.values import thaw
 from ctxflow.errors import ToolError
@@ -93,14 +92,6 @@ class Contract:
         if error["type"] == "extra_forbidden":
             return f"there is no `{name}` ({suggest(name, self._signature.parameters, 'omit it')})"
         return f"`{name}`: {error['msg']}"
-
-    @staticmethod
-    def as_data(returned: object) -> object:
-        """Convert dataclasses, pydantic models, sets and the like to JSON data, if possible."""
-        try:
-            return to_jsonable_python(returned)
-        except (PydanticSerializationError, ValueError):
-            return returned
 
 
 def _field(function: Callable[..., Any], parameter: inspect.Parameter, about: str | None) -> Any:

@@ -41,10 +41,10 @@ def report_missing(frame: Frame, reader: NodeSpec, source: str, status: str) -> 
         is_known = frame.status(source) == "failed"
         why = f"it failed: {frame.error_of(source)}" if is_known else "it had failed"
     elif status == "skipped":
-        if source.startswith("steps."):
-            return  # A branch that was not taken is not a loss.
         outcome = frame.outcome(source)
-        why = f"it was skipped by its `{'needs' if outcome and outcome.cause else 'when'}`"
+        if source.startswith("steps.") or not (outcome and outcome.cause):
+            return  # The flow's own `when` chose this, so nothing is lost.
+        why = "it was skipped by its `needs`"
     elif status == "dropped":
         why = "there is no room for it in the model's window"
     else:

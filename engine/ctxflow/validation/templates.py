@@ -1,5 +1,6 @@
 """Checks that the library templates which steps use exist and are given their variables."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from ctxflow.errors.diagnostics import Findings
@@ -32,3 +33,11 @@ def checked_catalogs(root: Dag, findings: Findings) -> dict[Projects, TemplateCa
         for use in uses:
             catalogs[projects].check_use(use, findings)
     return catalogs
+
+
+def library_texts(root: Dag) -> Iterator[str]:
+    """Yield the file of each library template that the flow uses, or that one of those includes."""
+    uses = template_uses(root)
+    for projects, catalog in checked_catalogs(root, Findings()).items():
+        for definition in catalog.needed(use.id.text for use in uses[projects]):
+            yield catalog.file_text(definition.id)

@@ -131,7 +131,7 @@ def test_no_cell_becomes_a_formula(write):
     [
         ("other\nx\n", "out.csv", "has no column `text`"),
         ("text\n", "out.csv", "has no rows"),
-        ('[{"text": "a"}]', "out.csv", "no rows"),
+        ('[{"text": "a"},', "out.csv", "is not valid JSON"),
         ("text\nx\n", "rows.csv", "would replace the rows"),
         ("text\nx\n", "mine.jsonl", "is not as this batch writes it"),
         ("text\nx\n", "mine.csv", "is not as this batch writes it"),
@@ -173,3 +173,59 @@ def test_rows_from_a_pipe_name_files_here_and_a_changed_flow_is_pointed_out(writ
 def test_an_encoding_can_be_named(write):
     rows = read_rows(write("r.csv", "text\n谢谢".encode("gbk")), ["text"], encoding="gbk")
     assert next(rows).values == {"text": "谢谢"}
+
+
+PRICES = """
+    inputs: {price: {type: number}, count: {type: integer, default: 0}}
+    output: "{{ [inputs.price, inputs.count] }}"
+"""
+
+
+@pytest.mark.parametrize(
+    ("table", "expected", "says"),
+    [
+        ("price;count\n1.250;1\n8,25;1.000\n", [[1250, 1], [8.25, 1000]], "2 of 2"),
+        ('price,count\n"1,200","1,200"\n$8.25,2\n', [[1200, 1200], [8.25, 2]], "2 of 2"),
+        ("price;count\n1 234,50 €;\n(2,5);\n", [[1234.5, 0], [-2.5, 0]], "2 of 2"),
+        ("price;count\n￥1,23,456.5;\n$2;\n", [[123456.5, 0], [2, 0]], "mixes $ and ¥"),
+        ("price;count\n1,200;\n3;\n", [None, [3, 0]], "could be 1200 or 1.200"),
+        ("price;count\n1.250;\n3;\n", [[1.25, 0], [3, 0]], "taking `.` as the decimal mark"),
+        ("price;count\n1.5;\n2,5;\n", [[1.5, 0], None], "must be a number"),
+    ],
+)
+def test_a_column_of_numbers_has_one_reading(write, table, expected, says):
+    write("flow.yaml", PRICES)
+    assert says in batch(write("rows.csv", table)).stderr
+    assert [output for (output,) in results("output")] == expected
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        json.dumps([{"text": "你好"}, {"text": "b", "n": 2}], indent=2),
+        "<table><tr><th>text<th>n<tr><td>你好<td><tr><td>b<td>2</table>",
+    ],
+)
+def test_rows_may_be_a_json_array_or_an_html_table(write, rows):
+    assert batch(write("rows.txt", rows)).returncode == 0
+    assert results("output") == [("你好",), ("bb",)]
+
+
+def test_a_broken_header_is_named(write):
+    assert "the header in row 1 is broken: a quote" in batch(write("r.csv", '"text\na\n')).stderr
+
+
+def test_empty_outputs_are_counted(write, model):
+    model.script = [reply(""), reply("ok")]
+    done = batch(write("rows.csv", "text\na\nb\n"), "out.jsonl", "-j", "1")
+    assert "2 of 2 rows done, 0 failed, 1 with an empty output" in done.stderr
+
+
+def test_an_edit_to_an_included_library_template_is_another_version(write):
+    write("flow.yaml", "inputs: {text: {type: string}}\nsteps: {s: {template: outer}}")
+    write("templates/outer.yaml", "id: outer\ncontent: \"{% include 'inner' %}\"")
+    for number, rows in enumerate(["text\na\n", "text\na\nb\n"]):
+        write("templates/inner.yaml", f"id: inner\ncontent: version {number}")
+        done = batch(write("rows.csv", rows))
+    assert "1 of the results are from another model or an earlier version" in done.stderr
+    assert len(set(results("made_with"))) == 2

@@ -1,6 +1,8 @@
 """Import, export, rebuild and delete."""
 
+import asyncio
 import json
+from datetime import datetime
 
 import pytest
 
@@ -81,7 +83,7 @@ def test_any_text_is_kept(write):
         ('{"id": 2,', "this is not JSON"),
         (json.dumps(turn(2, "x", at="yesterday")), "must be an ISO 8601 time"),
         (json.dumps(turn(2, "x", role="asistant")), "did you mean `assistant`"),
-        (json.dumps(turn(2, ["x"])), "join its parts"),
+        (json.dumps(turn(2, [5])), "each part of `content`"),
         (json.dumps(turn(2, "x")).replace("content", "contents"), "rename `contents`"),
         (json.dumps(turn(1, "another text")), "has another turn with the id `1`"),
     ],
@@ -149,3 +151,36 @@ def test_turns_imported_into_the_past_reach_the_summary(load):
     ctxflow.UserContext().import_([turn("x", "ancient", "2020-01-01")])
     assert sent(flow.run(session="s"))[0][1].endswith("Old.")
     assert len(models.prompts("echo")) == 2
+
+
+def test_an_export_of_another_chat_program_is_imported(write, caplog):
+    parts = [{"type": "text", "text": "看这个"}, {"type": "image_url"}, "好吗"]
+    messages = [
+        {"id": 1, "role": "user", "content": parts, "at": None},
+        {"id": 2, "role": "assistant", "content": "b", "at": 1772442000},
+        {"id": 3, "role": "user", "content": "c", "at": None},
+        {"id": 4, "role": "assistant", "content": "d", "at": "1772442060500"},
+    ]
+    stored = ctxflow.UserContext(session="s")
+    stored.import_(write("chat.json", json.dumps(messages, indent=1)))
+    turns = [(t["content"], datetime.fromisoformat(t["at"]).timestamp()) for t in stored.export()]
+    at = 1772442000
+    assert turns == [("看这个\n好吗", at), ("b", at), ("c", at), ("d", at + 60.5)]
+    assert "content (parts of type image_url)" in caplog.text
+
+
+def test_a_conversations_source_may_give_the_same_forms(load):
+    @ctxflow.producer
+    def chat_log():
+        return [
+            {"id": 1, "role": "user", "content": [{"type": "text", "text": "a"}], "at": 1.7724e9},
+            {"id": 2, "role": "assistant", "content": "b", "at": None},
+        ]
+
+    flow = load("""
+        inputs: {q: {type: string}}
+        conversation: {input: q, source: {use: chat_log}}
+        output: x
+    """)
+    asyncio.run(flow.aread_source(session="s"))
+    assert [turn["content"] for turn in ctxflow.UserContext().export()] == ["a", "b"]

@@ -1,14 +1,18 @@
 import asyncio
 import contextvars
+import dataclasses
+import datetime
 import json
 import subprocess
 import sys
 import threading
 import time
 from datetime import date, timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Literal
 
+import pydantic
 import pytest
 
 import ctxflow
@@ -92,7 +96,7 @@ def test_arguments_follow_the_signature(write, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("value", "message"), [({1}, "`set`"), (b"x", "`bytes`"), (float("nan"), "nan")]
+    ("value", "message"), [(object(), "`object`"), (b"\xff", "`bytes`"), (float("nan"), "nan")]
 )
 def test_a_value_that_is_not_data_is_refused(value, message):
     with pytest.raises(ctxflow.ProducerError, match=f"must return JSON data.*{message}"):
@@ -248,3 +252,35 @@ def test_stuck_optional_producers_leave_threads_for_required_ones(load):
         assert all(flow.run().output for _ in range(limits.PRODUCER_THREADS + 2))
     finally:
         release.set()
+
+
+def test_a_producer_takes_and_returns_models_dataclasses_dates_and_decimals(load):
+    class Line(pydantic.BaseModel):
+        price: Decimal
+        count: int
+
+    @dataclasses.dataclass
+    class Bill:
+        total: Decimal
+        due: datetime.date
+
+    @ctxflow.producer
+    def bill(lines: list[Line], day: datetime.date | None = None) -> Bill:
+        return Bill(sum(each.price * each.count for each in lines), day + datetime.timedelta(1))
+
+    flow = load("""
+        inputs: {count: {type: string}}
+        slots:
+          bill:
+            use: bill
+            with: {lines: [{price: 0.1, count: "{{ inputs.count }}"}], day: "2026-03-31"}
+        output: "{{ slots.bill }}"
+    """)
+    assert flow.run({"count": "3"}).output == {"total": "0.3", "due": "2026-04-01"}
+    assert "`lines.0.count`: Input should be a valid integer" in flow.run({"count": "x"}).error
+
+
+def test_a_slot_that_its_own_when_skips_is_recorded_with_no_notice(load):
+    flow = load("{slots: {a: {value: 1, when: 'false'}}, steps: {s: {prompt: 'x{{ slots.a }}'}}}")
+    report = flow.run(model="echo").to_dict()
+    assert (report["steps"]["s"]["slots"], report["notices"]) == ({"a": "skipped"}, [])

@@ -59,7 +59,7 @@ def test_the_state_table_holds_for_every_kind_of_reader(
     assert report["output"] == prompt
     assert report["took"] == pytest.approx(start_ms / 1000)
     assert report["slots"]["a"]["status"] == recorded
-    assert len(report["notices"]) == (recorded != "filled")
+    assert len(report["notices"]) == (recorded not in ("filled", "skipped"))
     if reader == "step":
         assert report["steps"]["s"]["slots"] == {"a": recorded}
         assert report["steps"]["s"]["start_ms"] == start_ms

@@ -16,7 +16,7 @@ from ctxflow.memory.names import DEFAULT_USER, check_names
 from ctxflow.models.resolver import ModelResolver
 from ctxflow.runtime.config import ModelChoice
 from ctxflow.store.types import Reader
-from ctxflow.validation.templates import template_uses
+from ctxflow.validation.templates import library_texts, template_uses
 
 if TYPE_CHECKING:
     from ctxflow.conversation.worker import Worker
@@ -46,7 +46,7 @@ class CompiledFlow:
             for each in dag.walk()
             for node in (*each.flow.slots.values(), *each.flow.steps.values())
         )
-        self.hash = hash_of(dag)
+        self.hash = hash_of(dag, library_texts(dag))
 
     @cached_property
     def shape(self) -> Mapping[str, Any]:
