@@ -12,6 +12,7 @@ import ctxflow
 from ctxflow import events
 from ctxflow_cli.service.errors import ApiError, Json
 from ctxflow_cli.service.run_registry import LiveRun
+from ctxflow_cli.service.scope import scope_of
 from ctxflow_cli.service.state import CurrentRequest, Started
 from ctxflow_cli.service.streaming import (
     DONE,
@@ -49,6 +50,7 @@ class Chat(BaseModel):
     stream_options: StreamOptions | None = None
     user: str | None = None
     session: str | None = Field(None, description="Use this session's stored history.")
+    client: str | None = Field(None, description="Saved context is private to this application.")
     inputs: dict[str, Any] = Field({}, description="The flow's other inputs.")
 
 
@@ -78,9 +80,11 @@ async def complete(
     if (name := _message_input(flow)) is None:
         raise ApiError(400, f"the flow `{flow.name}` takes no message; use POST /v1/runs", "model")
     *earlier, last = _conversation(body.messages)
-    session = body.session if body.session is not None else _from_header(x_ctxflow_session)
+    session = scope_of(request.raw, vars(body)).session
     inputs = {**body.inputs, name: last["content"]}
-    started = Started(flow=flow.name, user=body.user, session=session, inputs=inputs)
+    started = Started(
+        flow=flow.name, user=body.user, session=session, client=body.client, inputs=inputs
+    )
     run = await request.start(started, history=earlier if session is None else ())
     completion = _Completion(run, flow)
     if not body.stream:
@@ -106,11 +110,6 @@ def _message_input(flow: "ctxflow.Flow") -> str | None:
     needed = [name for name, each in flow.inputs.items() if each.required]
     has_one_string = len(needed) == 1 and flow.inputs[needed[0]].type == "string"
     return flow.conversation_input or (needed[0] if has_one_string else None)
-
-
-def _from_header(value: str | None) -> str | None:
-    """Decode a header as UTF-8. Starlette has decoded it as Latin-1."""
-    return value and value.encode("latin-1").decode(errors="surrogateescape")
 
 
 def _conversation(messages: list[Message]) -> list[dict[str, str]]:

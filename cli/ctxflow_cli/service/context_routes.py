@@ -11,6 +11,7 @@ from pydantic import Field
 import ctxflow
 from ctxflow_cli.service.errors import ApiError, Json, blame_field
 from ctxflow_cli.service.run_routes import Value, require_live_run
+from ctxflow_cli.service.scope import Scope
 from ctxflow_cli.service.state import Addressed, Body, CurrentRequest, Started
 
 router = APIRouter(tags=["context"])
@@ -74,9 +75,9 @@ async def push_slot(request: CurrentRequest, slot: str, body: Pushed) -> None:
     options = request.caller_options(body, needs_user=True)
     with blame_field("slot"):
         await flow.apush(slot, body.value, **options)
-    for run in request.service.runs.open_for(options["user"], body.session):
+    for run in request.service.runs.open_for(options["user"], options["session"]):
         # An open run would soon find the stored value itself. Filling the slot saves that wait.
-        if run.flow == flow.name and body.client is None:
+        if run.flow == flow.name and options["client"] is None:
             with suppress(ctxflow.CtxflowError):
                 run.handle.fill(slot, body.value)
 
@@ -132,19 +133,19 @@ async def show_context(
     request: CurrentRequest, user: str | None = None, session: str | None = None
 ) -> Json:
     """Return what is stored for a user. With a session, include its turns."""
-    stored = ctxflow.UserContext(request.caller.user(user, required=True), session)
+    stored = ctxflow.UserContext(*request.stored_context({}))
     return Json(await asyncio.to_thread(stored.show))
 
 
 @router.post("/v1/context/rebuild")
 async def rebuild_context(request: CurrentRequest, body: Rebuilding) -> Json:
     """Reindex the turns and delete their summaries."""
-    user, flow = request.caller.user(body.user, required=True), None
+    (user, session), flow = request.stored_context(vars(body)), None
     options: dict[str, Any] = {}
     if body.flow is not None:
         flow = request.service.flows.named(body.flow)
         options["model"] = request.caller_options(Addressed(flow=body.flow, user=user))["model"]
-    stored = ctxflow.UserContext(user, body.session)
+    stored = ctxflow.UserContext(user, session)
     return Json(await asyncio.to_thread(stored.rebuild, flow, **options))
 
 
@@ -157,9 +158,12 @@ async def delete_context(
     if unknown := [name for name in request.raw.query_params if name not in ("user", "session")]:
         message = f"unknown parameter `{unknown[0]}`; give only `user` and `session`"
         raise ApiError(400, message, unknown[0])
+    for name in request.raw.headers:
+        if name.startswith("x-ctxflow-") and name.removeprefix("x-ctxflow-") not in Scope._fields:
+            raise ApiError(400, f"unknown header `{name}`; is it X-Ctxflow-Session?", name)
     if await request.raw.body():
         raise ApiError(400, "give `user` and `session` in the query, and send no body", "body")
-    owner, service = request.caller.user(user, required=True), request.service
+    (owner, session), service = request.stored_context({}), request.service
     stored = ctxflow.UserContext(owner, session)
     await service.runs.cancel(owner, session)
     count = await asyncio.to_thread(stored.delete)

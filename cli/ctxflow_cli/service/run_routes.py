@@ -9,6 +9,7 @@ from pydantic import Field
 
 from ctxflow_cli.service.errors import ApiError, Json
 from ctxflow_cli.service.run_registry import LiveRun
+from ctxflow_cli.service.scope import scope_of
 from ctxflow_cli.service.state import ApiRequest, Body, CurrentRequest, Started
 from ctxflow_cli.service.streaming import (
     JSON_OR_EVENTS,
@@ -56,7 +57,10 @@ async def upload(
 
     The file is deleted once it has been unused for an hour.
     """
-    owner, add = request.caller.user(user), request.service.uploads.add
+    owner, add = (
+        request.caller.user(scope_of(request.raw, {"user": user}).user),
+        request.service.uploads.add,
+    )
     return Json(
         await asyncio.to_thread(add, owner, file.filename or "", file.file, file.size or 0), 201
     )
@@ -113,7 +117,7 @@ async def fill_slot(request: CurrentRequest, run_id: str, slot: str, body: Value
 
 def require_live_run(request: ApiRequest, run_id: str) -> LiveRun:
     """Return a run or instance that this process holds, or raise a 404."""
-    if run := request.service.runs.find(run_id, request.caller):
+    if run := request.live_run(run_id):
         return run
     raise ApiError(404, "this process has no such run or instance; it may have expired", "run_id")
 

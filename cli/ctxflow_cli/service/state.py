@@ -1,7 +1,7 @@
 """The service's state, and the request bodies and helpers that its routes share."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
@@ -15,6 +15,7 @@ from ctxflow_cli.service.errors import ApiError
 from ctxflow_cli.service.flows import Flows
 from ctxflow_cli.service.metrics import Metrics
 from ctxflow_cli.service.run_registry import LiveRun, RunRegistry
+from ctxflow_cli.service.scope import scope_of
 from ctxflow_cli.service.uploads import Uploads
 
 T = TypeVar("T")
@@ -71,13 +72,29 @@ class ApiRequest:
 
     def caller_options(self, body: Addressed, *, needs_user: bool = False) -> dict[str, Any]:
         """Return the `user`, `session`, `client` and `model` arguments for a flow's methods."""
-        flow = self.service.flows.named(body.flow)
+        flow, scope = self.service.flows.named(body.flow), scope_of(self.raw, vars(body))
         return {
-            "user": self.caller.user(body.user, body.session, required=needs_user),
-            "session": body.session,
-            "client": body.client,
+            "user": self.caller.user(scope.user, scope.session, required=needs_user),
+            "session": scope.session,
+            "client": scope.client,
             "model": model_overrides_for(flow, self.service.models),
         }
+
+    def stored_context(self, in_body: Mapping[str, str | None]) -> tuple[str, str | None]:
+        """Return the user and session for a route that acts on their context for every client."""
+        scope = scope_of(self.raw, in_body)
+        if scope.client is not None:
+            raise ApiError(400, "this route acts for all clients; name no `client`", "client")
+        return self.caller.user(scope.user, required=True), scope.session
+
+    def live_run(self, run_id: str) -> LiveRun | None:
+        """Return a run that this process holds, if it is within the request's scope."""
+        run = self.service.runs.find(run_id, self.caller)
+        return run if run and self._is_in_scope(run.user, run.session) else None
+
+    def _is_in_scope(self, user: str, session: str | None) -> bool:
+        scope = scope_of(self.raw, {})
+        return scope.user in (None, user) and scope.session in (None, session)
 
     async def start(self, body: Started, **options: Any) -> LiveRun:
         flow, caller_options = self.service.flows.named(body.flow), self.caller_options(body)
@@ -114,7 +131,7 @@ class ApiRequest:
 
         An ended run's record is checked too, since another process may have deleted it.
         """
-        run = self.service.runs.find(run_id, self.caller)
+        run = self.live_run(run_id)
         if run and run.result and run.result.recorded:
             await self.record(run_id)
         return run
@@ -127,6 +144,8 @@ class ApiRequest:
             found = await asyncio.to_thread(
                 ctxflow.Runs(self.caller.only_user).show, run_id, tokens=False
             )
+            if not self._is_in_scope(found["user"], found["session"]):
+                raise ctxflow.InputError
         except ctxflow.InputError:
             raise ApiError(404, "there is no run with this id", "run_id") from None
         return {key: found[key] for key in _RECORD_KEYS} | {"waiting_for": []}

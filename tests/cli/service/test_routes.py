@@ -396,3 +396,32 @@ def test_a_run_that_outlasts_the_drain_is_reported_and_can_be_resumed(write, mod
 def test_the_service_does_not_start_with_unsafe_settings(write, options, token, says):
     done = ctxflow("serve", write("flow.yaml", "output: x"), *options, env={"CTXFLOW_TOKEN": token})
     assert (done.returncode, says in done.stderr) == (2, True)
+
+
+def test_a_scope_in_a_header_is_honoured_or_refused(api, backend):
+    def said(**scope):
+        found = api.get("/v1/context", params={"user": "scoped", **scope}).json()
+        return {each["session"]: each["turns"] for each in found["sessions"]}
+
+    def delete(query="", **headers):
+        named = {f"X-Ctxflow-{name}": value for name, value in headers.items()}
+        return api.delete(f"/v1/context?user=scoped{query}", headers=named).status_code
+
+    for session in ("s1", "会话"):
+        body = {"flow": "chat", "inputs": {"q": "x"}, "wait": True}
+        headers = {"X-Ctxflow-User": "scoped", "X-Ctxflow-Session": session.encode()}
+        run_id = api.post("/v1/runs", json=body, headers=headers).json()["run_id"]
+    assert api.get(f"/v1/runs/{run_id}?session=s1").status_code == 404
+    assert api.get(f"/v1/runs/{run_id}", headers=headers).status_code == 200
+    refused = delete(Client="web"), delete(Sesion="s1"), delete("&session=s2", Session="s1")
+    assert (refused, said()) == ((400, 400, 400), {"s1": 2, "会话": 2})
+    assert (delete(Session="s1"), said()) == (200, {"会话": 2})
+
+
+def test_the_chat_route_keeps_a_clients_turns_from_other_clients(api, backend):
+    for client in ("web", "app", "web"):
+        messages = [{"role": "user", "content": f"from {client}"}]
+        body = {"model": "chat", "messages": messages, "user": "two", "session": "s"}
+        api.post("/v1/chat/completions", json=body | {"client": client})
+    sent = [each["content"] for each in backend.requests[-1].body["messages"]]
+    assert sent == ["from web", "ok", "from web"]
