@@ -1,5 +1,6 @@
 """Works out when each node of a recorded run ran, what it waited for, and the critical path."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -53,6 +54,7 @@ class Timeline:
         self.end_ms = attempt.ended.at_ms
         self._attempt = attempt
         self._children: dict[str | None, list[Span]] = defaultdict(list)
+        self._by_end: dict[str, list[Span]] = {}
         for event in attempt.events_of(events.Event):
             self._apply(event)
         for span in self.spans.values():
@@ -127,11 +129,24 @@ class Timeline:
         last = self.spans[OUTPUT] if self.spans[OUTPUT] in ran else self._latest(failed or ran)
         while last and not last.critical:
             last.critical = True
+            for read in last.reads:
+                if read.status == "late" and read.waited_ms > _INSTANT_MS:
+                    self.spans[read.source].critical = True  # It cost the reader its whole `wait`.
             inside = [each for each in self._children[last.node] if each.end_ms is not None]
             last = self._latest(inside) or self._cause(last)
 
     def _latest(self, spans: list[Span]) -> Span | None:
-        return max(spans, key=lambda span: self._end(span.node), default=None)
+        return max(spans, key=self._end_of, default=None)
+
+    def _last_ended(self, parent: str, by_ms: float) -> Span | None:
+        """Return the child of `parent` that ended last, at or before a time."""
+        if parent not in self._by_end:
+            self._by_end[parent] = sorted(self._children[parent][::-1], key=self._end_of)
+        count = bisect_right(self._by_end[parent], by_ms, key=self._end_of)
+        return self._by_end[parent][count - 1] if count else None
+
+    def _end_of(self, span: Span) -> float:
+        return self._end(span.node)
 
     def _cause(self, span: Span) -> Span | None:
         """Return the span that this one waited for last."""
@@ -142,7 +157,6 @@ class Timeline:
             sources += [each for each in self._children[None] if each.kind not in ("slot", OUTPUT)]
         cause = self._latest([each for each in sources if self._end(each.node) <= start])
         if span.parent and (cause is None or self._end(cause.node) < span.added_ms):
-            siblings = self._children[span.parent]  # It waited for an earlier round or item.
-            earlier = self._latest([s for s in siblings if self._end(s.node) <= span.added_ms])
+            earlier = self._last_ended(span.parent, span.added_ms)  # an earlier round or item
             return earlier or self._cause(self.spans[span.parent])
         return cause

@@ -272,3 +272,18 @@ def test_rows_that_share_a_recall_are_deleted_with_what_it_found(load):
     assert all("peanuts hurt" in each for each in asyncio.run(main()))
     ctxflow.UserContext(session="a").delete()
     assert ctxflow.Runs().list() == []
+
+
+def test_a_late_slot_that_was_waited_for_is_on_the_critical_path(load):
+    @ctxflow.producer
+    async def hangs():
+        await asyncio.sleep(9)
+
+    load("""
+        slots: {quick: {value: 1}, slow: {use: hangs, required: false, wait: 50ms}}
+        steps: {s: {prompt: "{{ slots.quick }}{{ slots.slow }}"}}
+    """).run(model="echo")
+    critical = {
+        each["node"] for each in ctxflow.Runs().show("last")["timeline"] if each["critical"]
+    }
+    assert critical >= {"slots.slow", "steps.s", "output"}
