@@ -79,7 +79,8 @@ class RowTracker:
             self._cleanup.enter_context(FileLock(self._sidecar("lock"), timeout=0))
         except Timeout:
             raise ctxflow.InputError(f"another batch is writing {path}; wait for it") from None
-        self._cleanup.callback(self._sidecar("lock").unlink, missing_ok=True)
+        if os.name == "posix":  # Windows cannot delete an open file, so there filelock does it.
+            self._cleanup.callback(self._sidecar("lock").unlink, missing_ok=True)
         try:
             for found, line in format.read(path) if path.exists() else ():
                 self._store_result(found, line)

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import signal
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import lru_cache
@@ -14,6 +13,7 @@ from temporalio.worker import Worker
 import ctxflow
 from ctxflow_cli import streams
 from ctxflow_cli.batches.runner import run_row
+from ctxflow_cli.event_loop import on_stop_signal
 from ctxflow_cli.temporal import protocol
 
 _DRAIN_SECONDS = 30
@@ -77,8 +77,7 @@ async def run_workers(
     Rows that do not finish within the drain period after that pass to other workers.
     """
     client, stopped = await protocol.connect(address), asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    on_stop_signal(stopped.set)
     workers = [
         Worker(
             client,

@@ -1,6 +1,7 @@
 """Asks the user on the terminal to approve a tool call."""
 
 import asyncio
+import importlib
 import os
 import re
 import sys
@@ -20,7 +21,7 @@ Pause = Callable[[], AbstractContextManager[object]]
 
 def can_ask() -> bool:
     """Return whether there is a terminal on which the user can answer."""
-    return bool(os.name == "posix" and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
 
 
 class ApprovalPrompt:
@@ -62,13 +63,19 @@ def _escape(text: str) -> str:
 
 
 async def _read_choice(choices: str) -> str:
-    import termios
+    is_windows = sys.platform == "win32"
+    # Keys typed before the question must not count as its answer.
+    if is_windows:
+        _typed_on_windows()
+    else:
+        import termios
 
-    with suppress(termios.error):  # Keys typed before the question must not count as its answer.
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        with suppress(termios.error):
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
     while True:
         streams.write_message(f"Allow it? {choices}: ", end="")
-        word = unicodedata.normalize("NFKC", await _read_line()).strip().lower() or "no"
+        line = await (_read_line_on_windows() if is_windows else _read_line())
+        word = unicodedata.normalize("NFKC", line).strip().lower() or "no"
         for choice in ("yes", "no", "always"):
             if word in (choice, choice[0]):
                 return choice[0]
@@ -93,3 +100,28 @@ async def _read_line() -> str:
         raise
     finally:
         loop.remove_reader(sys.stdin)
+
+
+async def _read_line_on_windows() -> str:
+    """Poll the console, since an event loop on Windows cannot watch standard input."""
+    line = ""
+    while True:
+        for key in _typed_on_windows():
+            if key == "\r":
+                streams.write_message("")
+                return line
+            if key == "\b" and line:
+                line = line[:-1]
+                sys.stderr.write("\b \b")
+            elif key.isprintable():
+                line += key
+                sys.stderr.write(key)
+            sys.stderr.flush()
+        await asyncio.sleep(0.02)
+
+
+def _typed_on_windows() -> str:
+    console, keys = importlib.import_module("msvcrt"), ""
+    while console.kbhit():
+        keys += console.getwch()
+    return re.sub("[\0\xe0].", "", keys)  # An arrow or function key comes as two characters.

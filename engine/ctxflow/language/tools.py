@@ -1,6 +1,7 @@
 """Parses a flow's `mcp` servers, and the tools that its steps name."""
 
 import shlex
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
@@ -35,10 +36,18 @@ def parse_servers(
     return servers
 
 
+def _words(command: str) -> list[str]:
+    """Split a command as a shell would. On Windows a backslash is part of a path."""
+    lexer = shlex.shlex(command, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.escape = "" if sys.platform == "win32" else "\\"
+    return list(lexer)
+
+
 def _split_command(command: Item, findings: Findings) -> tuple[str, ...]:
     written = command.plain()
     try:
-        words = tuple(shlex.split(written) if isinstance(written, str) else map(str, written))
+        words = tuple(_words(written) if isinstance(written, str) else map(str, written))
     except ValueError as error:
         findings.error(
             command.at, f"the command cannot be parsed: {error}", "write it as a list of words"

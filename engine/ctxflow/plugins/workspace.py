@@ -1,6 +1,7 @@
 """Keeps the paths that tools are given inside the workspace."""
 
 import os
+import unicodedata
 from pathlib import Path
 
 from ctxflow.data.home import home
@@ -20,9 +21,14 @@ def confined(workspace: Path, path: str | os.PathLike[str]) -> Path:
         raise ToolError(f"{path} is outside the workspace; give a path inside it, relative to it")
     # ctxflow's home is off limits: its config grants approvals, and its store holds every user's
     # conversations.
-    home_folder = Path(os.path.realpath(home()))
-    is_config = found.parent == home_folder and found.name == "config.yaml"
+    home_folder, root, file = map(_folded, (Path(os.path.realpath(home())), root, found))
+    is_config = file == home_folder / "config.yaml"
     is_workspace_under_home = root != home_folder and root.is_relative_to(home_folder)
-    if is_config or (found.is_relative_to(home_folder) and not is_workspace_under_home):
+    if is_config or (file.is_relative_to(home_folder) and not is_workspace_under_home):
         raise ToolError(f"{path} is part of ctxflow's own folder, which tools may not touch")
     return found
+
+
+def _folded(path: Path) -> Path:
+    """Ignore case and Unicode form, as the file systems of macOS and Windows do."""
+    return Path(unicodedata.normalize("NFD", str(path)).casefold())

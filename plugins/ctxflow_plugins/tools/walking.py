@@ -1,8 +1,11 @@
 """Lists a project's files, without those that its .gitignore files name."""
 
+import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -100,10 +103,16 @@ def _prefix(name: str) -> str:
 def _pattern(glob: str | None) -> GitIgnoreSpec | None:
     if not glob:
         return None
-    before, _, rest = glob.removeprefix("./").partition("{")
-    choices, brace, after = rest.partition("}")
-    globs = [before + each + after for each in choices.split(",")] if brace else [before]
     try:
-        return GitIgnoreSpec.from_lines(globs)
+        return GitIgnoreSpec.from_lines(_expanded(glob.removeprefix("./")))
     except ValueError:
         raise ctxflow.ToolError(f"{glob} is no glob; write one such as *.py") from None
+
+
+def _expanded(glob: str) -> list[str]:
+    """Expand each group of choices, as in `{src,lib}/*.{py,ts}`."""
+    parts = re.split(r"\{([^{}]*)\}", glob)
+    choices = [part.split(",") if number % 2 else [part] for number, part in enumerate(parts)]
+    if math.prod(map(len, choices)) > 1000:
+        raise ctxflow.ToolError(f"{glob} stands for over 1,000 patterns; use fewer braces")
+    return ["".join(each) for each in product(*choices)]

@@ -231,3 +231,10 @@ def test_a_file_that_is_saved_during_an_edit_is_not_replaced(write, monkeypatch)
 def test_code_that_was_cut_off_is_an_error():
     with pytest.raises(ctxflow.ToolError, match="cut off"):
         call_tool(generate_code, {"language": "c", "description": "d"}, reply=lambda _: "```c\nint")
+
+
+def test_a_glob_may_have_several_groups_of_choices(write):
+    for name in ("src/a.py", "lib/b.ts", "lib/c.go"):
+        write(f"w/{name}", "x")
+    found = use(search, query="x", glob="{src,lib}/*.{py,ts}")
+    assert sorted(each["path"] for each in found.matches) == ["lib/b.ts", "src/a.py"]
