@@ -63,7 +63,18 @@ def main() -> NoReturn:
     streams.set_up()
     # litellm triggers pydantic warnings that a user can do nothing about.
     warnings.filterwarnings("ignore", module="pydantic|litellm")
-    _exit(_run_command())
+    code = _run_command()
+    _exit(code if code == INTERRUPTED else _finish_records(code))
+
+
+def _finish_records(code: int) -> int:
+    """Wait for records that a busy store has delayed, and return the exit code."""
+    try:
+        if any(thread.name == "ctxflow-journal" for thread in threading.enumerate()):
+            ctxflow.Runs.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return code
 
 
 def _run_command() -> int:

@@ -11,7 +11,7 @@ import pytest
 
 import ctxflow as api
 from ctxflow.store import sqlite
-from support.command import COMMAND, ctxflow
+from support.command import COMMAND, ctxflow, start
 from support.conversations import said
 from support.model_server import reply
 
@@ -106,3 +106,12 @@ def test_half_a_reply_is_never_saved_as_the_answer(model, answer, says):
     result = api.load("flow.yaml").run({"q": "second"}, session="s")
     assert says in result.error
     assert said() == ["first", "first"]
+
+
+def test_the_record_of_a_finished_run_arrives_once_a_busy_store_is_free():
+    with closing(sqlite3.connect("home/store/runs.db")) as db:
+        db.execute("BEGIN IMMEDIATE")
+        process = start("run", "flow.yaml", "--model", "echo", "-i", "q=late")
+        assert any("to record a run" in line for line in process.stderr)
+    assert (process.communicate()[0], process.returncode) == ("late\n", 0)
+    assert [run["status"] for run in api.Runs().list()] == ["done", "done"]

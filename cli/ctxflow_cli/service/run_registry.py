@@ -1,9 +1,11 @@
 """Tracks the runs and instances that are open in this process, or have recently ended."""
 
 import asyncio
+import sys
 import time
 from collections import OrderedDict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import ctxflow
@@ -13,7 +15,8 @@ from ctxflow_cli.service.errors import overloaded
 from ctxflow_cli.service.metrics import Metrics
 
 IDLE_SECONDS = 600
-_KEPT_ENDED = 200
+_ENDED_RUNS = 200
+_ENDED_BYTES = 64 * 2**20
 _KEEP_ALIVE_SECONDS = 15
 
 
@@ -29,6 +32,8 @@ class LiveRun:
         self.is_instance = is_instance
         self.used_at = time.monotonic()
         self.result: ctxflow.Result | None = None
+        self.size = 0
+        """An estimate of the bytes that the run holds: its request, and its events once it ends."""
         self._events: list[events.Event] = []
         self._changed = asyncio.Event()
 
@@ -36,6 +41,7 @@ class LiveRun:
         self._events.append(event)
         if isinstance(event, events.RunFinished):
             self.result = event.result
+            self.size += _size_of(self._events)
         self._changed.set()
 
     async def follow(self, start: int = 0) -> AsyncIterator[tuple[int, events.Event] | None]:
@@ -84,6 +90,7 @@ class RunRegistry:
 
     async def start(self, flow: "ctxflow.Flow", inputs: dict[str, Any], **options: Any) -> LiveRun:
         run = LiveRun(flow.name, options["user"], options["session"], "outside_steps" in options)
+        run.size = _size_of(options.get("history"))
 
         def listen(event: events.Event) -> None:
             run.add(event)
@@ -102,10 +109,12 @@ class RunRegistry:
         return run
 
     def _mark_ended(self, run_id: str) -> None:
+        """Keep an ended run, and drop the oldest ones that no longer fit. The newest stays."""
         if run := self._open.pop(run_id, None):
             self._ended[run_id] = run
-            if len(self._ended) > _KEPT_ENDED:
-                self._ended.popitem(last=False)
+            size = sum(each.size for each in self._ended.values())
+            while len(self._ended) > (1 if size > _ENDED_BYTES else _ENDED_RUNS):
+                size -= self._ended.popitem(last=False)[1].size
 
     def find(self, run_id: str, caller: Caller) -> LiveRun | None:
         run = self._open.get(run_id) or self._ended.get(run_id)
@@ -139,6 +148,24 @@ class RunRegistry:
     def are_running(self) -> bool:
         """Whether any run is open. Instances do not count, as nobody can reach them at shutdown."""
         return bool(self._starting) or not all(each.is_instance for each in self._open.values())
+
+
+def _size_of(root: object) -> int:
+    """Estimate the bytes in nested dataclasses and collections, counting shared objects once."""
+    seen, pending = {}, [root]
+    while pending:
+        if id(value := pending.pop()) in seen:
+            continue
+        seen[id(value)] = value
+        if isinstance(value, str | float | int | None):
+            continue
+        if isinstance(value, list | tuple):
+            pending += value
+        elif isinstance(value, Mapping):
+            pending += value.values()
+        elif is_dataclass(value):
+            pending += (getattr(value, each.name) for each in fields(value))
+    return sum(map(sys.getsizeof, seen.values()))
 
 
 async def _cancel_all(runs: list[LiveRun]) -> None:

@@ -14,7 +14,7 @@ from ctxflow.journal import reader
 from ctxflow.journal.reader import Attempt
 from ctxflow.journal.report import report, summary
 from ctxflow.journal.tuning import tuning
-from ctxflow.journal.writer import delete_expired
+from ctxflow.journal.writer import delete_expired, wait_for_delayed
 from ctxflow.memory.names import check_names
 from ctxflow.store import runs
 from ctxflow.store.connection import Connection
@@ -35,6 +35,14 @@ class Runs:
     def __init__(self, user: str | None = None) -> None:
         check_names(user=user)
         self._user = user
+
+    @staticmethod
+    def flush() -> None:
+        """Wait for the records of this process's ended runs that a busy store has delayed.
+
+        A normal exit of Python does this too.
+        """
+        wait_for_delayed()
 
     def list(
         self, flow: FlowName | None = None, *, session: str | None = None, limit: int = 20

@@ -41,6 +41,10 @@ class StoreError(CtxflowError):
     """The store of conversations cannot be read or written."""
 
 
+class StoreBusy(StoreError):
+    """The store is locked or slow, so the same operation may succeed later."""
+
+
 class RenderError(CtxflowError):
     """A template could not be filled with this run's values."""
 

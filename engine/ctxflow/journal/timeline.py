@@ -141,7 +141,7 @@ class Timeline:
     def _last_ended(self, parent: str, by_ms: float) -> Span | None:
         """Return the child of `parent` that ended last, at or before a time."""
         if parent not in self._by_end:
-            self._by_end[parent] = sorted(self._children[parent][::-1], key=self._end_of)
+            self._by_end[parent] = sorted(self._children[parent], key=self._end_of)
         count = bisect_right(self._by_end[parent], by_ms, key=self._end_of)
         return self._by_end[parent][count - 1] if count else None
 

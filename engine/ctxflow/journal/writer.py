@@ -1,7 +1,9 @@
 """Writes a run's events to the store as it goes. One thread does that for all runs."""
 
 import asyncio
+import atexit
 import json
+import logging
 import os
 import threading
 import time
@@ -10,15 +12,18 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from ctxflow import events
-from ctxflow.errors import StoreError
+from ctxflow.errors import StoreBusy, StoreError
 from ctxflow.journal.codec import Encoder
 from ctxflow.journal.entries import AttemptEnded
 from ctxflow.journal.redaction import Redactor
 from ctxflow.store import runs
 from ctxflow.store.connection import Connection, Database
 
+log = logging.getLogger("ctxflow")
+
 _BATCH_SECONDS = 0.05
 _FLUSH_TIMEOUT_SECONDS = 5.0
+_BUSY_SECONDS = 600.0  # How long an ended run's record waits for a busy store.
 _EXPIRY_SECONDS = 600.0
 _EXPIRED_AT_ONCE = 200
 # These are written at once: if one were lost, a resumed run would repeat a call.
@@ -48,6 +53,8 @@ class Journal:
         self._is_wanted = is_wanted
         self._is_stored = row.attempt > 1
         self._is_dropped = False
+        self._is_store_busy = False
+        self._ended_at = 0.0
         self._tries_left = 4
         self._events: list[events.Event] = []
         self._written = self._urgent = 0
@@ -55,6 +62,8 @@ class Journal:
         self._writer = _writer(os.getpid())
 
     def add(self, event: events.Event) -> None:
+        if isinstance(event, AttemptEnded):
+            self._ended_at = time.monotonic()
         self._events.append(event)
         if isinstance(event, _URGENT):
             self._urgent = len(self._events)
@@ -68,7 +77,19 @@ class Journal:
             return
         written = asyncio.wrap_future(self._writer.next_write(self))
         if not (await asyncio.wait([written], timeout=_FLUSH_TIMEOUT_SECONDS))[0]:
-            self.error = f"{self.store} is locked, or slow to answer"
+            self.fail(StoreBusy(f"{self.store} is locked, or slow to answer"))
+
+    def fail(self, error: Exception) -> None:
+        """Note why the pending events have not been written."""
+        self._is_store_busy = isinstance(error, StoreBusy)
+        self.error = f"{error}{'; ctxflow keeps trying' if self._is_store_busy else ''}"
+
+    @property
+    def is_delayed(self) -> bool:
+        """Whether the run has ended and its record is waiting for a busy store."""
+        is_pending = not self.is_open and self._written < len(self._events)
+        is_recent = time.monotonic() < self._ended_at + _BUSY_SECONDS
+        return is_pending and is_recent and self._is_store_busy
 
     @property
     def is_open(self) -> bool:
@@ -78,11 +99,12 @@ class Journal:
     def needs_heartbeat(self) -> bool:
         """Return whether to write again later.
 
-        An ended run gets a few retries of a failed write.
+        An ended run waits for a busy store, and gets a few retries after any other failure.
         """
-        if not self.is_open:
-            self._tries_left -= 1
-        return self.is_open or (self.error is not None and self._tries_left > 0)
+        if self.is_open or self.is_delayed:
+            return True
+        self._tries_left -= 1
+        return self.error is not None and self._tries_left > 0
 
     def prepare_write(self) -> Callable[[Connection], Callable[[], None]]:
         """Encode the pending events, and return a function that writes them.
@@ -139,10 +161,12 @@ class _Writer:
     def __init__(self) -> None:
         self.waiting: dict[Journal, None] = {}
         self._open: dict[Journal, None] = {}
+        self._writing: list[Journal] = []
         self._due = self._next_expiry = self._heartbeat_at = 0.0
         self._next: list[Future[None]] = []
         self._changed = threading.Condition()
         threading.Thread(target=self._work, name="ctxflow-journal", daemon=True).start()
+        atexit.register(wait_for_delayed)
 
     def wake(self, journal: Journal, *, at_once: bool) -> None:
         with self._changed:
@@ -159,15 +183,22 @@ class _Writer:
             self.wake(journal, at_once=True)
         return future
 
+    def delayed(self) -> Journal | None:
+        with self._changed:
+            journals = [*self.waiting, *self._writing, *self._open]
+        return next((each for each in journals if each.is_delayed), None)
+
     def _work(self) -> None:
         while True:
             journals, futures = self._take()
             for store in {journal.store for journal in journals}:
                 self._write(store, [each for each in journals if each.store is store])
-            for journal in journals:
-                self._open.pop(journal, None)
-                if journal.needs_heartbeat():
-                    self._open[journal] = None
+            with self._changed:
+                self._writing = []
+                for journal in journals:
+                    self._open.pop(journal, None)
+                    if journal.needs_heartbeat():
+                        self._open[journal] = None
             for future in futures:
                 future.set_result(None)
             if journals and time.monotonic() > self._next_expiry:
@@ -182,9 +213,9 @@ class _Writer:
                     self._heartbeat_at = now
                     self.waiting |= self._open
                 elif self.waiting and now >= self._due:
-                    taken = list(self.waiting), self._next
+                    self._writing, futures = list(self.waiting), self._next
                     self.waiting, self._next = {}, []
-                    return taken
+                    return self._writing, futures
                 else:
                     self._changed.wait(
                         (min(self._due, heartbeat) if self.waiting else heartbeat) - now
@@ -197,13 +228,13 @@ class _Writer:
                 writes[journal] = journal.prepare_write()
             except Exception as error:
                 # No value in a run may crash this thread, which all runs share.
-                journal.error = f"{type(error).__name__}: {error}"
+                journal.fail(StoreError(f"{type(error).__name__}: {error}"))
         try:
             with store.writing() as db:
                 afterwards = [write(db) for write in writes.values()]
         except Exception as error:
             for journal in writes:
-                journal.error = str(error)
+                journal.fail(error)
         else:
             for committed in afterwards:
                 committed()
@@ -230,6 +261,15 @@ def delete_expired(store: Database, most: int) -> int:
 
 _writers: dict[int, _Writer] = {}  # By process id, since a forked child has no threads.
 _guard = threading.Lock()
+
+
+def wait_for_delayed() -> None:
+    """Block until no ended run of this process has a record that is waiting for a busy store."""
+    writer = _writers.get(os.getpid())
+    if writer and (journal := writer.delayed()):
+        log.warning("waiting for %s, to record a run; Ctrl-C gives the record up", journal.store)
+        while journal := writer.delayed():
+            writer.next_write(journal).result()
 
 
 def _writer(process: int) -> _Writer:

@@ -12,7 +12,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from ctxflow.errors import StoreError
+from ctxflow.errors import StoreBusy, StoreError
 from ctxflow.store import postgres_values, schema
 from ctxflow.store.connection import Connection, Values
 
@@ -148,7 +148,8 @@ class Server:
             yield
         except psycopg.Error as error:
             reason = "it is down or too busy" if isinstance(error, PoolTimeout) else str(error)
-            raise StoreError(
+            is_busy = isinstance(error, psycopg.errors.LockNotAvailable)
+            raise (StoreBusy if is_busy else StoreError)(
                 f"cannot use the store {self} ({reason.strip().splitlines()[0]}); "
                 "check the server, and CTXFLOW_STORE"
             ) from None

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from ctxflow.errors import StoreError
+from ctxflow.errors import StoreBusy, StoreError
 from ctxflow.store import schema
 
 Connection = sqlite3.Connection
@@ -66,7 +66,7 @@ class SqliteFile:
     @contextmanager
     def _write_lock(self) -> Iterator[None]:
         if not self._writer.acquire(timeout=_LOCK_SECONDS):
-            raise StoreError(f"cannot use the store {self.path} {_explain(OSError('locked'))}")
+            raise StoreBusy(f"cannot use the store {self.path} {_explain(OSError('locked'))}")
         try:
             yield
         finally:
@@ -94,7 +94,8 @@ class SqliteFile:
                     while len(self._idle) > _IDLE_CONNECTIONS:
                         self._idle.pop(0)[1].close()
         except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"cannot use the store {self.path} {_explain(error)}") from None
+            kind = StoreBusy if "locked" in str(error) else StoreError
+            raise kind(f"cannot use the store {self.path} {_explain(error)}") from None
 
     def _idle_connection(self) -> tuple[int, Connection] | None:
         with self._guard:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sqlite3
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 import ctxflow
 from ctxflow.journal import writer
+from ctxflow.store import sqlite
 from support.command import ROOT
 from support.conversations import files_with
 from support.model_server import calling, error, reply
@@ -224,6 +226,21 @@ def test_a_record_that_cannot_be_written_gives_a_notice_and_the_run_succeeds(
         result = flow.run(model="echo")
     assert (result.output, result.recorded) == ("x", False)
     assert "not being recorded" in result.to_dict()["notices"][0]
+
+
+@pytest.mark.sqlite_only
+def test_a_record_outlasts_many_timeouts_of_a_busy_store(load, monkeypatch):
+    monkeypatch.setattr(writer, "_FLUSH_TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(sqlite, "_LOCK_SECONDS", 0.02)
+    flow = load("steps: {a: {prompt: x}}")
+    flow.run(model="echo")
+    with closing(sqlite3.connect("home/store/runs.db", check_same_thread=False)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        late = flow.run(model="echo")
+        threading.Timer(0.5, db.rollback).start()
+        ctxflow.Runs.flush()
+    assert not late.recorded
+    assert ctxflow.Runs().show(late.run_id, tokens=False)["status"] == "done"
 
 
 def fields_in(record, expected):
