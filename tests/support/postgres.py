@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -35,6 +37,20 @@ class Postgres:
 
     def stop(self):
         self.call("pg_ctl", "stop", "--mode=fast")
+
+    @contextmanager
+    def frozen(self):
+        """Pause the server's processes, so that its connections stay open and get no answer."""
+        main = int(Path(self._folder, "data/postmaster.pid").read_text().split()[0])
+        os.kill(main, signal.SIGSTOP)
+        children = subprocess.check_output(["pgrep", "-P", str(main)]).split()
+        for pid in children:
+            os.kill(int(pid), signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for pid in (*children, main):
+                os.kill(int(pid), signal.SIGCONT)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from ctxflow_cli.service import chat_routes, context_routes, run_routes
 from ctxflow_cli.service.errors import ApiError, Json, Refusal, handle_errors
 from ctxflow_cli.service.middleware import RequestGuard, RequestPolicy
+from ctxflow_cli.service.readiness import Readiness
 from ctxflow_cli.service.state import CurrentRequest, Service
 
 _ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -28,6 +29,14 @@ async def health(request: Request) -> Json:
     `broken_flows` counts the flows that failed to reload, whose last good version is being served.
     """
     return Json({"status": "ok", "broken_flows": request.app.state.service.flows.broken})
+
+
+@_service_router.get("/readyz")
+async def ready(request: Request) -> Json:
+    """Report whether the store can be read, with 503 if it cannot. No token is needed."""
+    if not await request.app.state.readiness.is_ready():
+        raise ApiError(503, "the store has failed or does not answer; see the service's log")
+    return Json({"status": "ok"})
 
 
 @_service_router.get(
@@ -53,6 +62,7 @@ def make_app(service: Service, policy: RequestPolicy) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.service = service
+    app.state.readiness = Readiness()
     for router in (run_routes.router, chat_routes.router, context_routes.router, _service_router):
         app.include_router(router)
     handle_errors(app)
@@ -68,5 +78,6 @@ def make_app(service: Service, policy: RequestPolicy) -> FastAPI:
         schema = app.openapi()
         schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         schema["security"] = [{"token": []}]
-        schema["paths"]["/healthz"]["get"]["security"] = []
+        for path in ("/healthz", "/readyz"):
+            schema["paths"][path]["get"]["security"] = []
     return app

@@ -90,7 +90,7 @@ class RunRegistry:
 
     async def start(self, flow: "ctxflow.Flow", inputs: dict[str, Any], **options: Any) -> LiveRun:
         run = LiveRun(flow.name, options["user"], options["session"], "outside_steps" in options)
-        run.size = _size_of(options.get("history"))
+        run.size = sum(sys.getsizeof(each["content"]) for each in options.get("history", ()))
 
         def listen(event: events.Event) -> None:
             run.add(event)

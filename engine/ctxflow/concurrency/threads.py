@@ -64,6 +64,8 @@ class DaemonPool(ThreadPoolExecutor):
 
 # This pool is separate from the producers', so that stuck producers cannot starve a model call.
 engine_threads = DaemonPool(32)
+# Work that takes the store's write lock waits here, so that it cannot starve the store's readers.
+writer_threads = DaemonPool(32)
 
 
 def inference_thread_count() -> int:

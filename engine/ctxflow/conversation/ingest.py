@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ctxflow.concurrency import clock
-from ctxflow.concurrency.threads import engine_threads
+from ctxflow.concurrency.threads import engine_threads, writer_threads
 from ctxflow.conversation.slot_runs import BackgroundSlots
 from ctxflow.data.masking import Masker
 from ctxflow.data.values import Text, describe, thaw
@@ -45,7 +45,7 @@ class Ingest:
             {"id": uuid.uuid4().hex, **each} if isinstance(each, Mapping) else each
             for each in messages
         ]
-        return await engine_threads.run(lambda: self._store(self._open(), named, from_source=False))
+        return await writer_threads.run(lambda: self._store(self._open(), named, from_source=False))
 
     async def read_source(self) -> dict[str, int]:
         """Read the conversation's source, and store the turns that are new.
@@ -67,7 +67,7 @@ class Ingest:
             raise ProducerError(f"the conversation's source failed: {failures[source.id]}")
         try:
             messages = _messages_in(values[source.id])
-            return await engine_threads.run(
+            return await writer_threads.run(
                 partial(self._store, snapshot, messages, from_source=True)
             )
         except InputError as error:
@@ -89,7 +89,7 @@ class Ingest:
                 notes.put(db, reader.user, note)
                 users.advance(db, reader.user)
 
-        await engine_threads.run(write)
+        await writer_threads.run(write)
 
     def _conversation(self) -> ConversationSpec:
         flow = self._dag.flow

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ctxflow.concurrency import clock
 from ctxflow.concurrency.portal import detach, finish_detached
-from ctxflow.concurrency.threads import engine_threads
+from ctxflow.concurrency.threads import engine_threads, writer_threads
 from ctxflow.conversation.prefetch import Prefetcher, Write
 from ctxflow.errors import CtxflowError, StoreError
 from ctxflow.graph.ahead import prefetchable_slots
@@ -57,7 +57,7 @@ class Worker:
 
     async def _work(self, store: Database, user: str, kind: str) -> None:
         try:
-            while job := await engine_threads.run(partial(self._take, store, user, kind)):
+            while job := await writer_threads.run(partial(self._take, store, user, kind)):
                 if not await self._perform(store, user, job):
                     return  # The rest would most likely fail in the same way.
         except StoreError as error:
@@ -88,7 +88,7 @@ class Worker:
             log.warning("%s", f"while preparing the next context, {error}")
             return False
         except asyncio.CancelledError:
-            engine_threads.submit(_transact, store, partial(jobs.release, job=job))
+            writer_threads.submit(_transact, store, partial(jobs.release, job=job))
             raise
         finally:
             renewing.cancel()
@@ -136,4 +136,4 @@ def _transact(store: Database, action: Callable[[Connection], T]) -> T:
 
 
 async def _write(store: Database, action: Callable[[Connection], T]) -> T:
-    return await engine_threads.run(partial(_transact, store, action))
+    return await writer_threads.run(partial(_transact, store, action))

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ctxflow import events
-from ctxflow.concurrency.threads import engine_threads
+from ctxflow.concurrency.threads import writer_threads
 from ctxflow.data.values import thaw
 from ctxflow.events.result import Result
 from ctxflow.journal.entries import AttemptEnded
@@ -83,7 +83,7 @@ class Run:
 
     async def _save_and_conclude(self, save: Callable[[Frame], None], output: Any) -> Result:
         try:
-            await engine_threads.run(partial(save, self._frame))
+            await writer_threads.run(partial(save, self._frame))
         except Exception as cause:
             error = f"the answer was not saved: {self._state.masker.describe(cause)}"
             log.error("%s", error)

@@ -15,6 +15,7 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 from ctxflow.errors import StoreBusy, StoreError
 from ctxflow.store import postgres_values, schema
 from ctxflow.store.connection import Connection, Values
+from ctxflow.store.postgres_connection import DeadlineConnection, NoAnswer
 
 _CONNECTIONS = 12
 _LOCK_SECONDS = 30
@@ -56,6 +57,7 @@ class Server:
             "row_factory": lambda _cursor: postgres_values.decode_row,
         }
         self._pool = ConnectionPool(
+            connection_class=DeadlineConnection,
             kwargs=self._options,
             min_size=1,
             max_size=_CONNECTIONS,
@@ -88,8 +90,8 @@ class Server:
                 with self._pool.connection() as connection:
                     try:
                         connection.execute(begin)
-                    except psycopg.OperationalError:
-                        if connection.broken and tries_left:
+                    except psycopg.OperationalError as error:
+                        if connection.broken and tries_left and not isinstance(error, NoAnswer):
                             continue
                         raise
                     yield connection
@@ -98,7 +100,8 @@ class Server:
     def migrate(self, format: schema.Format) -> None:
         """Create or upgrade a format's tables, and open the pool.
 
-        This connects directly, because the pool reports a wrong address only as a timeout.
+        This connects directly, because the pool reports a wrong address only as a timeout, and a
+        migration may rightly take longer than a query's deadline.
         """
         with self.translating_errors(), psycopg.connect(**self._options) as db, db.transaction():
             db.execute(f"{_lock_statement('formats')}; {_lock_statement(format.name)}")
@@ -127,7 +130,7 @@ class Server:
         """Try to take a lock that all clients of the server share. It ends if its holder dies."""
         with self._guard, self.translating_errors():
             if self._lock_connection is None or self._lock_connection.closed:
-                self._lock_connection = psycopg.connect(**self._options)
+                self._lock_connection = DeadlineConnection.connect(**self._options)
             query = f"SELECT pg_try_advisory_lock({_lock_id(key)})"
             is_taken = (
                 key not in self._locks and self._lock_connection.execute(query).fetchall()[0][0]
@@ -187,9 +190,17 @@ class _Tables:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         self._make_ready()
-        with self._writer, self._server.transaction(self._begin_write) as db:
-            self._server.version(db, self._format)  # A later ctxflow may have migrated it.
-            yield _ConnectionAdapter(db)
+        if not self._writer.acquire(timeout=_LOCK_SECONDS):
+            raise StoreBusy(
+                f"cannot use the store {self} (it has been locked for {_LOCK_SECONDS}s); "
+                "check the server"
+            )
+        try:
+            with self._server.transaction(self._begin_write) as db:
+                self._server.version(db, self._format)  # A later ctxflow may have migrated it.
+                yield _ConnectionAdapter(db)
+        finally:
+            self._writer.release()
 
     def scrub(self, *, thoroughly: bool) -> None:
         """Do nothing: the server's vacuuming and backups decide when deleted data is erased."""

@@ -97,6 +97,15 @@ def test_two_replicas_lose_no_turn_and_summarise_each_once(write, model, on_post
     assert not list(Path().glob("[ab]/*/*.db"))
 
 
+def test_a_replica_is_not_ready_while_its_store_is_frozen(write, postgres_server, on_postgres):
+    write("chat.yaml", CHAT)
+    with Service("chat.yaml", env={"CTXFLOW_TOKEN": "admin-token-0123456789"}) as api:
+        assert api.get("/readyz").status_code == 200
+        with postgres_server.frozen():
+            assert [api.get(path).status_code for path in ("/readyz", "/healthz")] == [503, 200]
+        wait_until(lambda: api.get("/readyz").status_code == 200)
+
+
 def test_a_slot_that_one_replica_has_prepared_is_there_for_the_other(write, on_postgres):
     write(
         "chat.yaml",

@@ -3,11 +3,13 @@
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import openai
@@ -425,3 +427,29 @@ def test_the_chat_route_keeps_a_clients_turns_from_other_clients(api, backend):
         api.post("/v1/chat/completions", json=body | {"client": client})
     sent = [each["content"] for each in backend.requests[-1].body["messages"]]
     assert sent == ["from web", "ok", "from web"]
+
+
+def test_the_service_is_not_ready_while_its_store_is_corrupt(write):
+    write("chat.yaml", FLOWS["chat"])
+    with Service("chat.yaml") as api:
+        assert api.get("/readyz").status_code == 200
+        write("home/store/context.db", b"not a database" * 99)
+        assert api.get("/readyz").status_code == 503
+        assert "restore it from a backup" in api.log
+
+
+def test_writers_that_wait_for_the_lock_hold_up_no_reader(write):
+    write("chat.yaml", FLOWS["chat"])
+    with Service("chat.yaml", "--model", "echo") as api, ThreadPoolExecutor(60) as pool:
+        api.run("chat", "ann", "s", q="first")
+        with closing(sqlite3.connect("home/store/context.db")) as db:
+            db.execute("BEGIN IMMEDIATE")
+            turns = [pool.submit(api.run, "chat", f"u{n}", "s", q="x") for n in range(60)]
+            wait_until(lambda: "ctxflow_active_runs 60" in api.get("/metrics").text, 20)
+            opened = api.ok(
+                "POST", "/v1/instances", flow="chat", user="ann", session="s", inputs={"q": "next"}
+            )
+            asked = api.ok("GET", f"/v1/instances/{opened['run_id']}/steps/answer/messages")
+            assert asked["messages"][0]["content"] == "first"
+            assert not any(each.done() for each in turns)
+        assert {each.result()["status"] for each in turns} == {"done"}

@@ -5,6 +5,7 @@ import pytest
 import sqlalchemy
 
 import ctxflow
+from ctxflow.store import postgres_connection
 from ctxflow.testing import call_producer
 from ctxflow_plugins.package_lookup import package_lookup
 from ctxflow_plugins.sql import sql
@@ -67,6 +68,16 @@ def test_a_store_that_is_down_is_named_without_its_password_and_is_found_again(
         True,
     )
     assert "hunter22" not in done.stderr
+    assert said() == ["kept"]
+
+
+def test_a_query_gives_up_on_a_frozen_server_and_works_again_afterwards(
+    postgres_server, on_postgres, monkeypatch
+):
+    store("kept")
+    monkeypatch.setattr(postgres_connection, "SILENCE_SECONDS", 1.0)
+    with postgres_server.frozen(), pytest.raises(ctxflow.StoreError, match="not answered for 1s"):
+        said()
     assert said() == ["kept"]
 
 

@@ -58,13 +58,15 @@ async def set_up(compiled: CompiledFlow, config: RunConfig) -> RunSetup:
             turn.resume_from(resumption.recording)
 
     inputs = turn.inputs if turn else check_inputs(dag.flow, given)
+    # A long history takes long enough to check that it would hold up other runs on this loop.
+    history = await engine_threads.run(partial(_given_history, config)) if config.history else []
     run = RunState(
         *(config, resolver, secrets),
         grants=grants,
         snapshot=turn.snapshot if turn else None,
         catalogs=catalogs,
         hooks=compiled.hooks if config.has_side_effects else (),
-        history=_given_history(config),
+        history=history,
     )
     warnings = [*resumption.warnings, *warnings] if resumption else warnings
     return RunSetup(Frame(run, dag, inputs, resolver), turn, warnings)
@@ -88,8 +90,6 @@ async def _load_catalogs(dag: Dag) -> tuple[dict[Projects, TemplateCatalog], lis
 
 
 def _given_history(config: RunConfig) -> list[Turn]:
-    if not config.history:
-        return []
     from ctxflow.memory.import_format import read_lines
 
     if config.session is not None:

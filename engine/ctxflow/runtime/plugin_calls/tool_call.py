@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from ctxflow import events
 from ctxflow.concurrency import clock
-from ctxflow.concurrency.threads import engine_threads
+from ctxflow.concurrency.threads import writer_threads
 from ctxflow.data.durations import format_duration
 from ctxflow.data.masking import MASK, without_passwords
 from ctxflow.data.values import FrozenDict, Text, texts_in, thaw
@@ -193,7 +193,7 @@ class ToolInvocation:
         self._run.tool_uses.append(use)
         if use.session and not self._run.config.is_offline:
             try:
-                await engine_threads.run(partial(_store, self._run, use))
+                await writer_threads.run(partial(_store, self._run, use))
             except StoreError as error:  # The tool has acted, so its result must still be given.
                 self._warn(f"the result of `{use.tool}` was not stored: {error}")
 
