@@ -3,7 +3,12 @@
 from typing import Any
 
 import ctxflow
-from ctxflow_plugins.tools.code_blocks import block_for, code_problems, fence_problem
+from ctxflow_plugins.tools.code_blocks import (
+    block_for,
+    code_problems,
+    fence_problem,
+    language_problem,
+)
 
 
 @ctxflow.producer
@@ -11,6 +16,8 @@ def check_code(blocks: list[dict[str, Any]], path: str | None = None) -> list[st
     """The reasons why a reply's code is unfit to save. With `path`, only that file's block."""
     if not blocks:
         return ["the reply has no fenced block of code"]
+    if path and (problem := language_problem(path, block_for(path, blocks))):
+        return [problem]
     chosen = [block_for(path, blocks) | {"path": path}] if path else blocks
     problems = [fence_problem(block) for block in chosen]
     for block in chosen:

@@ -314,3 +314,14 @@ def test_a_web_page_that_is_named_as_a_workbook_gives_its_largest_table(write, e
     table = read(write("a.xls", page.encode(encoding)))
     assert table.rows == [{"商品": "螺栓 & 螺母", "数量 入库": "1,200", "数量 出库": "30\n件"}]
     assert (table.links[0]["url"], table.notes[-1][:17]) == ("/a", "Read table 2 of 2")
+
+
+def test_the_headings_above_an_html_table_are_its_notes(write):
+    page = "<h2>单位：<b>万元</b></h2><table><caption>2025</caption><tr><td>a<td>b<tr><td>1<td>2"
+    table = read(write("report.xls", page))
+    assert (table.notes, table.rows) == (["单位：万元", "2025"], [{"a": "1", "b": "2"}])
+
+
+def test_a_title_as_wide_as_the_header_gives_a_notice(write):
+    file = write("a.csv", "Name,Phone,,Dept\nAnn,,none,Sales\nBob,123,456,IT\n")
+    assert "set `header`" in call_producer(csv, {"file": file}).warnings[0]

@@ -76,13 +76,15 @@ def _converted(row: Row, columns: Mapping[str, _Column]) -> Row:
         is_plain = re.fullmatch(r"\s*[-+]?\d*\.?\d+\s*", text)
         # A workbook's own numbers always have a decimal point, whatever its text cells have.
         mark = "," if column.marks == {","} and not (is_plain and row.is_workbook) else "."
-        if len(set(readings.values())) > 1 and len(column.marks) != 1 and not row.is_workbook:
+        # A value that looks plain gets a notice even if a decimal comma elsewhere has decided it.
+        is_decided = len(column.marks) == 1 and not (is_plain and mark == ",")
+        if len(set(readings.values())) > 1 and not is_decided and not row.is_workbook:
             doubt = f"`{name}` is {text}, which could be {readings['.']} or {readings[',']}"
             if not is_plain:
                 return replace(row, problem=f"{doubt}; write it with no thousands separator")
             if not column.has_warned:
                 column.has_warned = True
-                ctxflow.warn(f"in row {row.number}, {doubt}; taking `.` as the decimal mark")
+                ctxflow.warn(f"in row {row.number}, {doubt}; taking `{mark}` as the decimal mark")
         if mark in readings and not (is_plain and Decimal(text.strip()) == readings[mark]):
             numbers[name] = f"{readings[mark]:f}"
     return replace(row, numbers=numbers)

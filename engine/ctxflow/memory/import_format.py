@@ -23,7 +23,8 @@ from ctxflow.store.types import Audience, Note, RememberedInput, ToolUse, Turn, 
 
 _ROLES = ("user", "assistant", "tool", "system")
 _SHOWN_PROBLEMS = 20
-_UNIX_TIME = re.compile(r"[0-9]{9,19}(\.[0-9]+)?")  # Fewer digits could be a date.
+# Other lengths, such as that of 20240301120000, are dates written without separators.
+_UNIX_TIME = re.compile(r"([0-9]{9,10}|[0-9]{13}|[0-9]{16}|[0-9]{19})(\.[0-9]+)?")
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,7 @@ _LABEL = r"(?:(?:file ?name|file|path|文件名?)\W{1,4})?"
 _PATH_ABOVE = re.compile(rf"(?:[#*`_>\s-]|\d+\. )*{_LABEL}{_PATH}[*`_:：\s]*", re.IGNORECASE)
 _PATH_IN_COMMENT = re.compile(rf"\s*(?:#|//|--|/\*|<!--) *{_LABEL}{_PATH}\s*(?:\*/|-->)?\s*", re.I)
 _PROSE = ("markdown", "md", "mdx")
+_COMMENT_MARKS = (("/*", "*/"), ("<!--", "-->"))
 
 
 def step_data(reply: Reply, masker: Masker) -> dict[str, Any]:
@@ -50,7 +51,11 @@ def _may_continue(block: dict[str, Any], following: dict[str, Any]) -> bool:
         return False
     kind = block["language"] or (block["path"] or "").rpartition(".")[2].lower()
     starts_blank = not following["code"].partition("\n")[0].strip()
-    return starts_blank or (kind in _PROSE and following["path"] is None)
+    is_in_comment = any(
+        block["code"].rfind(start) > block["code"].rfind(end) and end in following["code"]
+        for start, end in _COMMENT_MARKS
+    )
+    return starts_blank or is_in_comment or (kind in _PROSE and following["path"] is None)
 
 
 def _fenced(text: str) -> Iterator[dict[str, Any]]:

@@ -7,7 +7,10 @@ import ctxflow
 from ctxflow_plugins.tables.grid import Cell, Details, Grid, check_cells
 from ctxflow_plugins.tables.workbook import make_grid
 
-_HAS_TABLE = re.compile(r"\s*<(\?xml|!doctype|!--|html|table|meta|head|body|style|div)", re.I)
+_HAS_TABLE = re.compile(
+    r"\s*<(\?xml|!doctype|!--|html|table|meta|head|body|style|div|h[1-6])", re.I
+)
+_HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 
 
 def is_html(text: str) -> bool:
@@ -29,6 +32,7 @@ def read_html(text: str, wanted: str | int | None) -> Grid:
     else:
         raise ctxflow.ProducerError(f"there is no table `{wanted}`; count from 1 to {len(tables)}")
     grid = make_grid(table.texts(), table.details)
+    grid.notes[:0] = filter(None, (" ".join(each.split()) for each in table.headings))
     if len(tables) > 1 and wanted in (None, ""):
         number = tables.index(table) + 1
         grid.omissions.append(f"Read table {number} of {len(tables)}. Choose one with `sheet`.")
@@ -36,7 +40,9 @@ def read_html(text: str, wanted: str | int | None) -> Grid:
 
 
 class _Table:
-    def __init__(self) -> None:
+    def __init__(self, headings: list[str]) -> None:
+        self.headings = headings
+        """The table's caption, and the headings since the table before it."""
         self.cells: dict[Cell, list[str]] = {}
         self.details = Details()
         self.open_cell: Cell | None = None
@@ -74,12 +80,20 @@ class _Tables(HTMLParser):
         self.tables: list[_Table] = []
         self._open: list[_Table] = []
         self._is_hidden = False
+        self._headings: list[str] = []
+        self._open_heading: list[str] | None = None  # The list whose last item is being read.
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         attributes, self._is_hidden = dict(attrs), tag in ("script", "style")
         if tag == "table":
-            self.tables.append(_Table())
+            self.tables.append(_Table(self._headings))
             self._open.append(self.tables[-1])
+            self._headings = []
+        if tag in (("caption",) if self._open else _HEADINGS):
+            self._open_heading = self._open[-1].headings if self._open else self._headings
+            self._open_heading.append("")
+        elif tag in ("table", "tr"):
+            self._open_heading = None
         if not self._open:
             return
         table = self._open[-1]
@@ -94,13 +108,17 @@ class _Tables(HTMLParser):
 
     def handle_endtag(self, tag: str) -> None:
         self._is_hidden = False
-        if self._open and tag == "table":
+        if tag in (*_HEADINGS, "caption"):
+            self._open_heading = None
+        elif self._open and tag == "table":
             self._open.pop()
         elif self._open and tag in ("td", "th", "tr"):
             self._open[-1].open_cell = None
 
     def handle_data(self, data: str) -> None:
-        if not self._is_hidden:
+        if self._open_heading:
+            self._open_heading[-1] += data
+        elif not self._is_hidden:
             self._write(data.replace("\n", " "))
 
     def _write(self, text: str) -> None:

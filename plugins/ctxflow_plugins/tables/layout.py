@@ -53,7 +53,7 @@ def find_table(grid: Grid, header: int | bool) -> Table:
         if (
             len(above) == start
             and upper.number + 1 == numbers[start]
-            and not _is_words_over_values(lines, start)
+            and (len(upper.cells) >= len(lower.cells) or not _is_words_over_values(lines, start))
         ):
             header_warning = (
                 f"Took row {numbers[start]} as the header, and what is above it as titles. "

@@ -21,10 +21,13 @@ _OMISSION_WORDS = re.compile(
 _OMISSION = re.compile(
     r"\b(rest of|remaining|existing|previous|other) (the |your )?"
     r"(code|file|class|methods|functions|fields|imports|implementation)\b.{0,20}"
-    r"\b(unchanged|the same|as before|here|omitted)\W*$"
+    r"\b(unchanged|the same|as before|as is|here|omitted)\W*$"
+    r"|^\W*(\.\.\.|…|same as before|(此处)?省略)\W*$"
     r"|\bomitted for brevity\b|(其余|其他|以下|原有).{0,6}(保持不变|不变|省略|同上)\W*$",
     re.IGNORECASE,
 )
+# Models put these beside their code: commands to run, changes to make and results to expect.
+_ASIDES = {"sh", "bash", "shell", "console", "powershell", "cmd", "diff", "patch", "json"}
 
 
 def _parse_python(code: str) -> None:
@@ -41,16 +44,34 @@ _PARSERS: dict[str, Callable[[str], object]] = {
 
 def block_for(path: str, blocks: list[Block]) -> Block:
     """Pick the block for a file: by its name, then by its language, then the longest."""
-    from pygments.lexers import find_lexer_class_for_filename
-
-    lexer = find_lexer_class_for_filename(Path(path).name)
-    languages = {Path(path).suffix[1:].lower(), *getattr(lexer, "aliases", ())}
+    languages = {Path(path).suffix[1:].lower(), *_languages_of(path)}
 
     def fit(block: Block) -> tuple[bool, bool, bool, int]:
         language, size = block.get("language"), len(str(block.get("code")))
         return block.get("path") == path, language in languages, not language, size
 
     return max(blocks, key=fit)
+
+
+def _languages_of(path: str) -> list[str]:
+    """Return the names that a fence may give to a file's language, the usual one first."""
+    from pygments.lexers import find_lexer_class_for_filename
+
+    return list(getattr(find_lexer_class_for_filename(Path(path).name), "aliases", ()))
+
+
+def language_problem(path: str, block: Block) -> str | None:
+    """Say so if a block that was not written for this file is plainly in another language.
+
+    Models often label a block with a related language, such as `js` for TypeScript. That passes.
+    """
+    language, own = block.get("language"), _languages_of(path)
+    if not language or not own or "text" in own or block.get("path") == path:
+        return None
+    is_foreign = language in _ASIDES or ("markdown" in own and language not in ("text", "txt"))
+    if is_foreign and language not in (Path(path).suffix[1:].lower(), *own):
+        return f"the reply's block is {language}, but {path} needs a block of {own[0]}"
+    return None
 
 
 def fence_problem(block: Block) -> str | None:
@@ -73,8 +94,21 @@ def code_problems(name: str, code: str, before: str = "") -> Iterator[str]:
         if (is_elided or _OMISSION.search(comment[1])) and line not in before:
             yield f"{name} leaves code out at `{line[:100]}`; the whole file must be given"
             break
+    if _has_only_comments(name, code) and not (before and _has_only_comments(name, before)):
+        yield f"{name} has only comments; the whole file must be given"
     if (error := _syntax_error(name, code)) and not (before and _syntax_error(name, before)):
         yield f"{name} does not parse: {error}"
+
+
+def _has_only_comments(name: str, code: str) -> bool:
+    from pygments.lexers import find_lexer_class_for_filename
+    from pygments.token import Comment
+
+    lexer = find_lexer_class_for_filename(Path(name).name)
+    kinds = (kind for kind, text in lexer().get_tokens(code) if text.strip()) if lexer else ()
+    first = next(iter(kinds), None)
+    plain = (Comment, Comment.Single, Comment.Multiline)  # Pygments calls `#include` a comment too.
+    return first in plain and all(kind in plain for kind in kinds)
 
 
 def _syntax_error(name: str, code: str) -> str | None:

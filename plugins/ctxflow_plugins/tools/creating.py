@@ -6,7 +6,13 @@ from typing import Any
 
 import ctxflow
 from ctxflow_plugins.tools.changes import Change, apply, diff, plan_change, tool_result
-from ctxflow_plugins.tools.code_blocks import block_for, code_problems, fence_problem
+from ctxflow_plugins.tools.code_blocks import (
+    Block,
+    block_for,
+    code_problems,
+    fence_problem,
+    language_problem,
+)
 from ctxflow_plugins.tools.sources import Source, read_source, relative_name
 
 
@@ -46,18 +52,12 @@ def _plan_save(
 ) -> list[Change]:
     if any(each.get("closed") is False for each in blocks):
         raise ctxflow.ToolError(
-            "the reply ends inside a block of code, so nothing was saved; raise `max_output_tokens`"
+            "the reply ends inside a block of code, so nothing was saved; if it was cut off, "
+            "raise `max_output_tokens`"
         )
     named = [(each["path"], each) for each in blocks if each.get("path")]
     if path and blocks:
-        chosen = block_for(path, blocks)
-        if others := [name for name, each in named if each is not chosen]:
-            ctxflow.warn(f"only {path} is saved; the reply also gives {', '.join(others)}")
-        elif any(
-            each.get("language") == chosen.get("language") for each in blocks if each is not chosen
-        ):
-            ctxflow.warn(f"only the longest of the reply's blocks of code is saved, as {path}")
-        named = [(path, chosen)]
+        named = [(path, _chosen_block(context, blocks, path))]
     if not named:
         problem = "none of its blocks of code names a file" if blocks else "it has no fenced code"
         raise ctxflow.ToolError(f"there is nothing to save from the reply: {problem}")
@@ -74,6 +74,23 @@ def _plan_save(
     for change in changes:
         _check_replacement(change)
     return changes
+
+
+def _chosen_block(context: ctxflow.RunContext, blocks: list[Block], path: str) -> Block:
+    """Return the block to save as `path`, with a notice of what is left out."""
+    chosen = block_for(path, blocks)
+    exists = os.path.lexists(context.in_workspace(path))
+    if exists and (reason := language_problem(path, chosen)):
+        raise ctxflow.ToolError(f"nothing was saved: {reason}")
+    if chosen.get("path") and Path(chosen["path"]).name != Path(path).name:
+        ctxflow.warn(f"what the reply calls {chosen['path']} is saved as {path}")
+    if others := [each["path"] for each in blocks if each.get("path") and each is not chosen]:
+        ctxflow.warn(f"only {path} is saved; the reply also gives {', '.join(others)}")
+    elif any(
+        each.get("language") == chosen.get("language") for each in blocks if each is not chosen
+    ):
+        ctxflow.warn(f"only the longest of the reply's blocks of code is saved, as {path}")
+    return chosen
 
 
 def _check_replacement(change: Change) -> None:

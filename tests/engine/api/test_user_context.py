@@ -169,6 +169,12 @@ def test_an_export_of_another_chat_program_is_imported(write, caplog):
     assert "content (parts of type image_url)" in caplog.text
 
 
+def test_a_date_without_separators_is_not_taken_for_unix_time(write):
+    message = {"id": 1, "role": "user", "content": "a", "at": 20240301120000}
+    with pytest.raises(ctxflow.InputError, match="ISO 8601"):
+        ctxflow.UserContext(session="s").import_(write("chat.json", json.dumps([message])))
+
+
 def test_a_conversations_source_may_give_the_same_forms(load):
     @ctxflow.producer
     def chat_log():

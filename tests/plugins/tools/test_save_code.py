@@ -27,6 +27,7 @@ def test_a_file_that_holds_a_fence_is_saved_whole(write, fence, inner):
         ("README.md", "markdown", README % ""),
         ("README.md", "", "Run:\n```\nmake\n```\nDone.\n"),
         ("help.js", "js", "/*\n```\nhelp()\n```\n\n*/\nlet x\n"),
+        ("a.js", "js", "const a = 1\n/* Example:\n```\nfoo()\n```\n*/\nmain()\n"),
     ],
 )
 @pytest.mark.parametrize("has_path", [False, True])
@@ -50,6 +51,10 @@ def test_code_may_be_followed_by_a_block_of_its_output(write):
         ("a.json", "{}", '{"a": }', "does not parse"),
         ("a.ts", "let x\n", "let y\n// ... existing code ...", "leaves code out"),
         ("a.go", "var x\n", "var y\n// The rest of the file stays the same.", "leaves code out"),
+        ("a.py", "x = 1\n", "y = 1\n# ...", "leaves code out"),
+        ("a.py", "x = 1\n", "y = 1\n# 此处省略", "leaves code out"),
+        ("a.py", "x = 1\n", "y = 1\n# keep the rest of your code as is", "leaves code out"),
+        ("a.py", "x = 1\n", "# TODO", "only comments"),
     ],
 )
 def test_a_file_is_not_replaced_by_broken_or_partial_code(write, name, old, new, says):
@@ -66,4 +71,30 @@ def test_a_file_is_not_replaced_by_broken_or_partial_code(write, name, old, new,
 def test_what_the_old_file_had_too_is_no_reason_to_refuse(write, name, text):
     file = write(name, text)
     save(f"```\n{text}\n```", path=name)
+    assert file.read_text() == f"{text}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "language"), [("README.md", "sh"), ("a.js", "diff"), ("admin.py", "json")]
+)
+def test_a_file_is_not_replaced_by_a_block_of_another_kind(write, name, language):
+    file = write(name, "old")
+    with pytest.raises(ctxflow.ToolError, match=f"block is {language}"):
+        save(f"```{language}\n{{}}\n```", path=name)
+    assert file.read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("name", "language", "text"),
+    [
+        ("a.ts", "js", "let y"),
+        ("requirements.txt", "sh", "flask"),
+        ("run.sh", "bash", "ls"),
+        ("a.h", "c", "#include <a.h>"),
+        ("README.md", "md", "# Title"),
+    ],
+)
+def test_a_related_language_and_text_that_resembles_a_comment_pass(write, name, language, text):
+    file = write(name, "old")
+    save(f"```{language}\n{text}\n```", path=name)
     assert file.read_text() == f"{text}\n"
