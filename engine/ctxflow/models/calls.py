@@ -36,6 +36,7 @@ class ModelCall:
         reporter: Reporter,
         warn: Callable[[str], None],
         *,
+        user: str,
         background: bool = False,
     ) -> None:
         """`reporter` follows a model's loading, and `warn` is told of retries and fallbacks."""
@@ -43,6 +44,7 @@ class ModelCall:
         self._retry = retry
         self._reporter = reporter
         self._warn = warn
+        self._user = user
         self._failures: list[str] = []
         self._permit: ConcurrencyLimiter | None = None
         self._is_handed_over = False
@@ -72,7 +74,7 @@ class ModelCall:
 
     def release(self) -> None:
         if self._permit:
-            self._permit.release()
+            self._permit.release(self._user)
             self._permit = None
 
     async def complete(self, attempt: Attempt, *, raises_overflow: bool = False) -> Reply:
@@ -112,7 +114,8 @@ class ModelCall:
                 self.fall_back(error)
                 continue
             limiter = limiter_for(model, model.concurrency or backend.default_concurrency(model))
-            await (limiter.acquire_when_idle() if self._preemptions_left else limiter.acquire())
+            acquire = limiter.acquire_when_idle if self._preemptions_left else limiter.acquire
+            await acquire(self._user)
             self._permit = limiter
         return self._permit
 

@@ -1,6 +1,7 @@
-"""The limit on concurrent calls to one model, at which a user's call preempts a background call."""
+"""Shares one model's concurrent calls among users, whose calls preempt background calls."""
 
 import asyncio
+from collections import Counter, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
@@ -15,23 +16,57 @@ class Preempted(Exception):
 
 
 class ConcurrencyLimiter:
+    """A semaphore that gives a free permit to the waiting user who holds the fewest.
+
+    Users who hold equally many take turns, and one user's calls keep their order.
+    """
+
     def __init__(self, limit: int) -> None:
-        self._free = asyncio.Semaphore(limit)
+        self._free = limit
+        self._held: Counter[str] = Counter()
+        self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
         self._preemptible: list[asyncio.Timeout] = []
 
-    async def acquire(self) -> None:
-        if self._free.locked() and self._preemptible:
+    async def acquire(self, user: str) -> None:
+        if self._free:
+            self._take(user)
+            return
+        if self._preemptible:
             self._preemptible.pop().reschedule(0)
-        await self._free.acquire()
+        granted = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(user, deque()).append(granted)
+        try:
+            await granted
+        except asyncio.CancelledError:
+            if not granted.cancelled():
+                self.release(user)
+            raise
 
-    async def acquire_when_idle(self) -> None:
+    async def acquire_when_idle(self, user: str) -> None:
         """Acquire without queueing, so that a background call is never ahead of a user's."""
-        while self._free.locked():
+        while not self._free:
             await asyncio.sleep(_POLL_SECONDS)
-        await self._free.acquire()
+        self._take(user)
 
-    def release(self) -> None:
-        self._free.release()
+    def release(self, user: str) -> None:
+        self._free += 1
+        self._held[user] -= 1
+        if not self._held[user]:
+            del self._held[user]
+        while self._free and self._waiting:
+            chosen = min(self._waiting, key=self._held.__getitem__)
+            queue = self._waiting.pop(chosen)
+            while queue and queue[0].cancelled():
+                queue.popleft()
+            if queue:
+                self._take(chosen)
+                queue.popleft().set_result(None)
+            if queue:
+                self._waiting[chosen] = queue  # This puts the user last among equals.
+
+    def _take(self, user: str) -> None:
+        self._free -= 1
+        self._held[user] += 1
 
     @asynccontextmanager
     async def preemptible(self) -> AsyncIterator[None]:

@@ -43,7 +43,9 @@ class ModelRequest:
         """`chain` is what the flow's `alias` resolves to. The reply to a plugin's request is
         never the node's own text."""
         background = frame.run.config.background
-        self.call = ModelCall(chain, node.retry, frame.stream, self._warn, background=background)
+        self.call = ModelCall(
+            chain, node.retry, frame.stream, self._warn, user=frame.run.user, background=background
+        )
         self._frame = frame
         self._run = frame.run
         self._stream = frame.stream
