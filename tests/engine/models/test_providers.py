@@ -303,6 +303,7 @@ def unindexed(name=None, arguments="", id=""):
 def test_tool_calls_with_no_index_or_id_stay_apart(call, fragments, paths):
     script = reply(*fragments, finish="tool_calls"), reply("ok")
     calls = call("openai/m", *script, step="tools: [list_files]")["steps"]["s"]["tool_calls"]
+    calls.sort(key=lambda each: each["arguments"]["path"])  # They are listed as they finish.
     assert [each["arguments"] for each in calls] == [{"path": path} for path in paths]
 
 
