@@ -16,9 +16,12 @@ def check_code(blocks: list[dict[str, Any]], path: str | None = None) -> list[st
     """The reasons why a reply's code is unfit to save. With `path`, only that file's block."""
     if not blocks:
         return ["the reply has no fenced block of code"]
-    if path and (problem := language_problem(path, block_for(path, blocks))):
-        return [problem]
-    chosen = [block_for(path, blocks) | {"path": path}] if path else blocks
+    chosen = blocks
+    if path:
+        block = block_for(path, blocks)
+        if problem := language_problem(path, block):
+            return [problem]
+        chosen = [block | {"path": path}]
     problems = [fence_problem(block) for block in chosen]
     for block in chosen:
         name = block.get("path") or f"code.{block.get('language')}"

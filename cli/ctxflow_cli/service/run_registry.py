@@ -33,7 +33,7 @@ class LiveRun:
         self.used_at = time.monotonic()
         self.result: ctxflow.Result | None = None
         self.size = 0
-        """An estimate of the bytes that the run holds: its request, and its events once it ends."""
+        """An estimate of the bytes in the run's given history and, once it ends, its events."""
         self._events: list[events.Event] = []
         self._changed = asyncio.Event()
 

@@ -57,10 +57,8 @@ async def upload(
 
     The file is deleted once it has been unused for an hour.
     """
-    owner, add = (
-        request.caller.user(scope_of(request.raw, {"user": user}).user),
-        request.service.uploads.add,
-    )
+    owner = request.caller.user(scope_of(request.raw, {"user": user}).user)
+    add = request.service.uploads.add
     return Json(
         await asyncio.to_thread(add, owner, file.filename or "", file.file, file.size or 0), 201
     )

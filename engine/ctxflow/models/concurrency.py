@@ -1,4 +1,4 @@
-"""Shares one model's concurrent calls among users, whose calls preempt background calls."""
+"""Limits the concurrent calls to one model. Users share the limit, ahead of background jobs."""
 
 import asyncio
 from collections import Counter, deque

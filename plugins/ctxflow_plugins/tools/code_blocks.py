@@ -53,11 +53,16 @@ def block_for(path: str, blocks: list[Block]) -> Block:
     return max(blocks, key=fit)
 
 
-def _languages_of(path: str) -> list[str]:
-    """Return the names that a fence may give to a file's language, the usual one first."""
+def _lexer_for(path: str) -> Any:
+    """Return Pygments' lexer class for a file, or None if it has none."""
     from pygments.lexers import find_lexer_class_for_filename
 
-    return list(getattr(find_lexer_class_for_filename(Path(path).name), "aliases", ()))
+    return find_lexer_class_for_filename(Path(path).name)
+
+
+def _languages_of(path: str) -> list[str]:
+    """Return the names that a fence may give to a file's language, the usual one first."""
+    return list(getattr(_lexer_for(path), "aliases", ()))
 
 
 def language_problem(path: str, block: Block) -> str | None:
@@ -101,10 +106,9 @@ def code_problems(name: str, code: str, before: str = "") -> Iterator[str]:
 
 
 def _has_only_comments(name: str, code: str) -> bool:
-    from pygments.lexers import find_lexer_class_for_filename
     from pygments.token import Comment
 
-    lexer = find_lexer_class_for_filename(Path(name).name)
+    lexer = _lexer_for(name)
     kinds = (kind for kind, text in lexer().get_tokens(code) if text.strip()) if lexer else ()
     first = next(iter(kinds), None)
     plain = (Comment, Comment.Single, Comment.Multiline)  # Pygments calls `#include` a comment too.

@@ -58,7 +58,7 @@ async def set_up(compiled: CompiledFlow, config: RunConfig) -> RunSetup:
             turn.resume_from(resumption.recording)
 
     inputs = turn.inputs if turn else check_inputs(dag.flow, given)
-    # A long history takes long enough to check that it would hold up other runs on this loop.
+    # The history is checked on a thread, since a long one would block the event loop.
     history = await engine_threads.run(partial(_given_history, config)) if config.history else []
     run = RunState(
         *(config, resolver, secrets),
