@@ -18,8 +18,12 @@ async def execute(compiled: CompiledFlow, config: RunConfig) -> Result:
 
 async def prepare(compiled: CompiledFlow, config: RunConfig) -> RunSetup:
     """Set a run up, and open its record. No node starts until `run_prepared` is awaited."""
-    setup = await set_up(compiled, config)
-    await attach_observers(setup.frame, compiled)
+    try:
+        setup = await set_up(compiled, config)
+        await attach_observers(setup.frame, compiled)
+    except BaseException:
+        _remove_restored(config)
+        raise
     setup.frame.run.receive_relay()
     return setup
 
@@ -33,6 +37,14 @@ async def run_prepared(
     try:
         return await Run(frame, overrides=overrides, save=save, warnings=warnings).execute()
     finally:  # A run that is cancelled while it saves has still stored its turn.
+        _remove_restored(frame.run.config)
         if turn and frame.run.config.prepare:
             for dag in turn.with_jobs:
                 compiled.workers[dag].start(frame.run.user)
+
+
+def _remove_restored(config: RunConfig) -> None:
+    if config.resumption and config.resumption.moved and not config.is_offline:
+        from ctxflow.runtime.kept_inputs import remove_restored
+
+        remove_restored(config.resumption.moved)

@@ -21,9 +21,9 @@ from ctxflow.data.timezones import read_timezone
 from ctxflow.errors import InputError
 from ctxflow.events.result import Result
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import InputSpec, StepSpec, SubFlowSpec
+from ctxflow.language.spec import AskStepSpec, InputSpec, StepSpec, SubFlowSpec
 from ctxflow.memory.names import DEFAULT_USER
-from ctxflow.runtime.config import ModelChoice, RunConfig
+from ctxflow.runtime.config import Ask, ModelChoice, RunConfig
 from ctxflow.runtime.event_stream import Listener
 from ctxflow.runtime.inputs import read_inputs_file
 from ctxflow.runtime.warm_up import load_models
@@ -52,8 +52,12 @@ class RunOptions(CallerOptions, total=False):
     relay: Mapping[str, Any]
     allow: str | Iterable[str]
     approve: Approve | None
+    approvals_wait: bool
+    ask: Ask | None
     on_event: Listener | None
     resume: str | None
+    answers: Mapping[str, Any] | None
+    answered_by: str | None
     cut_off: Literal["repeat", "skip"] | None
     replay: str | None
 
@@ -85,7 +89,8 @@ class Flow:
     def run(self, inputs: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]) -> Result:
         """Run the flow, and block until it ends. Any number of threads may call this.
 
-        Bad inputs raise InputError. A run that fails returns a Result with the status `failed`.
+        Bad inputs raise InputError. A run that fails returns a Result with the status `failed`,
+        and one that needs a person's answer returns one with the status `waiting`.
         """
         return run_blocking(self.arun(inputs, **options))
 
@@ -108,6 +113,11 @@ class Flow:
         required model step.
         """
         steps = steps_to_hold(self._dag, outside_steps)
+        if steps and (options.get("approvals_wait") or (self._asks() and not options.get("ask"))):
+            raise InputError(
+                "a run whose model calls are left to its caller cannot wait for a person; "
+                "start an ordinary run, or take the `ask` step out"
+            )
         setup = await execution.prepare(self._compiled, await self._config(inputs, options))
         held = HeldSteps(steps)
         overrides = dict.fromkeys(steps, held)
@@ -121,11 +131,18 @@ class Flow:
             task.result()
         return RunHandle(setup.frame, held, task)
 
+    def _asks(self) -> bool:
+        steps = (step for dag in self._dag.walk() for step in dag.flow.steps.values())
+        return any(isinstance(step, AskStepSpec) for step in steps)
+
     async def _config(self, inputs: Mapping[str, Any] | None, options: RunOptions) -> RunConfig:
         if unknown := options.keys() - RunOptions.__annotations__.keys():
             raise TypeError(f"a run has no option `{min(unknown)}`")
         given: dict[str, Any] = dict(options)
         resume, replay, cut_off = (given.pop(key, None) for key in ("resume", "replay", "cut_off"))
+        answers, by = given.pop("answers", None), given.pop("answered_by", None)
+        if answers is not None and (resume is None or not given.get("record", True)):
+            raise InputError("`answers` continue a recorded run; give its id as `resume`")
         if given.get("relay") is not None:
             given["relay"] = await self._read_relay(given["relay"])
         config = RunConfig(inputs=inputs, **given)
@@ -136,7 +153,8 @@ class Flow:
         from ctxflow.api.setup.resume import load_recording, replay_config, resume_config
 
         if resume is not None:
-            return resume_config(self._compiled, config, await load_recording(resume), cut_off)
+            resuming = partial(resume_config, self._compiled, config, await load_recording(resume))
+            return await engine_threads.run(partial(resuming, cut_off, answers=answers, by=by))
         return replay_config(self._compiled, config, await load_recording(replay))
 
     async def _read_relay(self, request: Mapping[str, Any]) -> Relay:

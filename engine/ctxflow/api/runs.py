@@ -10,6 +10,7 @@ from typing import Any
 from ctxflow.data.durations import parse_duration
 from ctxflow.errors import InputError
 from ctxflow.journal import reader
+from ctxflow.journal.retention import keep_seconds
 from ctxflow.journal.writer import delete_expired, wait_for_delayed
 from ctxflow.memory.names import check_names
 from ctxflow.store import runs
@@ -41,14 +42,23 @@ class Runs:
         wait_for_delayed()
 
     def list(
-        self, flow: FlowName | None = None, *, session: str | None = None, limit: int = 20
+        self,
+        flow: FlowName | None = None,
+        *,
+        session: str | None = None,
+        limit: int = 20,
+        waiting: bool = False,
     ) -> builtins.list[dict[str, Any]]:
-        """List runs, latest first. `flow` is a flow's file or its name."""
+        """List runs, latest first. `flow` is a flow's file or its name.
+
+        With `waiting`, list only those that wait for an answer.
+        """
         from ctxflow.journal.report import summary  # A run that only executes needs no reports.
 
         check_names(session=session)
+        status = "waiting" if waiting else None
         with run_records().reading() as db:
-            rows, now = self._rows(db, flow, limit, session=session), time.time()
+            rows, now = self._rows(db, flow, limit, session=session, status=status), time.time()
         return [summary(row) for row in rows if row.expires > now]
 
     def show(
@@ -84,6 +94,15 @@ class Runs:
             ended = (r for r in rows if r.status != "running" and r.expires > now)
             return stats_of(db, (r for r in ended if not r.replay_of))
 
+    def cancel(self, run_id: str) -> None:
+        """End a run that waits for an answer, as `interrupted`, or raise NotReadyError."""
+        from ctxflow.journal.waiting import cancel
+        from ctxflow.models.resolver import ModelResolver
+
+        with run_records().reading() as db:
+            row = reader.find_row(db, run_id, self._user)
+        cancel(run_records(), row, keep_seconds(ModelResolver({}, None).settings.keep_runs))
+
     def prune(
         self,
         ids: Iterable[str] = (),
@@ -94,7 +113,8 @@ class Runs:
         """Delete records, and return how many were deleted.
 
         This deletes the expired records, those in `ids`, and those that began longer ago than
-        `older_than`. `flow` limits the last group to one flow.
+        `older_than`. `flow` limits the last group to one flow, and no run that is running or
+        waiting is in it.
         """
         store, now = run_records(), time.time()
         try:
@@ -107,7 +127,10 @@ class Runs:
             to_delete = [reader.find_row(db, each, self._user).id for each in ids]
             if age is not None:
                 for row in self._rows(db, flow, _ALL):
-                    if row.started <= now - age and row.status_at(now) != "running":
+                    if row.started <= now - age and row.status_at(now) not in (
+                        "running",
+                        "waiting",
+                    ):
                         to_delete.append(row.id)
         if not store.exists:
             return 0
@@ -116,9 +139,9 @@ class Runs:
         return count
 
     def _rows(
-        self, db: Connection, flow: FlowName | None, limit: int, session: str | None = None
+        self, db: Connection, flow: FlowName | None, limit: int, **columns: str | None
     ) -> builtins.list[runs.Row]:
-        where = {"owner": self._user, "session": session}
+        where = {"owner": self._user, **columns}
         if flow is not None:
             is_file = os.path.isfile(flow) or str(flow).endswith((".yaml", ".yml"))  # noqa: PTH113
             column, value = ("file", os.path.realpath(flow)) if is_file else ("flow", str(flow))

@@ -15,7 +15,7 @@ from ctxflow.memory.import_format import read_lines
 from ctxflow.memory.names import DEFAULT_USER, check_names
 from ctxflow.memory.rebuilding import extract_again, rebuild
 from ctxflow.models.resolver import ModelResolver
-from ctxflow.store import erasures, users
+from ctxflow.store import erasures, turns, users
 from ctxflow.store.connection import Database
 from ctxflow.store.database import database, location
 from ctxflow.store.types import Reader, Turn, storable
@@ -71,6 +71,22 @@ class UserContext:
     def show(self) -> dict[str, Any]:
         """Return what `ctxflow context show --json` prints."""
         return exporting.overview(self._store(), self._reader)
+
+    def sessions(self, flow: "Flow", limit: int = 100) -> list[dict[str, Any]]:
+        """List the user's latest sessions with a flow, each with a `title` from its first turn."""
+        with self._store().reading() as db:
+            return turns.own_sessions(db, self._reader_for(flow), limit)
+
+    def turns(self, flow: "Flow") -> list[dict[str, Any]]:
+        """List a flow's turns in this session, each with the `run_id` of the run that saved it."""
+        with self._store().reading() as db:
+            found = turns.own_turns(db, self._reader_for(flow))
+            return [each.to_dict() | {"run_id": each.run_id} for each in found]
+
+    def _reader_for(self, flow: "Flow") -> Reader:
+        from ctxflow.api.flow import compiled_of
+
+        return compiled_of(flow).reader(self._reader.user, self._reader.session, None)
 
     def search(
         self,

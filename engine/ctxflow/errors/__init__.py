@@ -25,7 +25,7 @@ class InputError(CtxflowError):
 
 
 class NotFoundError(InputError):
-    """No stored memory or turn has the id that was given."""
+    """No stored memory, turn or question has the id that was given."""
 
 
 class ProducerError(CtxflowError):
@@ -73,4 +73,8 @@ class ModelError(CtxflowError):
 
 
 class NotReadyError(CtxflowError):
-    """A run that was started with `Flow.astart` cannot do what was asked in its current state."""
+    """A run cannot do what was asked in its current state, such as take a second answer."""
+
+
+class Suspended(BaseException):
+    """A node cannot go on until a person answers. Like a cancellation, it is not a failure."""

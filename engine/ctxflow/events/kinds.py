@@ -177,6 +177,35 @@ class ToolFinished(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class QuestionAsked(Event):
+    """An `ask` step, or a tool call that waits for approval, needs a person's answer."""
+
+    node: str
+    id: str
+    """It is the same in each attempt at the run, unless what is asked has changed."""
+    text: str
+    """The question. For an approval, it is the diff, the command or the call's arguments."""
+    schema: Mapping[str, Any] | None = None
+    default: Any = None
+    expires: float | None = None
+    """The end of its time limit, in seconds since the epoch."""
+    tool: str | None = None
+    needs: str | None = None
+    """For an approval, the permission that the `tool` needs: `write` or `run`."""
+
+
+@dataclass(frozen=True, slots=True)
+class QuestionAnswered(Event):
+    node: str
+    id: str
+    value: Any
+    by: str | None = None
+    """The person who answered, if that is known."""
+    timed_out: bool = False
+    """Whether nobody answered in time, so that the value is the default."""
+
+
+@dataclass(frozen=True, slots=True)
 class NodeFinished(Event):
     node: str
     status: str

@@ -1,7 +1,8 @@
 """The result of a run, built from its events."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from ctxflow.data.messages import Reply
@@ -12,8 +13,10 @@ TOKEN_COUNTS = (
     *("input_tokens", "output_tokens"),
     *("cached_input_tokens", "cache_write_tokens", "reasoning_tokens"),
 )
+UNFINISHED = ("late", "cancelled", "waiting")
+"""The statuses of a node that the run ended without."""
 _STEP_FIELDS = (
-    *("reasoning", "citations", "data", "relayed"),
+    *("reasoning", "citations", "data", "relayed", "question"),
     *("results", "errors", "rounds", "output", "result"),
 )
 
@@ -22,11 +25,17 @@ _STEP_FIELDS = (
 class Result:
     run_id: str
     status: str
-    """`done` or `failed`."""
+    """`done`, `failed`, or `waiting` for the answers to its `questions`."""
     output: Any
     error: str | None
     _events: Sequence[kinds.Event] = field(repr=False, compare=False)
     recorded: bool = False
+
+    @property
+    def questions(self) -> list[dict[str, Any]]:
+        """The questions and approvals that the run is waiting for."""
+        is_waiting = self.status == "waiting"
+        return [*map(question_report, unanswered(self._events))] if is_waiting else []
 
     def to_dict(self) -> dict[str, Any]:
         """Return the whole run as JSON data, as `ctxflow run --json` prints it."""
@@ -38,6 +47,7 @@ class Result:
             "status": self.status,
             "output": thaw(self.output),
             "error": self.error,
+            "questions": self.questions,
             "slots": report.section("slots."),
             "steps": report.section("steps."),
             "usage": usage_of(report.replies, report.unfinished_calls),
@@ -162,11 +172,41 @@ class _Report:
         node = self.nodes[event.node]
         node.update(status=event.status, error=event.error, cached=event.cached)
         node["reused"] = event.reused or node.get("reused", False)
-        if event.status not in ("late", "cancelled"):
+        if event.status not in UNFINISHED:
             node["end_ms"] = round(event.at_ms, 3)
         if event.status == "done" and "text" in node:
             node["text"] = str(event.value)
             node.update({k: thaw(v) for k, v in event.value.fields.items() if k in _STEP_FIELDS})
+
+
+def unanswered(history: Iterable[kinds.Event]) -> list[kinds.QuestionAsked]:
+    """Return the questions whose nodes were left waiting."""
+    asked: dict[str, kinds.QuestionAsked] = {}  # A node has only one open at a time.
+    for event in history:
+        match event:
+            case kinds.QuestionAsked():
+                asked[event.node] = event
+            case kinds.QuestionAnswered():
+                asked.pop(event.node, None)
+            case kinds.NodeFinished() if event.status != "waiting":
+                asked.pop(event.node, None)
+    return list(asked.values())
+
+
+def question_report(event: kinds.QuestionAsked) -> dict[str, Any]:
+    """Return a question as JSON data."""
+    expires = event.expires and datetime.fromtimestamp(event.expires, UTC)
+    return {
+        "id": event.id,
+        "step": event.node.removeprefix("steps."),
+        "kind": "approval" if event.needs else "ask",
+        "text": event.text,
+        "schema": thaw(event.schema),
+        "default": thaw(event.default),
+        "expires_at": expires.isoformat(timespec="milliseconds") if expires else None,
+        "tool": event.tool,
+        "needs": event.needs,
+    }
 
 
 def tool_report(event: kinds.ToolFinished) -> dict[str, Any]:

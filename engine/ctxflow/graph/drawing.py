@@ -54,6 +54,8 @@ def _caption(node: spec.NodeSpec, dag: Dag) -> list[str]:
             return [node.name, f"model: {node.model.text}", *tools, *checked]
         case spec.ToolStepSpec():
             return [node.name, f"tool: {node.call.name.text}"]
+        case spec.AskStepSpec():
+            return [node.name, "asks a person"]
         case spec.RepeatSpec():
             return [node.name, f"repeat, at most {node.max_rounds} times"]
         case spec.SubFlowSpec():

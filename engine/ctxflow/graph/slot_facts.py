@@ -6,7 +6,14 @@ from dataclasses import dataclass
 import networkx as nx
 
 from ctxflow.graph.dag import Dag
-from ctxflow.language.spec import OUTPUT, ForEachSpec, RepeatSpec, SlotSpec, ToolStepSpec
+from ctxflow.language.spec import (
+    OUTPUT,
+    AskStepSpec,
+    ForEachSpec,
+    RepeatSpec,
+    SlotSpec,
+    ToolStepSpec,
+)
 from ctxflow.templates.template import sources_in
 
 
@@ -61,7 +68,11 @@ def _goes_beyond(dag: Dag, node_id: str, key: str | None) -> bool:
     seen = read.union(*(dag.ancestors(each) for each in read if each in dag.graph))
     if node_id not in seen:
         return True
-    steps = {each.id for each in dag.flow.steps.values() if not isinstance(each, ToolStepSpec)}
+    steps = {
+        each.id
+        for each in dag.flow.steps.values()
+        if not isinstance(each, ToolStepSpec | AskStepSpec)
+    }
     if node_id in steps:
         return False
     graph = nx.restricted_view(dag.graph, [OUTPUT, *(seen & steps)], [])

@@ -18,15 +18,18 @@ from ctxflow.data.messages import (
 )
 from ctxflow.data.values import freeze, pack, unpack
 from ctxflow.journal.entries import (
+    AnswerGiven,
     AttachmentRead,
     AttemptEnded,
     AttemptStarted,
     CheckRan,
+    HistoryKept,
     OptionalReads,
     RelayReceived,
     RequestDigest,
     SummaryMissed,
     ToolRerun,
+    UploadKept,
     WindowReported,
 )
 from ctxflow.journal.redaction import Redactor
@@ -43,6 +46,9 @@ _KINDS: dict[str, Any] = {
     "SummaryMissed": SummaryMissed,
     "AttachmentRead": AttachmentRead,
     "RelayReceived": RelayReceived,
+    "AnswerGiven": AnswerGiven,
+    "UploadKept": UploadKept,
+    "HistoryKept": HistoryKept,
     "Ended": AttemptEnded,
     # The public events are stored under their class names, which are frozen as part of the API.
     **{

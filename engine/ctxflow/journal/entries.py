@@ -31,6 +31,7 @@ class AttemptStarted(Event):
     holds_prefix: bool = False
     """See `RunState.holds_prefix`."""
     is_trial: bool = False
+    approvals_wait: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +98,31 @@ class AttachmentRead(Event):
     path: str
     attachment: Mapping[str, Any]
     base64: str
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerGiven(Event):
+    """A person has answered a waiting run's question. The next attempt uses the answer."""
+
+    id: str
+    value: Any
+    by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class UploadKept(Event):
+    """The contents of a waiting run's uploaded input. `path` is where the run first read it."""
+
+    name: str
+    path: str
+    base64: str
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryKept(Event):
+    """The earlier messages that were given to a waiting run which has no session."""
+
+    value: Any
 
 
 @dataclass(frozen=True, slots=True)

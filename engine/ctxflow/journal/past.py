@@ -7,7 +7,7 @@ from typing import Any
 
 from ctxflow import events
 from ctxflow.data.messages import Attachment, Reply
-from ctxflow.journal.entries import WindowReported
+from ctxflow.journal.entries import AnswerGiven, WindowReported
 from ctxflow.language.spec import ReadOptions
 
 MISSED = ("late", "failed", "cancelled")
@@ -25,6 +25,11 @@ class ToolRequest:
     """The id that the model gave the call, or None for a `tool` step."""
     name: str
     arguments: Mapping[str, Any]
+
+
+def answer_in(event: events.QuestionAnswered) -> AnswerGiven:
+    """Return a recorded answer as a `Past` gives it."""
+    return AnswerGiven(event.at_ms, event.id, None if event.timed_out else event.value, event.by)
 
 
 class Past:
@@ -88,4 +93,20 @@ class Past:
 
     def is_rerun(self, node: str) -> bool:
         """Return whether a tool that the node calls now may invalidate later nodes' results."""
+        return False
+
+    def failure(self, node: str) -> str | None:
+        """Return the error of a step that the run has already gone on without."""
+        return None
+
+    def answer(self, question: events.QuestionAsked) -> AnswerGiven | None:
+        """Return the answer to a question. Its value is None if its time is to run out."""
+        return None
+
+    def deadline(self, question_id: str) -> float | None:
+        """Return the end of a question's time limit, which began when it was first asked."""
+        return None
+
+    def was_used(self, approval_id: str) -> bool:
+        """Return whether a tool has already run on this approval."""
         return False

@@ -132,20 +132,25 @@ def _sources_from(messages: Sequence[Message], start: Boundary) -> list[str]:
 
 
 def costs_by_source(request: Request) -> dict[str, dict[str, Any]]:
-    """Return each source's tokens and cost. The cached part of a prompt is its start."""
+    """Return each source's tokens, cached tokens and cost. A prompt's cached part is its start."""
     reply, pieces = request.reply, list(request.pieces())
-    tokens, costs = Counter[str](), dict[str, float]()
+    tokens, cached, costs = Counter[str](), Counter[str](), dict[str, float]()
     scale, rates = reply.input_tokens / max(sum(size for _, size in pieces), 1), _rates(reply)
     written = reply.cached_input_tokens + reply.cache_write_tokens
     spans = tuple(pairwise((0, reply.cached_input_tokens, written, reply.input_tokens)))
     offset = 0.0
     for source, size in pieces:
         start, offset = offset, offset + size * scale
-        overlaps = (max(min(offset, high) - max(start, low), 0) for low, high in spans)
+        overlaps = [max(min(offset, high) - max(start, low), 0) for low, high in spans]
         tokens[source] += size
+        cached[source] += round(overlaps[0] / scale) if scale else 0
         costs[source] = costs.get(source, 0.0) + sum(map(mul, overlaps, rates or (0, 0, 0)))
     return {
-        source: {"tokens": size, "cost_usd": round(costs[source], 10) if rates else None}
+        source: {
+            "tokens": size,
+            "cached_tokens": cached[source],
+            "cost_usd": round(costs[source], 10) if rates else None,
+        }
         for source, size in tokens.items()
     }
 

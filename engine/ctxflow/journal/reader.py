@@ -64,7 +64,11 @@ class Attempt:
     @cached_property
     def ended(self) -> AttemptEnded:
         killed = AttemptEnded(self.entries[-1].event.at_ms, "interrupted", None, "interrupted")
-        return next(self.events_of(AttemptEnded), killed)
+        return [killed, *self.events_of(AttemptEnded)][-1]  # Cancelling a waiting run adds one.
+
+    @property
+    def has_questions(self) -> bool:
+        return any(self.events_of(events.QuestionAsked))
 
     @cached_property
     def finished(self) -> dict[str, events.NodeFinished]:
@@ -134,6 +138,13 @@ class Recording:
     @property
     def status(self) -> str:
         return self.row.status_at(time.time())
+
+    @property
+    def last_waiting(self) -> Attempt | None:
+        """The latest attempt that waited for a person, unless the run has failed or ended since."""
+        ended = (each for each in self.attempts[::-1] if each.ended.status != "interrupted")
+        latest = next(ended, None)
+        return latest if latest and latest.ended.status == "waiting" else None
 
     def result(self, attempt: Attempt) -> Result:
         ended = attempt.ended

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -21,9 +22,15 @@ class Redactor:
         masked = json.dumps(pack(map_leaves(value, self._leaf)))
         return masked, masked != text
 
-    def digest(self, *values: Any) -> str:
-        """Hash the values after masking, so that their recorded copies have the same digest."""
-        return hashlib.sha256(self.dump(list(values))[0].encode()).hexdigest()[:24]
+    def digest(self, *values: Any, moved: Mapping[str, str] | None = None) -> str:
+        """Hash the values after masking, so that their recorded copies have the same digest.
+
+        `moved` maps the path of a restored file to the one that earlier digests covered.
+        """
+        text = self.dump(list(values))[0]
+        for path, original in moved.items() if moved else ():
+            text = text.replace(json.dumps(path)[1:-1], json.dumps(original)[1:-1])
+        return hashlib.sha256(text.encode()).hexdigest()[:24]
 
     def _leaf(self, value: Any) -> Any:
         return without_passwords(self._masker.text(value)) if isinstance(value, str) else value

@@ -8,19 +8,22 @@ from typing import Any
 from ctxflow import events
 from ctxflow.data.messages import Reply
 from ctxflow.errors import CtxflowError
-from ctxflow.journal.entries import CheckRan, WindowReported
-from ctxflow.journal.past import NO_SUMMARY, Past, ToolRequest
+from ctxflow.events.result import UNFINISHED
+from ctxflow.journal.entries import AnswerGiven, CheckRan, WindowReported
+from ctxflow.journal.past import NO_SUMMARY, Past, ToolRequest, answer_in
 from ctxflow.journal.reader import Attempt
 from ctxflow.language.spec import ReadOptions
 
-_UNFINISHED = (None, "late", "cancelled")
+_UNFINISHED = (None, *UNFINISHED)
 
 
 class ReplayedPast(Past):
     """The `Past` of a replay. With `asks_models`, models are called for new replies."""
 
     def __init__(self, attempt: Attempt, *, asks_models: bool) -> None:
-        self.error = f"the recorded run ended here: {attempt.ended.error}"
+        self.error = (
+            f"the recorded run ended here: {attempt.ended.error or 'it was waiting for an answer'}"
+        )
         self.attachments = attempt.attachments()
         self._attempt = attempt
         self._asks_models = asks_models
@@ -28,6 +31,7 @@ class ReplayedPast(Past):
         self._tools: dict[str, list[events.ToolFinished]] = defaultdict(list)
         self._summaries: dict[tuple[str, str], Reply] = {}
         self._offered = {}
+        self._answers = {e.node: answer_in(e) for e in attempt.events_of(events.QuestionAnswered)}
         self._requested: dict[str, set[str]] = defaultdict(set)
         self.is_masked = any(entry.is_masked for entry in attempt.entries)
         for entry in attempt.entries:
@@ -113,6 +117,15 @@ class ReplayedPast(Past):
             return found[0]
         error = "a replay runs no tool, and the record has no result for this call"
         return events.ToolFinished(0.0, node, "", request.name, {}, None, error)
+
+    def answer(self, question: events.QuestionAsked) -> AnswerGiven | None:
+        """Return the step's answer, even if another model's reply has changed the question."""
+        if answer := self._answers.get(question.node):
+            return answer
+        failed = self._status(question.node) == "failed" and self._attempt.finished[question.node]
+        raise CtxflowError(
+            failed.error if failed else "the record has no answer to it, and a replay asks nobody"
+        )
 
 
 def _free(reply: Reply) -> Reply:

@@ -16,9 +16,10 @@ from ctxflow.journal.prompt_costs import EarlierRequests, costs_by_source
 from ctxflow.journal.reader import Attempt, Recording
 from ctxflow.journal.resuming import ResumedPast
 from ctxflow.journal.timeline import Span, Timeline
+from ctxflow.journal.waiting import answers_of
 from ctxflow.models.resolver import Model
 from ctxflow.models.windows import count_tokens
-from ctxflow.store.runs import Row
+from ctxflow.store.runs import NEVER, Row
 
 
 def summary(row: Row) -> dict[str, Any]:
@@ -29,7 +30,7 @@ def summary(row: Row) -> dict[str, Any]:
         "user": row.owner,
         "session": row.session,
         "started_at": _time(row.started),
-        "expires_at": _time(row.expires),
+        "expires_at": _time(row.expires) if row.expires < NEVER else None,
         "duration_ms": round(row.duration_ms, 3),
         "attempts": row.attempt,
         "replay_of": row.replay_of,
@@ -48,7 +49,7 @@ def report(
     start, about = attempt.start, summary(recording.row)
     result = recording.result(attempt).to_dict()
     if attempt is recording.last and about["status"] == "running":
-        result |= {"status": "running", "error": None}
+        result |= {"status": "running", "error": None, "questions": []}
     for node, finished in attempt.finished.items():
         if node.startswith("slots."):
             result["slots"][node.removeprefix("slots.")]["value"] = thaw(finished.value)
@@ -62,6 +63,7 @@ def report(
         "confined": start.confined,
         "hash": start.hash,
         "inputs": thaw(next(attempt.events_of(events.RunStarted)).inputs),
+        "answers": answers_of(recording),
         "timeline": [_span(span) for span in Timeline(attempt).in_order()],
         "calls": list(_calls(attempt, session_of(recording.row), earlier)),
         "cut_off": [

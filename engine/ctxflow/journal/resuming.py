@@ -9,8 +9,8 @@ from typing import Any
 
 from ctxflow import events
 from ctxflow.data.messages import Reply
-from ctxflow.journal.entries import CheckRan, SummaryMissed, ToolRerun, WindowReported
-from ctxflow.journal.past import NO_SUMMARY, Past, ToolRequest
+from ctxflow.journal.entries import AnswerGiven, CheckRan, SummaryMissed, ToolRerun, WindowReported
+from ctxflow.journal.past import NO_SUMMARY, Past, ToolRequest, answer_in
 from ctxflow.journal.reader import Attempt, Entry, Recording
 from ctxflow.language.spec import ReadOptions
 
@@ -34,7 +34,15 @@ class ResumedPast(Past):
 
     is_live = True
 
-    def __init__(self, recording: Recording, *, skips_cut_off: bool) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        *,
+        skips_cut_off: bool,
+        is_unchanged: bool = False,
+        answers: Sequence[AnswerGiven] = (),
+    ) -> None:
+        """`is_unchanged` says that the flow and inputs are as recorded. `answers` are new ones."""
         self.cut_off: dict[_Key, events.ToolCalled] = {}
         self._skips_cut_off = skips_cut_off
         self._replies: dict[_Key, list[Reply]] = defaultdict(list)
@@ -47,8 +55,15 @@ class ResumedPast(Past):
         self._known: set[str] = set()
         self._done: set[str] = set()
         self._relied_on: set[str] = set()
+        self._answers = {each.id: each for each in answers}
+        self._deadlines: dict[str, float | None] = {}
+        self._used: set[str] = set()
+        waited = recording.last_waiting
+        self._continued = waited if is_unchanged else None
+        """The waiting attempt that this one continues, and so must agree with."""
         for attempt in recording.attempts:
             self._load(attempt)
+            self._load_questions(attempt)
             self.attachments = {**self.attachments, **attempt.attachments()}
         self._answered = {node for (node, _), recorded in self._replies.items() if recorded}
         self._answered |= {node for node, _ in self._values}
@@ -75,6 +90,16 @@ class ResumedPast(Past):
         self._known.update(attempt.nodes)
         self._load_views(attempt)
 
+    def _load_questions(self, attempt: Attempt) -> None:
+        self._deadlines |= {e.id: e.expires for e in attempt.events_of(events.QuestionAsked)}
+        if attempt.ended.status == "failed":
+            self._deadlines.clear()  # Otherwise a question that timed out could never be answered.
+        self._answers |= {each.id: each for each in attempt.events_of(AnswerGiven)}
+        for each in attempt.events_of(events.QuestionAnswered):
+            self._answers[each.id] = answer_in(each)
+            if each.value is True:
+                self._used.add(each.id)
+
     def _invalidate_after(self, rerun: str, attempt: Attempt, spared: set[_Key]) -> None:
         for recorded in (self._tools, self._values):
             for key in recorded.keys() - spared:
@@ -82,10 +107,11 @@ class ResumedPast(Past):
                     del recorded[key]
 
     def _drop_masked_reply(self, attempt: Attempt) -> None:
-        """Forget a reply in which a credential was masked, unless a later call would be lost."""
+        """Forget a reply in which a credential was masked, unless later work would be lost."""
         kinds = (events.ModelReplied, events.ToolCalled, events.ToolFinished)
         calls = [entry for entry in attempt.entries if isinstance(entry.event, kinds)]
-        if calls and calls[-1].is_masked and isinstance(last := calls[-1].event, kinds[0]):
+        may_drop = calls and calls[-1].is_masked and not attempt.has_questions
+        if may_drop and isinstance(last := calls[-1].event, kinds[0]):
             _forget(self._replies, [((last.node, calls.pop().key), last.reply)])
         self.is_masked |= any(entry.is_masked for entry in calls)
 
@@ -137,6 +163,7 @@ class ResumedPast(Past):
         ]
         calls += [*self.cut_off, *(key for key in self._values if key[0].startswith("steps."))]
         pending = [node for node, _ in calls]
+        pending += (each.node for each in attempt.events_of(events.QuestionAsked))
         relied_on: set[str] = set()
         while pending:
             if (node := pending.pop()) not in relied_on and (shape := attempt.shape(node)):
@@ -199,7 +226,20 @@ class ResumedPast(Past):
         return None
 
     def is_rerun(self, node: str) -> bool:
-        return node in self._done or node not in self._known
+        return node in self._done or not (node in self._known or self._continued)
+
+    def failure(self, node: str) -> str | None:
+        end = self._continued.finished.get(node) if self._continued else None
+        return end.error if end and end.status == "failed" and node.startswith("steps.") else None
+
+    def answer(self, question: events.QuestionAsked) -> AnswerGiven | None:
+        return self._answers.get(question.id)
+
+    def deadline(self, question_id: str) -> float | None:
+        return self._deadlines.get(question_id)
+
+    def was_used(self, approval_id: str) -> bool:
+        return approval_id in self._used
 
 
 def _forget(recorded: dict[_Key, list[Any]], unwanted: Sequence[tuple[_Key, Any]]) -> None:

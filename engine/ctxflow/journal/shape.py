@@ -55,6 +55,8 @@ def _described(node: spec.NodeSpec) -> tuple[str, str]:
             return "step", node.model.text
         case spec.ToolStepSpec():
             return "tool", node.call.name.text
+        case spec.AskStepSpec():
+            return "ask", "ask"
         case spec.SubFlowSpec():
             return "flow", node.path.text
         case spec.ForEachSpec():
@@ -76,7 +78,10 @@ def hash_of(dag: Dag, library_texts: Iterable[str]) -> str:
             files |= {plugin.filename: None for plugin in _plugins(node)}
             if isinstance(node, spec.StepSpec):
                 texts += [m.content.text for m in node.messages if isinstance(m.content, Template)]
-                texts += [repr(node.schema.schema)] if node.schema else []
+            elif isinstance(node, spec.AskStepSpec):
+                texts.append(node.question.text)
+            if isinstance(node, spec.StepSpec | spec.AskStepSpec) and node.schema:
+                texts.append(repr(node.schema.schema))
         digest.update("\0".join(texts).encode(errors="replace"))
     digest.update("\0".join(library_texts).encode(errors="replace"))
     for file in files:

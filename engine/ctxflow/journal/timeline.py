@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ctxflow import events
+from ctxflow.events.result import UNFINISHED
 from ctxflow.journal.reader import Attempt
 from ctxflow.language.spec import OUTPUT
 
@@ -87,7 +88,7 @@ class Timeline:
                     span.read_ms = event.at_ms
             case events.NodeFinished() if span:
                 span.status = event.status
-                span.end_ms = None if event.status in ("late", "cancelled") else event.at_ms
+                span.end_ms = None if event.status in UNFINISHED else event.at_ms
 
     def _new_span(self, node: str, at_ms: float) -> Span:
         attempt, shape = self._attempt, self._attempt.shape(node)

@@ -29,7 +29,7 @@ _EXPIRY_SECONDS = 600.0
 _EXPIRED_AT_ONCE = 200
 _REPLIES = (events.ModelReplied, events.BackgroundCallEnded)
 # These are written at once: if one were lost, a resumed run would repeat a call.
-_URGENT = (*_REPLIES, events.ToolCalled, events.ToolFinished, AttemptEnded)
+_URGENT = (*_REPLIES, events.ToolCalled, events.ToolFinished, events.QuestionAnswered, AttemptEnded)
 
 
 class Journal:
@@ -41,11 +41,13 @@ class Journal:
         row: runs.Row,
         redactor: Redactor,
         is_wanted: Callable[[bool], bool],
+        expiry: Callable[[runs.Row], float] = lambda row: row.expires,
     ) -> None:
         """A `row` that is past its first attempt must already be in the store.
 
         `is_wanted` takes whether the run has read other sessions, and returns whether everything
-        that it read still exists. If not, the record is dropped.
+        that it read still exists. If not, the record is dropped. `expiry` returns when a row
+        expires, which depends on its status.
         """
         self.store = store
         self.row = row
@@ -53,6 +55,7 @@ class Journal:
         self.error: str | None = None
         self._redactor = redactor
         self._is_wanted = is_wanted
+        self._expiry = expiry
         self._is_stored = row.attempt > 1
         self._is_dropped = False
         self.is_unwanted = False
@@ -96,6 +99,11 @@ class Journal:
         return is_pending and is_recent and self._is_store_busy
 
     @property
+    def is_lost(self) -> bool:
+        """Whether the record is incomplete or deleted, and will stay so."""
+        return self._is_dropped or bool(self.error and not self._is_store_busy)
+
+    @property
     def is_open(self) -> bool:
         has_ended = bool(self._events) and isinstance(self._events[-1], AttemptEnded)
         return not (has_ended or self._is_dropped)
@@ -117,6 +125,7 @@ class Journal:
         entries = encoder.to_json(pending)
         blobs = {key: text for key, text in encoder.blobs.items() if key not in self._known_blobs}
         row = with_events(self.row, pending)._replace(crosses=int(self.crosses))
+        row = row._replace(expires=self._expiry(row))
         return _Write(row, entries if pending else None, blobs, count)
 
     def committed(self, write: "_Write", *, is_kept: bool) -> None:

@@ -14,7 +14,7 @@ from ctxflow.language.producer_calls import find_plugin, parse_arguments, templa
 from ctxflow.language.reply_checks import parse_checks
 from ctxflow.language.reply_schemas import parse_schema
 from ctxflow.language.step_kinds import check_kind
-from ctxflow.language.texts import parse_expression, parse_messages
+from ctxflow.language.texts import parse_expression, parse_messages, parse_text
 from ctxflow.language.tools import ToolParser
 from ctxflow.plugins.outside import OUTSIDE
 from ctxflow.plugins.producer import Producer
@@ -116,6 +116,9 @@ class NodeParser:
         elif item.child("tool"):
             common = self._task_fields(item, timeout=600.0, retries=0)
             step = spec.ToolStepSpec(call=self._tools.called(item), **own, **common)
+        elif question := item.child("ask"):
+            common = self._task_fields(item, timeout=math.inf, retries=0)
+            step = self._ask(item, question, own | common)
         else:
             step = self._model_step(item, own | self._task_fields(item, timeout=600.0, retries=2))
         return self._for_each(step, item) if item.child("for_each") else step
@@ -139,6 +142,16 @@ class NodeParser:
             summarise=item.get("summarise", True),
             attach=[templates_in(attach, self._findings)] if attach else None,
             relay=item.get("relay", False),
+            **common,
+        )
+
+    def _ask(self, item: Item, question: Item, common: dict[str, Any]) -> spec.AskStepSpec:
+        default, common["read_options"] = common["read_options"].default, spec.ReadOptions()
+        return spec.AskStepSpec(
+            question=parse_text(question, self._folder, self._findings),
+            schema=parse_schema(item.child("schema"), self._folder, self._findings),
+            default=default,
+            default_at=(item.child("default") or item).at,
             **common,
         )
 

@@ -1,6 +1,6 @@
 """Parses a step's `schema`, a JSON Schema that is written in the flow or in a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,14 +50,23 @@ def parse_schema(item: Item | None, folder: Path, findings: Findings) -> Validat
     if not isinstance(schema, dict):
         findings.error(item.at, "this is not a JSON Schema", "begin it with `type: object`")
         return None
-    declared = schema if isinstance(schema.get("$schema"), str) else {}
-    kind = validator_for(declared, default=Draft202012Validator)
-    if not _is_well_formed(item, kind, findings):
+    if not _is_well_formed(item, _validator_class(schema), findings):
         return None
     for subschema in _subschemas(item):
         _check_subschema(subschema, schema, findings)
+    return validator_of(schema)
+
+
+def validator_of(schema: Mapping[str, Any]) -> Validator:
+    """Return the validator for a well-formed schema."""
+    kind = _validator_class(schema)
     # The registry is empty because the default one would fetch a remote `$ref`.
     return kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
+
+
+def _validator_class(schema: Mapping[str, Any]) -> type[Validator]:
+    declared = schema if isinstance(schema.get("$schema"), str) else {}
+    return validator_for(declared, default=Draft202012Validator)
 
 
 def _is_well_formed(item: Item, kind: Any, findings: Findings) -> bool:

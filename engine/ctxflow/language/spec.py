@@ -353,6 +353,20 @@ class ToolStepSpec(TaskSpec):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class AskStepSpec(TaskSpec):
+    """A step that asks a person. Its `timeout` is the time that they have to answer."""
+
+    question: Template
+    schema: Validator | None
+    default: Any
+    """The answer once that time has passed, or None if the step then fails."""
+    default_at: Position
+
+    def body_references(self) -> Iterator[Reference]:
+        return references_in(self.question)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class BlockSpec(TaskSpec):
     """A step that runs other nodes. `body_references` omits the references of those nodes."""
 
@@ -397,7 +411,7 @@ class SubFlowSpec(BlockSpec):
         return references_in(self.arguments)
 
 
-Step = StepSpec | ToolStepSpec | ForEachSpec | RepeatSpec | SubFlowSpec
+Step = StepSpec | ToolStepSpec | AskStepSpec | ForEachSpec | RepeatSpec | SubFlowSpec
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -6,9 +6,11 @@ from ctxflow.language.settings import MODEL_PARAMETERS
 
 _MODEL_STEP_KEYS = ("prompt", "template", "messages")
 _BLOCK_KEYS = ("flow", "repeat")
-_KINDS = (*_MODEL_STEP_KEYS, *_BLOCK_KEYS, "tool")
+_KINDS = (*_MODEL_STEP_KEYS, *_BLOCK_KEYS, "tool", "ask")
 _REQUIRES_ONE_OF = {
-    **dict.fromkeys(("model", "window", "cache", "schema", "checks", "tools"), _MODEL_STEP_KEYS),
+    **dict.fromkeys(("model", "window", "cache", "checks", "tools"), _MODEL_STEP_KEYS),
+    "schema": (*_MODEL_STEP_KEYS, "ask"),
+    "default": ("ask",),
     **dict.fromkeys(("max_rounds", "max_result_tokens", "join_late", "summarise"), ("tools",)),
     **dict.fromkeys((*MODEL_PARAMETERS, "repairs", "attach", "relay"), _MODEL_STEP_KEYS),
     **dict.fromkeys(("system", "history"), ("prompt", "template")),
@@ -26,7 +28,7 @@ def check_kind(step: Item, findings: Findings) -> None:
         partners = _REQUIRES_ONE_OF[key]
         if step.value.keys().isdisjoint(partners):
             wanted = " or ".join(f"`{each}`" for each in partners)
-            is_inner = partners is _MODEL_STEP_KEYS and step.value.keys() & _BLOCK_KEYS
+            is_inner = partners[:3] == _MODEL_STEP_KEYS and step.value.keys() & _BLOCK_KEYS
             fix = "move it to the steps inside" if is_inner else f"add {wanted}, or remove `{key}`"
             if key == "params" and step.value.keys() & {"tool", "flow"}:
                 fix = "give its arguments in `with`"
@@ -37,3 +39,14 @@ def check_kind(step: Item, findings: Findings) -> None:
     if step.get("cache") and step.get("tools"):
         message = "a step with `tools` cannot be cached: its tools would not be run"
         findings.error(step.keys["cache"], message, "remove `cache`")
+    if "ask" in step.value:
+        _check_ask(step, findings)
+
+
+def _check_ask(step: Item, findings: Findings) -> None:
+    if step.get("required") is False:
+        message = "an `ask` step cannot be optional: the run would end before anyone could answer"
+        findings.error(step.keys["required"], message, "give it a `timeout` and a `default`")
+    if step.get("retry"):
+        message = "an `ask` step takes no `retry`: it stays open until it has a valid answer"
+        findings.error(step.keys["retry"], message, "remove `retry`")

@@ -11,7 +11,7 @@ from typing import Any
 from ctxflow.concurrency.threads import DaemonPool
 from ctxflow.data import limits
 from ctxflow.data.durations import format_duration
-from ctxflow.errors import CtxflowError, ProducerError
+from ctxflow.errors import CtxflowError, ProducerError, Suspended
 from ctxflow.plugins.call import Call, current_call
 from ctxflow.plugins.context import RunContext
 from ctxflow.plugins.crashes import describe_crash
@@ -49,7 +49,7 @@ async def call_plugin(
         if plugin.is_async or inspect.isawaitable(returned):
             returned = plugin.value_of(await _warn_if_blocking(returned, plugin.kind, call.warn))
         return returned
-    except (CtxflowError, GeneratorExit):
+    except (CtxflowError, GeneratorExit, Suspended):
         raise
     except BaseException as error:  # This includes SystemExit and Rust extensions' panics.
         task = asyncio.current_task()

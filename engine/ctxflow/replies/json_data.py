@@ -27,7 +27,7 @@ def read_json(reply: str, schema: Validator) -> tuple[Any, list[str]]:
     text = reply.strip()
     with suppress(ValueError):
         data = _parse(text)
-        return data, _schema_errors(data, schema)
+        return data, schema_errors(data, schema)
     candidates = [b["code"] for b in code_blocks(text) if b["language"] in (None, "json", "jsonc")]
     # Search the prose only if no code block looks like JSON: such a block is the intended answer.
     if not any(_OPENING.match(code.lstrip()) for code in candidates):
@@ -41,7 +41,7 @@ def read_json(reply: str, schema: Validator) -> tuple[Any, list[str]]:
         except ValueError as error:
             problems.append([f"the reply is not valid JSON: {error}"])
             continue
-        problems.append(_schema_errors(data, schema))
+        problems.append(schema_errors(data, schema))
         if not problems[-1]:
             return data, []
     return None, problems[0] if problems else ["the reply holds no JSON"]
@@ -80,7 +80,7 @@ def _matching_bracket_end(text: str, start: int) -> int | None:
     return None
 
 
-def _schema_errors(data: Any, schema: Validator) -> list[str]:
+def schema_errors(data: Any, schema: Validator) -> list[str]:
     try:
         return [_describe_error(best_match([error])) for error in schema.iter_errors(data)]
     except RecursionError:

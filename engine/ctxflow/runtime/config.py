@@ -1,12 +1,14 @@
 """The options of one run."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from ctxflow.cache.batch_slots import BatchSlots
 from ctxflow.data.relay import Relay
+from ctxflow.events import QuestionAsked
+from ctxflow.journal.entries import AnswerGiven
 from ctxflow.journal.past import Past
 from ctxflow.models.first_calls import FirstCalls
 from ctxflow.models.rate_limits import RateLimits
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 ModelChoice = str | Mapping[str, str] | None
 """A model's name for the alias `default`, or a mapping from aliases to names."""
+Ask = Callable[[QuestionAsked, str | None], Any]
+"""Takes a question and why the last answer was refused. Returns an answer, or None to wait."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +37,10 @@ class Resumption:
     now: datetime | None = None
     resolver: ModelResolver | None = None
     warnings: Sequence[str] = ()
+    answers: Sequence[AnswerGiven] | None = None
+    """The new answers to a waiting run, which are stored as the run is claimed."""
+    moved: Mapping[str, str] = field(default_factory=dict)
+    """The path at which the run first read each restored upload, by its path now."""
 
 
 class ConstantInputs:
@@ -101,6 +109,8 @@ class RunConfig:
     relay: Relay | None = None
     allow: str | Iterable[str] = ()
     approve: Approve | None = None
+    approvals_wait: bool = False
+    ask: Ask | None = None
     on_event: Listener | None = None
 
     run_id: str | None = None

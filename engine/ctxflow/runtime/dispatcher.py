@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from ctxflow import events
-from ctxflow.errors import CtxflowError
+from ctxflow.errors import CtxflowError, Suspended
 from ctxflow.language import spec
 from ctxflow.language.spec import OUTPUT
 from ctxflow.runtime.failures import dry_run_failures, failure_of
@@ -94,6 +94,8 @@ class NodeDispatcher:
         is_halted = self._scheduler.halted_by in (HALTED, None) and not frame.abort_reason
         if state is State.CANCELLED and is_halted:
             raise asyncio.CancelledError
+        if state is State.WAITING:
+            raise Suspended
         if state is not DONE:
             raise CtxflowError(failure_of(frame))
         assert frame.parent is not None
@@ -134,6 +136,8 @@ class NodeDispatcher:
         if self._waiting_steps:
             self._waiting_steps.started(node.id)
         self._stream.emit(events.NodeStarted(self._stream.now(), node.id))
+        if frame.run.past and (error := frame.run.past.failure(self._stream.path_of(node.id))):
+            return Outcome(State.FAILED, error=CtxflowError(error))
         if node.id in self._overrides:
             return self._overrides[node.id].start(frame, node.id)
         return self._work_of(frame.dag.nodes[node.id])
@@ -157,6 +161,10 @@ class NodeDispatcher:
                 from ctxflow.runtime.nodes.tool_step import call_tool
 
                 return partial(call_tool, frame, node)
+            case spec.AskStepSpec():
+                from ctxflow.runtime.nodes.ask_step import ask
+
+                return partial(ask, frame, node)
             case spec.ForEachSpec():
                 return partial(for_each, frame, node, _run_child)
             case spec.RepeatSpec():

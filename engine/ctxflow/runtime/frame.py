@@ -161,6 +161,8 @@ class Frame:
             found[source] = status_of(source, outcome)
             if not options.required:
                 optional.append(source)
+                if found[source] == "waiting":
+                    found[source] = "late"
             if self.run.past and (missed := self._missed_in_past(reader, phase, source, options)):
                 found[source], outcome = missed, None
             if outcome and outcome.state is DONE:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
+from ctxflow.events.result import UNFINISHED
 from ctxflow.language.spec import ForEachSpec, StepSpec
 from ctxflow.runtime.frame import Frame
 from ctxflow.scheduler.plan import State
@@ -79,7 +80,7 @@ class WaitingSteps:
             return
         for step in filter(self._is_sure_to_run, self._waiting.values()):
             reads = frame.dag.reads[step.id].body
-            pending = frozenset(each for each in reads if frame.outcome(each) is None)
+            pending = frozenset(each for each in reads if frame.status(each) in UNFINISHED)
             is_busy = step.id in self._tasks and not self._tasks[step.id].done()
             if not is_busy and self._tried.get(step.id) != pending:
                 self._tried[step.id] = pending

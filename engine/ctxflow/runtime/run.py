@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from ctxflow import events
-from ctxflow.concurrency.threads import writer_threads
+from ctxflow.concurrency.threads import engine_threads, writer_threads
 from ctxflow.data.values import thaw
-from ctxflow.events.result import Result
+from ctxflow.events.result import Result, unanswered
 from ctxflow.journal.entries import AttemptEnded
 from ctxflow.language.spec import OUTPUT
 from ctxflow.runtime.dispatcher import NodeDispatcher, NodeOverride
@@ -51,7 +51,31 @@ class Run:
         if error := failure_of(self._frame):
             log.error("%s", error)
             return await self._end(error, output_after_failed_write(self._frame))
+        if self._frame.status(OUTPUT) == "waiting":
+            return await self._wait()
         return await self._end(None, self._frame.value(OUTPUT))
+
+    async def _wait(self) -> Result:
+        """End this attempt, with all that the next one needs in the record."""
+        from ctxflow.runtime.kept_inputs import entries_to_keep
+
+        if not unanswered(self._stream.history):
+            return await self._end(
+                "a value that it shares with another run is waiting for approval"
+            )
+        try:
+            for entry in await engine_threads.run(lambda: [*entries_to_keep(self._frame)]):
+                self._stream.record(entry)
+        except (asyncio.CancelledError, Exception) as error:
+            await self._end_early(error)
+            raise
+        return await self._conclude(None, is_waiting=True)
+
+    async def _end_early(self, error: BaseException) -> None:
+        """Listeners must get RunFinished, however the run ends."""
+        self._frame.scheduler.close()
+        is_cancelled = isinstance(error, asyncio.CancelledError)
+        await self._end(_INTERRUPTED if is_cancelled else self._state.masker.describe(error))
 
     async def _end(self, error: str | None, output: Any = None) -> Result:
         conversation = self._frame.flow.conversation
@@ -78,10 +102,7 @@ class Run:
             self._dispatcher.begin()
             await self._dispatcher.finish()
         except (asyncio.CancelledError, Exception) as error:
-            # Listeners must get RunFinished, however the run ends.
-            frame.scheduler.close()
-            is_cancelled = isinstance(error, asyncio.CancelledError)
-            await self._end(_INTERRUPTED if is_cancelled else state.masker.describe(error))
+            await self._end_early(error)
             raise
         finally:
             for task in warming:
@@ -99,18 +120,20 @@ class Run:
                 log.error("%s", error)
         return await self._conclude(error, output)
 
-    async def _conclude(self, error: str | None, output: Any = None) -> Result:
+    async def _conclude(
+        self, error: str | None, output: Any = None, *, is_waiting: bool = False
+    ) -> Result:
         """Complete the record, close the MCP servers, call the hooks and emit RunFinished."""
-        stream = self._stream
+        stream, unless_failed = self._stream, "waiting" if is_waiting else "done"
 
         def finished() -> events.RunFinished:
-            status, history = "failed" if error else "done", tuple(stream.history)
+            status, history = "failed" if error else unless_failed, tuple(stream.history)
             is_recorded = bool(stream.journal and not stream.journal.error)
             result = Result(self._state.id, status, thaw(output), error, history, is_recorded)
             return events.RunFinished(stream.now(), result)
 
         if error is None:
-            status = "done"
+            status = unless_failed
         elif error == _INTERRUPTED:
             status = _INTERRUPTED
         else:
@@ -118,6 +141,9 @@ class Run:
         stream.record(AttemptEnded(stream.now(), status, output, error))
         try:
             await stream.flush()
+            if is_waiting and stream.journal and stream.journal.is_lost:
+                error = "the run cannot wait for an answer, since its record is not in the store"
+                log.error("%s", error)
             await self._state.mcp_servers.close()
             if self._state.hooks:
                 await call_hooks(self._frame, "after_run", finished())

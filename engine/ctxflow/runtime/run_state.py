@@ -1,9 +1,10 @@
 """The state that all frames of one run share."""
 
+import asyncio
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:  # A run that uses no store does not import these.
     from ctxflow.memory.snapshot import MemorySnapshot
     from ctxflow.memory.view import StoredMemory
     from ctxflow.runtime.attachments import RunAttachments
+    from ctxflow.runtime.questions import Questions
 
 _SUMMARY_SECONDS = 86400.0
 
@@ -85,11 +87,16 @@ class RunState:
         """The relay step whose tool calls have gone back to the caller, in place of an answer."""
         self._retention = retention
         self.tool_uses: list[ToolUse] = []
-        self.approvals = Approvals(grants, lambda: resolver.settings.allow, config.approve)
+        self.moved = resumption.moved if resumption else {}
+        self._resolver = resolver
+        self._asking = asyncio.Lock()
+        decide = self.questions.decision if config.approvals_wait else None
+        self.approvals = Approvals(
+            grants, lambda: resolver.settings.allow, config.approve, self._asking, decide
+        )
         self.mcp_servers = McpServers(secrets, self.masker, self.approvals)
         self.opened_snapshot = snapshot
         """The snapshot that was taken as the run began, if the flow is known to use the store."""
-        self._resolver = resolver
 
     def receive_relay(self) -> None:
         """Record the caller's request, once the journal is open, with its files kept apart."""
@@ -110,6 +117,13 @@ class RunState:
         from ctxflow.runtime.attachments import RunAttachments
 
         return RunAttachments(self.stream, weakly(self._attachment_contents))
+
+    @cached_property
+    def questions(self) -> "Questions":
+        from ctxflow.runtime.questions import Questions
+
+        digest = partial(self.redactor.digest, moved=self.moved)
+        return Questions(self.config, self.stream, self.masker, digest, self._asking)
 
     def _attachment_contents(self, digest: str) -> str | None:
         """Find an attachment in the run's past, its given history or the store."""
@@ -164,7 +178,7 @@ class RunState:
 
         The digest is empty if the run is not recorded and has no past, since nothing reads it.
         """
-        return self.redactor.digest(*request) if self.needs_digests else ""
+        return self.redactor.digest(*request, moved=self.moved) if self.needs_digests else ""
 
     @property
     def needs_digests(self) -> bool:

@@ -65,10 +65,12 @@ class State(Enum):
     FAILED = "failed"
     SKIPPED = "skipped"
     CANCELLED = "cancelled"
+    WAITING = "waiting"
+    """It was suspended, or depends on a node that was. A later run of the plan continues it."""
 
 
-# Looking up an enum member is slow, and these two are needed for every node.
-DONE, FAILED = State.DONE, State.FAILED
+# Looking up an enum member is slow, and these are needed for every node.
+DONE, FAILED, WAITING = State.DONE, State.FAILED, State.WAITING
 
 
 @dataclass(slots=True)

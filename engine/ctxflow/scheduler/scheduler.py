@@ -6,6 +6,8 @@ must wait, yields an outcome if the node will never start, and returns when the 
 Whenever something settles, the affected generators are resumed in topological order, with no
 turn of the event loop between them. So whatever can settle at once, such as a cached value,
 has settled before anything downstream looks at it.
+
+A job that raises `Suspended` settles as WAITING, and so does every node that would wait for it.
 """
 
 import asyncio
@@ -17,7 +19,8 @@ from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, 
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Protocol
 
-from ctxflow.scheduler.plan import FAILED, Edge, Node, Outcome, Plan, State
+from ctxflow.errors import Suspended
+from ctxflow.scheduler.plan import FAILED, WAITING, Edge, Node, Outcome, Plan, State
 
 Job = Callable[[], Awaitable[Outcome]]
 
@@ -25,6 +28,7 @@ _Waiter = Generator[Outcome | None, None, None]
 
 HALTED = "(halted)"
 _READY = Outcome(State.DONE)
+_BLOCKED = Outcome(WAITING)
 
 
 class Work(Protocol):
@@ -65,6 +69,7 @@ class Scheduler:
         self._shielded: Counter[str] = Counter()
         self._context = contextvars.copy_context()
         self._failed: set[str] = set()
+        self._suspended: set[str] = set()
         self._demanded: set[str] = set()
         self._finished = asyncio.Event()
 
@@ -165,6 +170,10 @@ class Scheduler:
             node = self._plan.nodes[rank]
             try:
                 outcome = next(self._waiting[rank], _READY)
+                if outcome is _BLOCKED:
+                    self._waiting[rank].close()
+                    self._waiting[rank] = self._wait_for_other_sources(node)
+                    outcome = next(self._waiting[rank])
                 if outcome is None:
                     continue
                 outcome = self._start_node(node) if outcome is _READY else outcome
@@ -190,6 +199,8 @@ class Scheduler:
         for need in node.needs:
             while need not in self.outcomes:
                 yield None
+        if not self._suspended.isdisjoint(node.needs):
+            yield _BLOCKED
         if node.needs and all(self.outcomes[need].state is State.SKIPPED for need in node.needs):
             yield Outcome(State.SKIPPED, cause=node.needs[0])
         # The condition has already waited for its edges, so they do not get a second wait.
@@ -212,6 +223,16 @@ class Scheduler:
         for edge in edges:
             if edge.wait and edge.source not in self.outcomes:
                 yield from self._wait_for_optional(node, edge.source, since + edge.wait)
+            if edge.wait and edge.source in self._suspended:
+                yield _BLOCKED
+
+    def _wait_for_other_sources(self, node: Node) -> _Waiter:
+        """Let the work that a blocked node will need finish, so that it is not done again."""
+        lazy = self._plan.lazy
+        for source in (*node.needs, *(edge.source for edge in node.edges)):
+            while source not in self.outcomes and (source not in lazy or source in self._demanded):
+                yield None
+        yield Outcome(WAITING)
 
     def _wait_for_required(self, sources: Sequence[str]) -> _Waiter:
         outcomes, failed = self.outcomes, self._failed
@@ -220,6 +241,8 @@ class Scheduler:
                 yield None
         if failed and not failed.isdisjoint(sources):
             yield Outcome(State.FAILED, cause=next(each for each in sources if each in failed))
+        if self._suspended and not self._suspended.isdisjoint(sources):
+            yield _BLOCKED
 
     def _wait_for_optional(self, node: Node, source: str, deadline: float) -> Iterator[None]:
         expired = deadline <= self._loop.time()
@@ -243,6 +266,8 @@ class Scheduler:
             outcome = await job()
         except asyncio.CancelledError as error:
             outcome = Outcome(State.CANCELLED if self.halted_by else State.FAILED, error=error)
+        except Suspended:
+            outcome = Outcome(WAITING)
         except Exception as error:
             outcome = Outcome(State.FAILED, error=error)
         if self._running.pop(node.id, None):
@@ -256,6 +281,8 @@ class Scheduler:
             self._failed.add(node.id)
             if node.critical:
                 self.halt(node.id)
+        elif outcome.state is WAITING:
+            self._suspended.add(node.id)
         if node is self._plan.nodes[-1] or (self.halted_by and not self._running):
             self._stop()
             self._finished.set()

@@ -9,6 +9,8 @@ from ctxflow.store.leases import has_died
 from ctxflow.store.types import storable
 
 LEASE_SECONDS = 30.0
+NEVER = 2.0**37
+"""The expiry of a run that waits for a person. It is thousands of years away."""
 
 
 class Row(NamedTuple):
@@ -43,7 +45,7 @@ class Row(NamedTuple):
 
 
 _COLUMNS = ", ".join(Row._fields)
-_MUTABLE_COLUMNS = Row._fields[Row._fields.index("holder") :]
+_MUTABLE_COLUMNS = Row._fields[Row._fields.index("expires") :]
 
 
 def add(db: Connection, row: Row) -> bool:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any
 
@@ -27,6 +28,7 @@ _IN_HISTORY = (
 )
 _MATCHABLE = f"{_READABLE} AND t.abandoned = {{}} AND t.agent = $agent AND t.client = $client"
 _MAX_MATCHES = 50
+_TITLE_CHARACTERS = 80
 
 
 def add(db: Connection, user: str, new: Sequence[Turn]) -> list[Turn]:
@@ -238,6 +240,34 @@ def sessions(db: Connection, reader: Reader) -> list[dict[str, Any]]:
             "agents": agents,
         }
     return list(found.values())
+
+
+def own_sessions(db: Connection, reader: Reader, limit: int) -> list[dict[str, Any]]:
+    """List the latest sessions of exactly this agent and client, with how each begins."""
+    own = _MATCHABLE.format(0)
+    rows = db.execute(
+        f"""SELECT g.session, g.latest,
+              (SELECT substr(t.content, 1, {_TITLE_CHARACTERS}) FROM turns t
+               WHERE {own} AND t.session = g.session AND t.role = 'user'
+               ORDER BY t.moment, t.seq LIMIT 1)
+            FROM (SELECT t.session, max(t.moment) AS latest FROM turns t WHERE {own}
+                  GROUP BY t.session ORDER BY latest DESC LIMIT $most) g ORDER BY g.latest DESC""",
+        vars(reader) | {"now": clock.now(), "most": limit},
+    )
+    return [
+        {
+            "session": name,
+            "title": title or "",
+            "last_at": datetime.fromtimestamp(latest, UTC).isoformat(timespec="seconds"),
+        }
+        for name, latest, title in rows
+    ]
+
+
+def own_turns(db: Connection, reader: Reader) -> Iterator[Turn]:
+    """Yield the turns that exactly this agent and client have in a session, in time order."""
+    where = f"{_MATCHABLE.format(0)} AND t.session = $session ORDER BY t.moment, t.seq"
+    return _select(db, where, vars(reader))
 
 
 def _select(db: Connection, where: str, values: dict[str, Any]) -> Iterator[Turn]:

@@ -134,6 +134,7 @@ def _check_names(compiled: CompiledFlow, case: Mapping[str, Any], where: str) ->
         (p for p in filled if shape[p]["detail"] != "value"),
     )
     check(timing, "slot", filled)
+    check(case.get("answers", ()), "`ask` step", (p for p in shape if shape[p]["kind"] == "ask"))
     check([*case.get("replies", ()), *case.get("late_steps", ())], "step or slot", shape)
     lists = [each.get("late_for", ()) for each in slots.values() if isinstance(each, dict)]
     lists += case.get("late_steps", {}).values()

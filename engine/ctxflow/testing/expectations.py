@@ -31,7 +31,7 @@ def failures(expected: Mapping[str, Any], report: Mapping[str, Any]) -> Iterator
 def _of_step(label: str, expected: Mapping[str, Any], step: Mapping[str, Any]) -> Iterator[str]:
     messages = [{key: m[key] for key in ("role", "content")} for m in step.get("messages", ())]
     found = {
-        **{key: step.get(key) for key in ("status", "text", "data")},
+        **{key: step.get(key) for key in ("status", "text", "data", "question")},
         "messages": messages,
         "system": next((m["content"] for m in messages if m["role"] == "system"), ""),
         "prompt": next((m["content"] for m in reversed(messages) if m["role"] == "user"), ""),

@@ -92,6 +92,7 @@ def _case(found: Recording) -> dict[str, Any]:
         },
         "replies": _replies(attempt),
         "tools": _tools(attempt),
+        "answers": _answers(attempt),
         "expect": {**ending, "steps": steps},
     }
     return {key: value for key, value in case.items() if value}
@@ -145,6 +146,18 @@ def _replies(attempt: Attempt) -> dict[str, list[Any]]:
             case events.NodeFinished() if node in asking and event.status != "cancelled":
                 own.append({"error": event.error} if event.error else str(event.value))
     return {name: each for name, each in replies.items() if each}
+
+
+def _answers(attempt: Attempt) -> dict[str, list[Any]]:
+    given = {each.node: each for each in attempt.events_of(events.QuestionAnswered)}
+    answers = defaultdict[str, list[Any]](list)
+    for node in (each.node for each in attempt.events_of(events.QuestionAsked) if not each.needs):
+        answer = given.get(node)
+        is_given = answer and not answer.timed_out
+        answers[names_of(node)[0]].append(
+            {"value": thaw(answer.value)} if answer and is_given else {"timeout": True}
+        )
+    return dict(answers)
 
 
 def _reply(reply: Reply) -> Any:

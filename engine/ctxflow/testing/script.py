@@ -1,4 +1,4 @@
-"""Supplies a test case's scripted values to its run, in place of producers, models and tools."""
+"""Supplies a test case's scripted values in place of producers, models, tools and people."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from ctxflow.data.messages import Reply, ToolCall
 from ctxflow.data.reasoning import separate_reasoning
 from ctxflow.data.values import Part, Text, freeze
 from ctxflow.errors import CtxflowError
-from ctxflow.journal.entries import WindowReported
+from ctxflow.journal.entries import AnswerGiven, WindowReported
 from ctxflow.journal.past import NO_SUMMARY, Past, ToolRequest
 from ctxflow.journal.shape import generic_path
 from ctxflow.language.spec import ReadOptions
@@ -36,13 +36,17 @@ class ScriptedPast(Past):
         self._tools = {
             name: _as_mappings(each, "value") for name, each in case.get("tools", {}).items()
         }
+        self._answers = {
+            name: _as_mappings(each, "value") for name, each in case.get("answers", {}).items()
+        }
         self._late_steps = case.get("late_steps", {})
         self._windows = case.get("windows", {})
         self._asks_models = asks_models
         self._call_numbers = count(1)
 
     def unused(self) -> Iterator[str]:
-        for kind, scripted in (("replies", self._replies), ("tools", self._tools)):
+        kinds = {"replies": self._replies, "tools": self._tools, "answers": self._answers}
+        for kind, scripted in kinds.items():
             for name, left in scripted.items():
                 if left:
                     yield f"{len(left)} of the `{kind}` for `{name}` were never asked for"
@@ -109,6 +113,14 @@ class ScriptedPast(Past):
         given = self._tools[request.name].pop(0)
         error = given.get("error")
         return events.ToolFinished(0.0, node, "", request.name, {}, _value(given), error)
+
+    def answer(self, question: events.QuestionAsked) -> AnswerGiven | None:
+        if not (left := _find(self._answers, question.node)):
+            more, name = "" if left is None else "more ", names_of(question.node)[0]
+            raise CtxflowError(
+                f"the case has no {more}answers for `{name}`; add one under `answers`"
+            )
+        return AnswerGiven(0.0, question.id, left.pop(0).get("value"))
 
 
 def _find(scripted: Mapping[str, Any], node: str) -> Any:

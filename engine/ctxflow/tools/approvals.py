@@ -11,6 +11,8 @@ from ctxflow.errors import InputError, ToolError
 from ctxflow.errors.diagnostics import suggest
 from ctxflow.plugins.tool import GRANTS
 
+_DECLINED = "refused: the user did not approve it"
+
 
 @dataclass(frozen=True, slots=True)
 class Approval:
@@ -27,6 +29,8 @@ class Approval:
 
 
 Approve = Callable[[Approval], bool | Awaitable[bool]]
+Decide = Callable[[Approval, str, bool], bool | None]
+"""Finds a decision that was made while the run waited. See `Questions.decision`."""
 
 
 class NotGranted(ToolError):
@@ -49,23 +53,35 @@ class Approvals:
         grants: Collection[str],
         configured: Callable[[], Collection[str]],
         ask: Approve | None,
+        asking: asyncio.Lock,
+        decide: Decide | None,
     ) -> None:
+        """`decide` is given only if approvals may wait."""
         self._grants = grants
         self._configured = configured
         self._ask = ask
-        self._asking = asyncio.Lock()
+        self._asking = asking
+        self._decide = decide
 
-    async def require(self, needs: str, describe: Callable[[], Awaitable[Approval]]) -> None:
-        """Get approval, or raise ToolError.
+    async def require(
+        self, needs: str, describe: Callable[[], Awaitable[Approval]], call: str = ""
+    ) -> None:
+        """Get approval for the call with this digest, or raise ToolError or Suspended.
 
         If what `describe` returns has changed by the time the user answers, they are asked again.
         """
-        if needs in self._grants or needs in self._configured():
+        is_granted = needs in self._grants or needs in self._configured()
+        if is_granted and not self._decide:  # A person's refusal overrules a later grant.
             return
         async with self._asking:
             approved, wanted = None, await describe()
             while wanted != approved:
-                await self._ask_user(wanted)
+                may_wait = not (is_granted or self._ask)
+                decision = self._decide(wanted, call, may_wait) if self._decide else None
+                if decision is False:
+                    raise ToolError(_DECLINED)
+                if not (decision or is_granted):
+                    await self._ask_user(wanted)
                 approved, wanted = wanted, await describe()
 
     async def _ask_user(self, approval: Approval) -> None:
@@ -82,4 +98,4 @@ class Approvals:
         except Exception as error:
             raise ToolError(f"refused: asking the user failed ({error!r})") from None
         if answer is not True:
-            raise ToolError("refused: the user did not approve it")
+            raise ToolError(_DECLINED)

@@ -24,7 +24,7 @@ def field_problem(step: spec.Step, path: Sequence[str]) -> Problem | None:
         if field == "data" and isinstance(step, spec.StepSpec):
             fix = "give the step a `schema`"
         return f"{step.label} has no field `{field}`", fix
-    if isinstance(step, spec.StepSpec) and step.schema and field == "data":
+    if isinstance(step, spec.StepSpec | spec.AskStepSpec) and step.schema and field == "data":
         return _data_problem(step.schema.schema, rest)
     if isinstance(step, spec.SubFlowSpec) and field == "output" and rest and step.is_parsed:
         keys = step.body.output.value
@@ -43,6 +43,8 @@ def fields_of(step: spec.Step) -> tuple[str, ...]:
         return ("output", *_COMMON_FIELDS)
     if isinstance(step, spec.ToolStepSpec):
         return ("result", *_COMMON_FIELDS)
+    if isinstance(step, spec.AskStepSpec):
+        return ("data", "question", *_COMMON_FIELDS)
     fields = [*_COMMON_FIELDS, "reasoning", "citations"]
     if step.schema:
         fields.append("data")

@@ -1,22 +1,20 @@
 """Attaches the journal and the tracer to a run."""
 
-import math
 import os
 import time
 from functools import partial
 from typing import TYPE_CHECKING
 
 from ctxflow.api.setup.compiled import CompiledFlow
-from ctxflow.concurrency.threads import engine_threads
-from ctxflow.data.durations import parse_duration
+from ctxflow.concurrency.threads import writer_threads
 from ctxflow.data.values import FrozenDict
-from ctxflow.errors import InputError, StoreError
+from ctxflow.errors import InputError, NotReadyError, StoreError
 from ctxflow.journal.entries import AttemptStarted
+from ctxflow.journal.retention import expiry_of, keep_seconds
 from ctxflow.journal.writer import Journal
 from ctxflow.runtime.frame import Frame
 from ctxflow.runtime.inputs import given_inputs
 from ctxflow.store import runs, users
-from ctxflow.store.connection import Database
 from ctxflow.store.database import run_records
 from ctxflow.store.leases import new_holder
 
@@ -37,13 +35,23 @@ async def attach_observers(frame: Frame, compiled: CompiledFlow) -> None:
 
 async def _open_journal(frame: Frame, compiled: CompiledFlow) -> None:
     run, flow, now, store = frame.run, frame.flow, time.time(), run_records()
-    earlier = run.config.resumption.recording if run.config.resumption else None
-    if earlier and earlier.row.id == run.id:
-        again = {"holder": new_holder(), "seen": now, "attempt": earlier.row.attempt + 1}
-        row = earlier.row._replace(status="running", **again)  # type: ignore[arg-type]
-        await engine_threads.run(partial(_claim, store, row, earlier.row.holder))
-    elif retention := _retention_seconds(frame):
-        expires = min(now + retention, flow.expiry(now) or math.inf)
+    resumption, seconds = run.config.resumption, keep_seconds(frame.resolver.settings.keep_runs)
+    earlier = resumption.recording if resumption else None
+    resumed = earlier.row if earlier and earlier.row.id == run.id else None
+    latest = flow.expiry(resumed.started if resumed else now) or runs.NEVER
+    has_waited = bool(resumed and resumed.status == "waiting")
+    expiry = partial(expiry_of, seconds=seconds, latest=latest, has_waited=has_waited)
+    if resumption and resumed:
+        from ctxflow.journal.waiting import claim
+
+        again = {"holder": new_holder(), "seen": now, "attempt": resumed.attempt + 1}
+        row = resumed._replace(status="running", **again)  # type: ignore[arg-type]
+        row, answers = row._replace(expires=expiry(row)), resumption.answers or ()
+        if not await writer_threads.run(partial(claim, store, resumed, row, answers, run.redactor)):
+            kind = InputError if resumption.answers is None else NotReadyError
+            raise kind(f"run {row.id} has just been resumed or deleted by another process")
+    elif seconds:
+        expires = min(now + seconds, latest)
         row = runs.Row(
             *(run.id, run.user, run.config.session, flow.name, os.path.realpath(flow.file)),
             replay_of=earlier.row.id if earlier else None,
@@ -56,24 +64,8 @@ async def _open_journal(frame: Frame, compiled: CompiledFlow) -> None:
     else:
         return
     is_wanted = partial(_is_wanted, run.opened_snapshot)
-    run.stream.journal = Journal(store, row, run.redactor, is_wanted)
+    run.stream.journal = Journal(store, row, run.redactor, is_wanted, expiry)
     run.stream.record(attempt_started(frame, compiled, now))
-
-
-def _retention_seconds(frame: Frame) -> float:
-    written = os.environ.get("CTXFLOW_KEEP_RUNS", "").strip()
-    try:
-        if written:
-            return 0.0 if written == "0" else parse_duration(written)
-    except ValueError:
-        raise InputError("CTXFLOW_KEEP_RUNS must be a duration, such as 30d, or 0") from None
-    return frame.resolver.settings.keep_runs
-
-
-def _claim(store: Database, row: runs.Row, holder: str) -> None:
-    with store.writing(row.id) as db:
-        if not runs.update(db, row, holder):
-            raise InputError(f"run {row.id} has just been resumed or deleted by another process")
 
 
 def attempt_started(frame: Frame, compiled: CompiledFlow, now: float) -> AttemptStarted:
@@ -98,6 +90,7 @@ def attempt_started(frame: Frame, compiled: CompiledFlow, now: float) -> Attempt
         timezone=run.config.timezone,
         holds_prefix=run.holds_prefix,
         is_trial=run.config.trial is not None,
+        approvals_wait=run.config.approvals_wait,
     )
 
 

@@ -19,10 +19,12 @@ from ctxflow.journal.past import Past
 from ctxflow.journal.reader import Recording
 from ctxflow.journal.replaying import ReplayedPast
 from ctxflow.journal.resuming import ResumedPast
+from ctxflow.journal.waiting import checked_answers
 from ctxflow.language.spec import label_of
 from ctxflow.models.resolver import ModelResolver
 from ctxflow.runtime.config import ModelChoice, Resumption, RunConfig
 from ctxflow.runtime.inputs import PastPath, given_inputs
+from ctxflow.runtime.kept_inputs import kept_history, kept_uploads, restore_upload
 from ctxflow.store.database import run_records
 from ctxflow.templates.printing import to_json
 
@@ -40,16 +42,27 @@ def resume_config(
     cut_off: str | None,
     *,
     takes_over: bool = False,
+    answers: Mapping[str, Any] | None = None,
+    by: str | None = None,
 ) -> RunConfig:
-    """Configure another attempt at a recorded run. With `takes_over`, it may still be running."""
+    """Configure another attempt at a recorded run. With `takes_over`, it may still be running.
+
+    `answers` are for its open questions, and `by` names the person who gives them. With
+    `answers`, even empty ones, only a run that is waiting is continued.
+    """
     row, start = recording.row, recording.last.start
     if cut_off not in (None, *CUT_OFF):
         raise InputError(f"`cut_off` cannot be `{cut_off}`; choose repeat or skip")
     if row.replay_of:
         raise InputError(f"run {row.id} is a replay; resume {start.origin}, or replay it again")
+    checked = None if answers is None else checked_answers(recording, answers, by)
     if recording.status == "running" and not takes_over:
         raise InputError(f"run {row.id} is still running; wait for it, or end its process")
-    past = ResumedPast(recording, skips_cut_off=cut_off == "skip")
+    given = given_inputs(config.inputs, compiled.dag.flow)
+    is_same = start.hash == compiled.hash and {**start.given, **given} == start.given
+    past = ResumedPast(
+        recording, skips_cut_off=cut_off == "skip", is_unchanged=is_same, answers=checked or ()
+    )
     if past.cut_off and not cut_off:
         calls = "".join(f"\n  {_describe_call(each)}" for each in past.cut_off.values())
         raise InputError(
@@ -57,19 +70,28 @@ def resume_config(
             f"  fix: `ctxflow resume {row.id[:12]} --cut-off repeat` calls it again, and "
             "`--cut-off skip` goes on without it"
         )
-    given = given_inputs(config.inputs, compiled.dag.flow)
     _check_no_input_was_redacted(recording, given)
     choices = _model_choices(compiled, start, config.model)
     resolver = compiled.resolver(choices)
     if not resolver.preferred:
         resolver = compiled.resolver(choices, start.default_model)
-    is_same = start.hash == compiled.hash and {**start.given, **given} == start.given
     is_over = is_same and recording.status == "done"
     warnings = ["this run was done already"] if is_over else []
+    has_acted = any(any(each.events_of(events.ToolCalled)) for each in recording.attempts)
+    if answers and has_acted and start.workspace != str(compiled.dag.flow.workspace):
+        warnings.append("the run goes on in another workspace than that of its earlier tool calls")
+    config = _as_recorded(compiled, config, recording, past, resolver, warnings)
+    kept = {name: each for name, each in kept_uploads(recording).items() if name not in given}
+    restored = {name: restore_upload(recording, each) for name, each in kept.items()}
+    assert config.resumption is not None
+    moved = {path: kept[name].path for name, path in restored.items()}
     return replace(
-        _as_recorded(compiled, config, recording, past, resolver, warnings),
+        config,
+        resumption=replace(config.resumption, answers=checked, moved=moved),
         record=config.record and not is_over,
-        inputs=_declared(compiled, start.given) | given,
+        inputs=_declared(compiled, {**start.given, **restored}) | given,
+        history=config.history or (None if row.session else kept_history(recording)),
+        approvals_wait=config.approvals_wait or start.approvals_wait,
         run_id=row.id,
     )
 
@@ -128,6 +150,9 @@ def _as_recorded(
         now=datetime.fromisoformat(start.now),
         resolver=resolver,
         warnings=warnings,
+        moved={
+            start.given[n]: e.path for n, e in kept_uploads(recording).items() if n in start.given
+        },
     )
     return replace(
         config,

@@ -6,8 +6,8 @@ from typing import Any
 
 from ctxflow.data import limits
 from ctxflow.data.values import Text, describe
-from ctxflow.errors import CtxflowError
-from ctxflow.language.spec import ForEachSpec, RepeatSpec, StepSpec
+from ctxflow.errors import CtxflowError, Suspended
+from ctxflow.language.spec import AskStepSpec, ForEachSpec, RepeatSpec, StepSpec
 from ctxflow.replies.step_value import step_value
 from ctxflow.runtime.frame import Frame
 from ctxflow.runtime.reporting import read_sources
@@ -25,6 +25,7 @@ async def for_each(frame: Frame, step: ForEachSpec, run_child: RunChild) -> Outc
     items = _items(frame, step)
     errors: dict[int, str] = {}
     children: dict[int, Frame] = {}
+    suspended: list[int] = []
     pending = iter(enumerate(items))
 
     async def work() -> None:
@@ -38,14 +39,18 @@ async def for_each(frame: Frame, step: ForEachSpec, run_child: RunChild) -> Outc
                 children[index] = child
             except CtxflowError as error:
                 errors[index] = str(error)
+            except Suspended:
+                suspended.append(index)
 
     async with asyncio.TaskGroup() as workers:
         for _ in range(min(step.concurrency, len(items))):
             workers.create_task(work())
     if errors and step.on_error == "fail":
         raise CtxflowError(f"item [{min(errors)}] of {len(items):,}: {errors[min(errors)]}")
-    if len(children) + len(errors) < len(items):
+    if len(children) + len(errors) + len(suspended) < len(items):
         raise asyncio.CancelledError
+    if suspended:
+        raise Suspended
     for index in sorted(children):
         children[index].mark_for_saving()
     if frame.run.config.dry_run and not errors:
@@ -84,7 +89,7 @@ def _combined(
         )
     indices = range(len(items)) if step.on_error == "keep" else sorted(values)
     results, inner = [values.get(index) for index in indices], step.body.steps[step.name]
-    has_data = isinstance(inner, StepSpec) and inner.schema
+    has_data = isinstance(inner, AskStepSpec) or (isinstance(inner, StepSpec) and inner.schema)
     return step_value(
         "\n\n".join(values[index] for index in sorted(values)),
         results=results,

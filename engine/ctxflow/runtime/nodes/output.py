@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from ctxflow.errors import CtxflowError
+from ctxflow.events.result import UNFINISHED
 from ctxflow.language.spec import OUTPUT, ToolStepSpec
 from ctxflow.runtime.frame import Frame
 from ctxflow.runtime.reporting import (
@@ -51,7 +52,7 @@ def output_after_failed_write(frame: Frame) -> Any:
     needed = [step.id for step in steps if step.read_options.required]
     if output.value is not None:
         needed += (n for n, options in frame.dag.reads[OUTPUT].body.items() if options.required)
-    if any(frame.status(each) in ("failed", "cancelled", "late") for each in needed):
+    if any(frame.status(each) in ("failed", *UNFINISHED) for each in needed):
         return None
     if output.value is None:
         texts = [str(frame.value(step.id)) for step in steps if frame.status(step.id) == "done"]

@@ -119,6 +119,9 @@ class ToolLoop(ModelStep):
         """Run the reply's calls. `digest` and `tools` are those of the request that it answered."""
         calls, finished = parse_calls(reply, self._ids), []
         for batch in self._batches(calls):
+            if len(batch) == 1:  # It may wait for approval, which a task group would wrap.
+                finished.append(await self._run_call(batch[0], digest))
+                continue
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(self._run_call(call, digest)) for call in batch]
             finished += [task.result() for task in tasks]

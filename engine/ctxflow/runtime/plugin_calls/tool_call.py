@@ -91,7 +91,7 @@ class ToolInvocation:
             if tool.needs:
                 self._refuse_secret_placeholders(arguments)
                 await self._run.approvals.require(
-                    tool.needs, partial(self._approval, offer, arguments)
+                    tool.needs, partial(self._approval, offer, arguments), self._digest
                 )
         except CtxflowError as error:
             if isinstance(error, NotGranted) and isinstance(self._step, StepSpec):
