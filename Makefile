@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-real lint docs lock bench
+.PHONY: install demo serve test test-real lint docs lock bench
 
 install: .venv/installed
 
@@ -14,6 +14,9 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/ctxflow run flows/excel2admin.yaml --inputs flows/excel2admin/inputs.json
+
+serve: install
+	$(BIN)/ctxflow serve flows/support.yaml flows/announcement.yaml --open $(ARGS)
 
 test: install
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal

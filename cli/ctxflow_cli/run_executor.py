@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import ctxflow
 from ctxflow_cli import streams
-from ctxflow_cli.exit_codes import FAILED
+from ctxflow_cli.exit_codes import FAILED, WAITING
 
 if TYPE_CHECKING:
     from ctxflow.events import Event
@@ -49,7 +49,7 @@ class RunExecutor:
                 if result.status == "done":
                     flow.prepare(user=self._user)
                 ctxflow.finish_background()
-        return 0 if result.status == "done" else FAILED
+        return {"done": 0, "waiting": WAITING}.get(result.status, FAILED)
 
     def _run(self, flow: "ctxflow.Flow", arguments: dict[str, Any]) -> "ctxflow.Result":
         from ctxflow_cli.terminal.approval_prompt import ApprovalPrompt
@@ -68,7 +68,7 @@ class RunExecutor:
                 **arguments,
                 prepare=False,  # `execute` prepares, once the answer has been printed.
                 on_event=on_event,
-                **display.approval_options(ApprovalPrompt(self._allow)),
+                **display.prompt_options(ApprovalPrompt(self._allow)),
             )
         finally:
             display.stop()
@@ -98,7 +98,9 @@ class RunExecutor:
             display.show_citations(report)
         display.show_changes(report["changed_files"])
         display.show_usage(report)
-        if result.status != "done":
+        if result.status == "waiting":
+            display.show_questions(report, self._allow)
+        elif result.status != "done":
             self._offer_to_resume(result, arguments)
 
     def _offer_to_resume(self, result: "ctxflow.Result", arguments: dict[str, Any]) -> None:

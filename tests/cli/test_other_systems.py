@@ -36,7 +36,7 @@ def test_an_approval_is_asked_on_the_windows_console(monkeypatch, typed, approve
     console = SimpleNamespace(kbhit=lambda: bool(keys), getwch=lambda: keys.pop(0))
     monkeypatch.setitem(sys.modules, "msvcrt", console)
     imitation = SimpleNamespace(platform="win32", stderr=sys.stderr)
-    monkeypatch.setattr("ctxflow_cli.terminal.approval_prompt.sys", imitation)
+    monkeypatch.setattr("ctxflow_cli.terminal.line_input.sys", imitation)
 
     async def main():
         asyncio.get_running_loop().call_later(0.05, keys.extend, typed)

@@ -13,6 +13,7 @@ from ctxflow_cli.batches.numbers import with_numbers
 from ctxflow_cli.batches.row_tracker import Job
 from ctxflow_cli.batches.rows import Row
 from ctxflow_cli.option_values import read_inputs
+from ctxflow_cli.reports.questions import waiting_error
 
 T = TypeVar("T")
 JobRunner = Callable[[Job], Awaitable[Record]]
@@ -107,7 +108,11 @@ async def run_row(batch: "ctxflow.Batch", inputs: dict[str, Any], run_id: str) -
         "output_tokens": sum(reply.output_tokens for reply in replies),
         "cost_usd": None if None in costs else round(sum(filter(None, costs), 0.0), 10),
     }
-    return empty_outcome(result.error) | {"output": result.output, "usage": usage, "run_id": run_id}
+    problem = result.error
+    if result.questions:
+        how = f"answer with `ctxflow resume {run_id[:12]}`, and run the batch again"
+        problem = waiting_error(result.to_dict(), how)
+    return empty_outcome(problem) | {"output": result.output, "usage": usage, "run_id": run_id}
 
 
 def refusal(error: Exception) -> Record:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,20 @@ _flow_option = click.option(
 
 @click.command()
 @click.argument("run_id", metavar="ID")
+@click.option(
+    "--answer",
+    "answers",
+    multiple=True,
+    metavar="TEXT",
+    help="The answer to the question that the run is waiting for.",
+)
+@click.option(
+    "--question",
+    "questions",
+    multiple=True,
+    metavar="ID|STEP",
+    help="The question that each --answer is for, if several are open.",
+)
 @options.input_option
 @options.model_option
 @options.allow_option
@@ -36,7 +51,7 @@ _flow_option = click.option(
 @options.verbose_option
 @options.whole_run_option
 def resume(run_id: str, as_json: bool, allow: tuple[str, ...], **given: Any) -> int:
-    """Continue a run that failed or was stopped, without repeating its finished calls."""
+    """Continue a run that waits, failed or was stopped, and repeat no finished call."""
 
     def set_up(scratch: Path) -> tuple["ctxflow.Flow", dict[str, Any]]:
         latest = ctxflow.Runs().list(limit=100) if run_id == "last" else []
@@ -47,6 +62,7 @@ def resume(run_id: str, as_json: bool, allow: tuple[str, ...], **given: Any) -> 
         return flow, {
             "inputs": read_inputs(given["pairs"], files, scratch),
             "resume": record["run_id"],
+            "answers": _answers(record, given["questions"], given["answers"]) or None,
             "model": given["models"],
             "cache": given["cache"],
             "cut_off": given["cut_off"] or _ask_about_cut_off(record["cut_off"]),
@@ -73,6 +89,25 @@ def replay(run_id: str, as_json: bool, **given: Any) -> int:
     return RunExecutor(as_json=as_json, prepares=False).execute(set_up)
 
 
+def _answers(
+    record: dict[str, Any], questions: Sequence[str], answers: Sequence[str]
+) -> dict[str, str]:
+    """Pair each answer with its question. The only open one need not be named."""
+    if len(answers) == 1 and not questions:
+        questions = [each["id"] for each in record["questions"]]
+        if not questions:
+            raise ctxflow.NotReadyError(
+                f"the run is not waiting for an answer; it is {record['status']}"
+            )
+    if len(questions) != len(answers):
+        listed = ", ".join(f"{each['id']} ({each['step']})" for each in record["questions"][:20])
+        raise ctxflow.InputError(
+            f"give one --question for each --answer; the open ones are: {listed or 'none'}"
+        )
+    decoded = (map(streams.decode_argument, each) for each in (questions, answers))
+    return dict(zip(*decoded, strict=True))
+
+
 def _load_recorded_flow(
     record: dict[str, Any], file: str | None, workspace: str | None, scratch: Path
 ) -> "ctxflow.Flow":
@@ -90,7 +125,7 @@ def _load_recorded_flow(
 
 def _ask_about_cut_off(calls: list[dict[str, Any]]) -> str | None:
     """Ask whether to repeat or skip interrupted tool calls. Return None if there is no answer."""
-    from ctxflow_cli.terminal.approval_prompt import can_ask
+    from ctxflow_cli.terminal.line_input import can_ask
 
     if not (calls and can_ask()):
         return None

@@ -20,13 +20,19 @@ def runs() -> None:
 @click.argument("flow", required=False)
 @_user_option
 @name_option("--session", "Only this session's runs.")
+@click.option("--waiting", is_flag=True, help="Only the runs that wait for an answer.")
 @click.option("-n", "--limit", type=click.IntRange(1), default=20, help="The number of runs. [20]")
 @json_option
 def list_(
-    flow: str | None, user: str | None, session: str | None, limit: int, as_json: bool
+    flow: str | None,
+    user: str | None,
+    session: str | None,
+    waiting: bool,
+    limit: int,
+    as_json: bool,
 ) -> None:
     """List the latest runs. FLOW, a file or a name, limits the list to one flow."""
-    found = ctxflow.Runs(user).list(flow, session=session, limit=limit)
+    found = ctxflow.Runs(user).list(flow, session=session, limit=limit, waiting=waiting)
     if as_json:
         streams.write_json(found)
     elif found:
@@ -49,16 +55,19 @@ def show(run_id: str, page: str | None, messages: bool, attempt: int | None, as_
     """Draw a run's waterfall, with its critical path and what each step waited for."""
     record = ctxflow.Runs().show(run_id, attempt=attempt, tokens=bool(page or as_json or messages))
     if page:
-        from ctxflow_cli.reports.page import write_page
+        from ctxflow_cli.reports.html_files import write_html
+        from ctxflow_cli.reports.page import render_page
 
-        write_page(record, Path(page))
+        write_html(Path(page), render_page(record))
         streams.write_message(f"wrote {page}")
     if as_json:
         streams.write_json(record)
     elif not page:
         from ctxflow_cli.reports.waterfall import print_run
+        from ctxflow_cli.terminal.display import Display
 
         print_run(record, with_messages=messages)
+        Display().show_questions(record)
 
 
 @runs.command()
@@ -95,9 +104,16 @@ def save(run_id: str, name: str | None) -> None:
 
 
 @runs.command()
+@click.argument("run_id", metavar="ID")
+def cancel(run_id: str) -> None:
+    """End a run that waits for an answer."""
+    ctxflow.Runs().cancel(run_id)
+
+
+@runs.command()
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--older-than", metavar="AGE", help="Also delete runs older than this, such as 7d.")
-@click.option("--all", "everything", is_flag=True, help="Delete every run that is not running.")
+@click.option("--all", "everything", is_flag=True, help="Delete every run that has ended.")
 @click.option("--flow", help="With --older-than or --all, only this flow's runs.")
 @_user_option
 def prune(

@@ -13,6 +13,7 @@ from ctxflow_cli.extras import require
 from ctxflow_cli.option_values import check_aliases
 
 if TYPE_CHECKING:
+    from ctxflow_cli.service.access import ApprovalPolicy
     from ctxflow_cli.service.middleware import RequestPolicy
     from ctxflow_cli.service.state import Service
 
@@ -30,7 +31,12 @@ if TYPE_CHECKING:
     default=8700,
     help="The port, or 0 for any free port. [8700]",
 )
-@click.option("--tokens", metavar="FILE", help="A file with TOKEN [USER] [flows=A,B] on each line.")
+@click.option("--open", "opens_page", is_flag=True, help="Open the page in a browser.")
+@click.option(
+    "--tokens",
+    metavar="FILE",
+    help="A file with TOKEN [USER] [flows=A,B] [approves=USERS] on each line.",
+)
 @click.option("--access-log", metavar="FILE", help="Log each request as JSON; - is standard error.")
 @click.option(
     "--allow-host", multiple=True, metavar="NAME", help="A host name that requests may use."
@@ -65,9 +71,19 @@ if TYPE_CHECKING:
     "--workspace", metavar="FOLDER", help="The project folder for tools. [an empty folder]"
 )
 @options.allow_option
+@click.option(
+    "--wait-for-approval",
+    is_flag=True,
+    help="Let a tool call that is not allowed wait for an approver's token.",
+)
+@click.option(
+    "--self-approval",
+    is_flag=True,
+    help="With --wait-for-approval, let callers approve their own tool calls.",
+)
 @options.verbose_option
 def serve(paths: tuple[str, ...], host: str, port: int, drain: int, **given: Any) -> None:
-    """Serve flows and their context over HTTP."""
+    """Serve flows and their context over HTTP, with a page to use them from."""
     require(
         "serve", "fastapi", "fastapi_offline", "prometheus_client", "python_multipart", "uvicorn"
     )
@@ -89,7 +105,7 @@ def serve(paths: tuple[str, ...], host: str, port: int, drain: int, **given: Any
         # A thread releases the GIL at each SQL statement while it holds the store's lock. A short
         # switch interval gives the GIL back to it sooner.
         sys.setswitchinterval(0.0005)
-        run_until_done(server.serve(app, service, listener, drain))
+        run_until_done(server.serve(app, service, listener, drain, opens_page=given["opens_page"]))
 
 
 def _request_policy(host: str, given: dict[str, Any]) -> "RequestPolicy":
@@ -114,6 +130,20 @@ def _request_policy(host: str, given: dict[str, Any]) -> "RequestPolicy":
     )
 
 
+def _approval_policy(policy: "RequestPolicy", given: dict[str, Any]) -> "ApprovalPolicy":
+    from ctxflow_cli.service.access import ApprovalPolicy
+
+    approvals = ApprovalPolicy(given["wait_for_approval"], given["self_approval"])
+    if approvals.allows_own and not approvals.waits:
+        raise ctxflow.InputError("--self-approval works only together with --wait-for-approval")
+    if approvals.waits and not (approvals.allows_own or policy.tokens.has_approver):
+        streams.write_message(
+            "note: only `ctxflow resume` can approve a tool call; give a token `approves=*` in "
+            "--tokens, or add --self-approval"
+        )
+    return approvals
+
+
 def _make_service(
     paths: tuple[str, ...], scratch: Path, policy: "RequestPolicy", given: dict[str, Any]
 ) -> "Service":
@@ -124,6 +154,7 @@ def _make_service(
     from ctxflow_cli.service.state import Service
     from ctxflow_cli.service.tenant_usage import TenantUsage
     from ctxflow_cli.service.uploads import Uploads
+    from ctxflow_cli.service.waiting_runs import WaitingRuns
 
     (scratch / "workspace").mkdir()
     workspace, metrics = given["workspace"] or str(scratch / "workspace"), Metrics()
@@ -133,6 +164,12 @@ def _make_service(
     hide_folders([*served, Path(workspace), Path.cwd(), home, scratch])
     check_aliases(flows.by_name.values(), given["models"])
     ctxflow.Runs().list(limit=1)  # Fail at startup if the store is unusable.
-    runs = RunRegistry(given["max_runs"], metrics, {"allow": given["allow"]})
-    usage = TenantUsage(policy.tokens, metrics)
-    return Service(flows, runs, Uploads(scratch), metrics, given["models"], policy.tokens, usage)
+    approvals = _approval_policy(policy, given)
+    for_runs = {"allow": given["allow"], "approvals_wait": approvals.waits}
+    runs = RunRegistry(given["max_runs"], metrics, for_runs)
+    return Service(
+        *(flows, runs, Uploads(scratch), metrics, given["models"], policy.tokens),
+        usage=TenantUsage(policy.tokens, metrics),
+        approvals=approvals,
+        waiting=WaitingRuns(flows, runs, given["models"]),
+    )

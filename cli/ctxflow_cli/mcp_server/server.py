@@ -17,6 +17,7 @@ from ctxflow_cli.error_text import without_cli_hint
 from ctxflow_cli.mcp_server.host import Host
 from ctxflow_cli.mcp_server.memory_tools import MEMORY_TOOLS, MemoryTool
 from ctxflow_cli.reports.citations import citation_line, citations_of
+from ctxflow_cli.reports.questions import waiting_error
 
 _SESSION = {
     "type": "string",
@@ -116,6 +117,9 @@ async def _run_flow(
     report = await host.run(flow, inputs, session)
     if report["error"]:
         raise ctxflow.CtxflowError(report["error"])
+    if report["questions"]:
+        how = f"a person must answer, as with `ctxflow resume {report['run_id']}`"
+        raise ctxflow.CtxflowError(waiting_error(report, how))
     result = _result(report["output"])
     if cited := citations_of(report):
         result.content.append(_text("\n".join(map(citation_line, cited))))

@@ -11,7 +11,7 @@ from ctxflow_cli import streams
 STATUS_STYLES = {
     **dict.fromkeys(("running", "reasoning", "writing"), "cyan"),
     **dict.fromkeys(("filled", "done"), "green"),
-    **dict.fromkeys(("stale", "late", "interrupted"), "yellow"),
+    **dict.fromkeys(("stale", "late", "interrupted", "waiting"), "yellow"),
     "failed": "red",
 }
 

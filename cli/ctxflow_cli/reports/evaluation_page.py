@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ctxflow_cli.reports import score_text
 from ctxflow_cli.reports.formatting import Record
-from ctxflow_cli.reports.html_files import colours_of, write_html
+from ctxflow_cli.reports.html_files import colours_of, render_html, write_html
 
 _MAX_ROWS = 500
 
@@ -19,4 +19,7 @@ def write_page(report: Record, rows: Sequence[Record], path: Path) -> None:
     shown = sorted(rows, key=lambda row: row["number"] not in first)[:_MAX_ROWS]
     calls = (call for row in shown for outcome in row["outcomes"] for call in outcome.calls)
     values = {"report": report, "scored": scored, "rows": shown, "changed": changed}
-    write_html(path, "evaluation.html", words=score_text, colours=colours_of(calls), **values)
+    html = render_html(
+        "evaluation.html", "en", words=score_text, colours=colours_of(calls), **values
+    )
+    write_html(path, html)

@@ -1,10 +1,11 @@
 """Extracts and formats the parts of a run's record that the reports share."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 Record = Mapping[str, Any]
+Translate = Callable[[str], str]
 
 NOTICEABLE_MS = 0.5
 
@@ -27,22 +28,22 @@ def duration(milliseconds: float) -> str:
     return f"{milliseconds / 60_000:.0f} min"
 
 
-def cost(dollars: float | None) -> str:
-    return "cost unknown" if dollars is None else f"${dollars:.4f}"
+def cost(dollars: float | None, _: Translate = str) -> str:
+    return _("cost unknown") if dollars is None else f"${dollars:.4f}"
 
 
-def tokens(usage: Record) -> str:
+def tokens(usage: Record, _: Translate = str) -> str:
     cached, reasoning = usage["cached_input_tokens"], usage["reasoning_tokens"]
-    sent = f"{usage['input_tokens']:,} tokens in" + (f" ({cached:,} cached)" if cached else "")
-    written = f"{usage['output_tokens']:,} out" + (
-        f" ({reasoning:,} reasoning)" if reasoning else ""
-    )
+    sent = _("{:,} tokens in").format(usage["input_tokens"])
+    sent += _(" ({:,} cached)").format(cached) if cached else ""
+    written = _("{:,} out").format(usage["output_tokens"])
+    written += _(" ({:,} reasoning)").format(reasoning) if reasoning else ""
     return f"{sent}, {written}"
 
 
-def spending(usage: Record) -> str:
+def spending(usage: Record, _: Translate = str) -> str:
     """Format the tokens and the cost."""
-    return f"{tokens(usage)}, {cost(usage['cost_usd'])}"
+    return f"{tokens(usage, _)}, {cost(usage['cost_usd'], _)}"
 
 
 def small_cost(dollars: float | None) -> str:
@@ -52,21 +53,23 @@ def small_cost(dollars: float | None) -> str:
     return f"${dollars:.6f}" if 0 < dollars < 0.001 else cost(dollars)
 
 
-def source_text(source: str) -> str:
-    return source or "own words"
+def source_text(source: str, _: Translate = str) -> str:
+    return source or _("own words")
 
 
-def prefix_text(call: Record) -> str:
+def prefix_text(call: Record, _: Translate = str) -> str:
     """Say how much of a call's prompt could have been cached and was, and what broke it."""
     reply, prefix = call["reply"], call["prefix"]
     total = reply["input_tokens"] or sum(each["tokens"] for each in call["sources"].values()) or 1
     could, was = prefix["cacheable_tokens"] / total, reply["cached_input_tokens"] / total
-    text = f"{could:.0%} could have been cached, and the provider reported {was:.0%}."
+    text = _("{:.0%} could have been cached, and the provider reported {:.0%}.").format(could, was)
     if prefix["broken_by"] is None:
         return text
     lost = prefix["lost_tokens"]
-    after = f"{pluralize(lost, 'repeated token')} came" if lost else "nothing repeated came"
-    return f"{text} The prefix broke at {source_text(prefix['broken_by'])}, and {after} after it."
+    counted = "{:,} repeated token came" if lost == 1 else "{:,} repeated tokens came"
+    after = _(counted).format(lost) if lost else _("nothing repeated came")
+    broke = _("The prefix broke at {}, and {} after it.")
+    return f"{text} {broke.format(source_text(prefix['broken_by'], _), after)}"
 
 
 def name_of(node: str) -> str:
@@ -115,9 +118,8 @@ def read_text(read: Record, cut: Record | None) -> str:
     return ", ".join(words)
 
 
-def cut_text(cut: Record) -> str:
-    sizes = f"{cut['tokens_before']:,} to {cut['tokens_after']:,}"
-    return f"cut from {sizes} tokens, keeping {cut['kept']}"
+def cut_text(cut: Record, _: Translate = str) -> str:
+    return _("cut from {tokens_before:,} to {tokens_after:,} tokens, keeping {kept}").format(**cut)
 
 
 def cut_of(record: Record, reader: str, source: str) -> Record | None:

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from rich.cells import cell_len
 
-from ctxflow_cli.reports.formatting import Record, name_of
+from ctxflow_cli.reports.formatting import Record, Translate, name_of
 
 _HEIGHT, _ROW_GAP, _COLUMN_GAP, _MARGIN = 44, 14, 76, 4
 _LETTER_WIDTH = 7.9
@@ -61,9 +61,9 @@ def draw(spans: Sequence[Record]) -> Drawing:
     )
 
 
-def caption(span: Record) -> str:
+def caption(span: Record, _: Translate = str) -> str:
     detail = span["detail"] if span["detail"] != "default" else ""
-    return " · ".join(filter(None, (detail[-24:], span["status"])))
+    return " · ".join(filter(None, (detail[-24:], _(span["status"]))))
 
 
 def _sources(span: Record, known: dict[str, Record]) -> dict[str, str]:

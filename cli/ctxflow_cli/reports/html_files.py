@@ -11,11 +11,12 @@ import jinja2
 from ctxflow_cli.reports import formatting
 from ctxflow_cli.reports.citations import citation_line
 from ctxflow_cli.reports.formatting import Record
+from ctxflow_cli.reports.translations import translator
 
 _COLOURS = 8
 
 
-def write_html(path: Path, template: str, **values: Any) -> None:
+def render_html(template: str, language: str = "en", **values: Any) -> bytes:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -29,10 +30,15 @@ def write_html(path: Path, template: str, **values: Any) -> None:
         "as_text": partial(formatting.as_text, indent=2),
         "citation": citation_line,
     }
+    environment.globals |= {"_": translator(language), "language": language}
     html = environment.get_template(template).render(formatting=formatting, **values)
+    return html.encode("utf-8", "backslashreplace")
+
+
+def write_html(path: Path, html: bytes) -> None:
     # A page holds inputs and prompts, so only its owner may read it, like a run's record.
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(html.encode("utf-8", "backslashreplace"))
+        file.write(html)
 
 
 def colours_of(calls: Iterable[Record]) -> dict[str, int]:

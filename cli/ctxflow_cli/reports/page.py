@@ -1,21 +1,20 @@
-"""Writes the page of `runs show --html`."""
+"""Renders a run's report, for `runs show --html` and for the service."""
 
 from collections import Counter
-from pathlib import Path
 
 from ctxflow_cli.reports import formatting, graph_layout
 from ctxflow_cli.reports.formatting import Record
-from ctxflow_cli.reports.html_files import colours_of, write_html
+from ctxflow_cli.reports.html_files import colours_of, render_html
 
 _MAX_DRAWN = 60
 
 
-def write_page(record: Record, path: Path) -> None:
+def render_page(record: Record, language: str = "en") -> bytes:
     spans = record["timeline"]
     drawn = spans if len(spans) <= _MAX_DRAWN else [s for s in spans if not s["parent"]]
-    write_html(
-        path,
+    return render_html(
         "page.html",
+        language,
         run=record,
         caption=graph_layout.caption,
         drawing=graph_layout.draw(drawn[: 10 * _MAX_DRAWN]),
@@ -23,6 +22,7 @@ def write_page(record: Record, path: Path) -> None:
         anchors={span["node"]: f"n{number}" for number, span in enumerate(spans)},
         colours=colours_of(record["calls"]),
         calls=_calls(record),
+        questions=_questions(record),
     )
 
 
@@ -38,6 +38,14 @@ def _calls(record: Record) -> dict[str, list[Record]]:
         pairs = zip(earlier[-1]["messages"] if earlier else (), call["messages"], strict=False)
         same = [before == now for before, now in pairs]
         earlier.append({**call, "shares": shares, "repeated": [*same, False].index(False)})
+    return found
+
+
+def _questions(record: Record) -> dict[str, list[Record]]:
+    """Group the answered and the open questions by step."""
+    found: dict[str, list[Record]] = {}
+    for each in (*record["answers"], *record["questions"]):
+        found.setdefault(each["step"].removeprefix("slots."), []).append(each)
     return found
 
 

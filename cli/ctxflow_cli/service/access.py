@@ -15,7 +15,7 @@ from ctxflow_cli.service.file_states import file_states
 ANONYMOUS = "anonymous"
 
 _MIN_TOKEN_LENGTH = 16
-_LINE = re.compile(r"(?P<token>\S+)(?:\s+(?P<user>.+?))??(?:\s+flows=(?P<flows>.*))?")
+_OPTION = re.compile(r"\s+(flows|approves)=")
 
 log = logging.getLogger("ctxflow")
 
@@ -29,6 +29,8 @@ class Caller:
     tenant: str | None = None
     """The tenant to whose users it is limited. Their names begin with this and a slash."""
     flows: frozenset[str] | None = None
+    approves: frozenset[str] = frozenset()
+    """The users whose tool calls it may approve: names, tenants such as `acme/*`, or `*`."""
     token_id: str | None = field(default=None, compare=False)
     """The start of the token's digest, for the access log."""
 
@@ -64,9 +66,30 @@ class Caller:
     def may_use(self, flow: str) -> bool:
         return self.flows is None or flow in self.flows
 
+    def is_approver_of(self, user: str) -> bool:
+        """Return whether the token names another user as one whose tool calls it may approve."""
+        tenants = tuple(each[:-1] for each in self.approves if each == "*" or each.endswith("/*"))
+        return user != self.only_user and (user in self.approves or user.startswith(tenants))
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalPolicy:
+    """The operator's choice of whether tool calls wait for approval, and of who may give it."""
+
+    waits: bool = False
+    allows_own: bool = False
+
+    def permits(self, caller: Caller, user: str) -> bool:
+        """Return whether the caller may approve a tool call in this user's run."""
+        is_own = self.allows_own and caller.may_see(user)
+        return self.waits and (is_own or caller.is_approver_of(user))
+
 
 class Tokens:
-    """The tokens of CTXFLOW_TOKEN and of a file, whose lines are `TOKEN [USER] [flows=A,B]`."""
+    """The tokens of CTXFLOW_TOKEN and of a file, which has a line for each.
+
+    A line is `TOKEN [USER] [flows=A,B] [approves=USER,USER]`.
+    """
 
     def __init__(self, file: str | None) -> None:
         self._file = file
@@ -88,6 +111,10 @@ class Tokens:
                 log.warning("%s", f"reloaded {self._file}, which has {listed} tokens")
             except ctxflow.InputError as error:
                 log.error("%s", f"the tokens stay as they were: {error}")
+
+    @property
+    def has_approver(self) -> bool:
+        return any(each.approves for each in self._callers.values())
 
     def tenant_of(self, user: str) -> str | None:
         """Return the tenant that a user belongs to, or the innermost of several."""
@@ -117,9 +144,9 @@ class Tokens:
         lines = map(str.strip, ctxflow.read_text(self._file).split("\n") if self._file else ())
         listed = [(n, line) for n, line in enumerate(lines, 1) if line[:1] not in ("", "#")]
         for number, line in listed:
-            parts = _LINE.fullmatch(line)
-            assert parts is not None
-            _add(callers, f"the token at {self._file}:{number}", *parts.groups())
+            head, *rest = _OPTION.split(line)
+            options = dict(zip(rest[::2], rest[1::2], strict=True))
+            _add(callers, f"the token at {self._file}:{number}", *head.split(None, 1), **options)
         return callers, len(listed)
 
 
@@ -129,6 +156,7 @@ def _add(
     token: str,
     user: str | None = None,
     flows: str | None = None,
+    approves: str | None = None,
 ) -> None:
     if len(token) < _MIN_TOKEN_LENGTH or not re.fullmatch("[!-~]+", token):
         raise ctxflow.InputError(
@@ -136,12 +164,23 @@ def _add(
             "`openssl rand -hex 24` makes one"
         )
     tenant = user[:-2] if user and re.fullmatch(r".+/\*", user) else None
-    if user and not tenant and re.search(r"\*|\bflows?\s*[=:]", user):
-        log.warning("%s", f"{source} is for one user, `{user}`; did you mean `acme/*` or `flows=`?")
-    names = None if flows is None else frozenset(map(str.strip, re.split("[,，]", flows)))
-    caller = Caller(None if tenant else user, tenant, names, _digest(token)[:8])
+    if user and not tenant and re.search(r"\*|\b(flow|approve)s?\s*[=:]", user):
+        fix = "did you mean `acme/*`, `flows=` or `approves=`?"
+        log.warning("%s", f"{source} is for one user, `{user}`; {fix}")
+    if approves is not None and (tenant or not user):
+        # A token that can act for several users could approve a run that it has started itself.
+        raise ctxflow.InputError(
+            f"{source} approves, so it must name one user: TOKEN ann approves=*"
+        )
+    usable = None if flows is None else _names(flows)
+    approved = _names(approves) if approves else frozenset()
+    caller = Caller(None if tenant else user, tenant, usable, approved, _digest(token)[:8])
     if callers.setdefault(_digest(token), caller) != caller:
         raise ctxflow.InputError(f"{source} is given twice; give each user their own token")
+
+
+def _names(listed: str) -> frozenset[str]:
+    return frozenset(map(str.strip, re.split("[,，]", listed)))
 
 
 def _digest(token: str) -> str:

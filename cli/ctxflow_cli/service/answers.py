@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 import ctxflow
 from ctxflow import events
 from ctxflow_cli.reports.citations import citations_of
+from ctxflow_cli.reports.questions import waiting_error
 from ctxflow_cli.service import chat_messages
 from ctxflow_cli.service.chat_messages import SYSTEM_ROLES, Message
 from ctxflow_cli.service.errors import ApiError
@@ -21,6 +22,7 @@ from ctxflow_cli.service.state import TIMEZONE, ApiRequest, Started
 
 _MESSAGES_ON_THE_LOOP = 200
 _MAX_IGNORED = 30
+_NO_RETRY = {"X-Should-Retry": "false"}
 
 
 class Question(BaseModel):
@@ -167,6 +169,9 @@ class Answer:
             if code := self.run.objection(self._relaying):
                 raise ApiError(429 if code == "rate_limit_exceeded" else 400, message, code=code)
             raise _run_failed(message)
+        if state["questions"]:
+            message = waiting_error(state, f"answer at POST /v1/runs/{state['run_id']}/answers")
+            raise ApiError(409, message, headers=_NO_RETRY, code="run_waiting")
         return state
 
     @cached_property
@@ -212,4 +217,4 @@ def _run_failed(message: str) -> ApiError:
 
     The flow has made its own retries, and a client's retry would run its tools again.
     """
-    return ApiError(502, message, headers={"X-Should-Retry": "false"})
+    return ApiError(502, message, headers=_NO_RETRY)

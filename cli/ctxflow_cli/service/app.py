@@ -13,7 +13,11 @@ from starlette.routing import Route
 from ctxflow_cli.service import (
     chat_routes,
     context_routes,
+    flow_routes,
+    history_routes,
     memory_routes,
+    page_routes,
+    question_routes,
     response_routes,
     run_routes,
 )
@@ -85,11 +89,15 @@ def make_app(service: Service, policy: RequestPolicy) -> FastAPI:
     app.state.service = service
     app.state.readiness = Readiness()
     for router in (
+        flow_routes.router,
         run_routes.router,
+        question_routes.router,
+        history_routes.router,
         chat_routes.router,
         response_routes.router,
         context_routes.router,
         memory_routes.router,
+        page_routes.router,
         _service_router,
     ):
         app.include_router(router)

@@ -30,7 +30,7 @@ _STATUSES = (
 )
 _FIELD = re.compile(
     r"(?:unknown )?input `(?P<input>[^`]*)`|"
-    r"the `?(?P<field>user|session|client|timezone|text|value"
+    r"the `?(?P<field>user|session|client|timezone|text|value|answer|question"
     r"|(?:tool_)?messages|tools|max_tokens)\b"
 )
 

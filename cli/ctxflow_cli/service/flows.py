@@ -20,7 +20,8 @@ log = logging.getLogger("ctxflow")
 class _Watched:
     flow: "ctxflow.Flow"
     states: dict[Path, object]
-    is_broken: bool = False
+    error: Exception | None = None
+    """Why its latest edit could not be loaded."""
 
 
 class Flows:
@@ -30,7 +31,7 @@ class Flows:
         self._paths = paths
         self._watched: dict[Path, _Watched] = {}
         self._listing = self._list()
-        self._unloadable: dict[Path, str] = {}
+        self._unloadable: dict[Path, Exception] = {}
         """The error of each new file that has never loaded."""
         for file in dict.fromkeys(each for path in paths for each in flows_at(path)):
             self._add(file)
@@ -41,7 +42,12 @@ class Flows:
 
     @property
     def broken(self) -> int:
-        return sum(each.is_broken for each in self._watched.values()) + len(self._unloadable)
+        return len(self.problems())
+
+    def problems(self) -> list[tuple[str | None, Path, Exception]]:
+        """List each broken file with its error, after its flow's name if it has ever loaded."""
+        edited = [(w.flow.name, path, w.error) for path, w in self._watched.items() if w.error]
+        return [*edited, *((None, path, error) for path, error in self._unloadable.items())]
 
     async def watch(self, on_reload: Callable[[str, str], None]) -> None:
         """Poll the flows' files forever, calling `on_reload` with each reloaded flow's outcome."""
@@ -64,15 +70,16 @@ class Flows:
             self._watched = {other: each for other, each in self._watched.items() if other != path}
             log.warning("%s", f"{path} is gone, and is no longer served")
         found = (each for path in self._paths if path.is_dir() for each in flows_in(path))
-        before, self._unloadable = self._unloadable, {}
+        unloadable = {}
         for path in (each for each in found if each not in self._watched):
             try:
                 start_indexing(self._add(path))
                 log.warning("%s", f"serving {path}")
             except Exception as error:  # No new file may stop the service.
-                self._unloadable[path] = str(error)
-                if before.get(path) != str(error):
+                unloadable[path] = error
+                if str(self._unloadable.get(path)) != str(error):
                     log.error("%s", f"{path} cannot be served:\n{error}")
+        self._unloadable = unloadable
 
     def _add(self, path: Path) -> "ctxflow.Flow":
         flow = self._load(path)
@@ -97,11 +104,11 @@ class Flows:
                 file_states([*with_errors, *path.absolute().parent.glob("*.py"), path.parent])
                 | states
             )
-            watched.is_broken = True
+            watched.error = error
             log.error("%s", f"{path} is broken, so its last good version is served:\n{error}")
             return "broken"
         before = {file: state for file, state in states.items() if file in flow.files}
-        watched.flow, watched.is_broken = flow, False
+        watched.flow, watched.error = flow, None
         watched.states = file_states(flow.files) | before
         log.warning("%s", f"reloaded {path}")
         start_indexing(flow)

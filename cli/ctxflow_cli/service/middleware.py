@@ -14,7 +14,7 @@ from ctxflow_cli.service.access_log import AccessLog
 from ctxflow_cli.service.errors import ApiError, overloaded
 from ctxflow_cli.service.metrics import Metrics
 
-_PUBLIC_PATHS = re.compile(r"/(healthz|readyz|docs|openapi\.json|docs-files/.*)")
+_PUBLIC_PATHS = re.compile(r"/(|page/.*|healthz|readyz|docs|openapi\.json|docs-files/.*)")
 _HOST = re.compile(r"(\[[^\]]*\]|[^:]*)(:\d+)?")
 _BODY_TIMEOUT_SECONDS = 120
 

@@ -17,6 +17,7 @@ _FOLDERS = re.compile(
     r"""(?<![\w.])(?:/(?!v1/)|[A-Za-z]:\\)(?:[^\s/\\"'`]+[/\\])+"""
     r"""|(?:[^\s/\\"'`(]*[/\\])+(?=[^\s/\\]+\.(?:ya?ml|py)\b)"""
 )
+_WITH_ERRORS = ("tool_calls", "background_calls", "earlier_tries", "calls", "failed_tries")
 _known_folders: list[str] = []
 
 
@@ -42,7 +43,7 @@ def redacted_report(report: Mapping[str, Any]) -> dict[str, Any]:
             found[key] = redacted(value)
         elif key in ("notices", "errors") and isinstance(value, list):
             found[key] = [_redacted_item(each) for each in value]
-        elif key in ("tool_calls", "background_calls", "earlier_tries") and isinstance(value, list):
+        elif key in _WITH_ERRORS and isinstance(value, list):
             found[key] = [redacted_report(each) for each in value]
         elif key in ("slots", "steps") and "run_id" in report:
             found[key] = {name: redacted_report(node) for name, node in value.items()}

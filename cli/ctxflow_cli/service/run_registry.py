@@ -48,6 +48,10 @@ class LiveRun:
             self.result = event.result
         self._changed.set()
 
+    @property
+    def inputs(self) -> Mapping[str, Any]:
+        return next((e.inputs for e in self._events if isinstance(e, events.RunStarted)), {})
+
     def size_of_events(self) -> int:
         others = [each for each in self._events if not isinstance(each, _STREAMED)]
         return _size_of(others) + _STREAMED_BYTES * (len(self._events) - len(others))
@@ -91,6 +95,8 @@ class RunRegistry:
         self._open: dict[str, LiveRun] = {}
         self._ended: OrderedDict[str, LiveRun] = OrderedDict()
         self._starting = 0
+        self.has_new_deadline = asyncio.Event()
+        """Set when a run begins to wait for a question that has a time limit."""
         metrics.active_runs.set_function(lambda: len(self._open))
 
     def check_capacity(self, caller: Caller) -> None:
@@ -113,30 +119,40 @@ class RunRegistry:
         reference = weakref.ref(run)  # The run's handle holds `listen`.
 
         def listen(event: events.Event) -> None:
+            self._metrics.record_event(flow.name, event)
             if live := reference():
                 live.add(event)
-            self._metrics.record_event(flow.name, event)
-            if isinstance(event, events.RunFinished):
-                self._mark_ended(event.result.run_id)
+                if isinstance(event, events.RunFinished):
+                    self._mark_ended(event.result.run_id, live)
+
+        if run.is_instance or run.is_relayed:  # Their callers could not take part after a wait.
+            options["approvals_wait"] = False
 
         self._starting += 1
         try:
-            run.handle = await flow.astart(inputs, on_event=listen, **self._options, **options)
+            run.handle = await flow.astart(inputs, on_event=listen, **self._options | options)
         finally:
             self._starting -= 1
         self._open[run.handle.run_id], run.session = run, run.handle.session
+        self._ended.pop(run.handle.run_id, None)
         if run.result:
-            self._mark_ended(run.handle.run_id)
+            self._mark_ended(run.handle.run_id, run)
         return run
 
-    def _mark_ended(self, run_id: str) -> None:
+    def _mark_ended(self, run_id: str, run: LiveRun) -> None:
         """Keep an ended run, and drop the oldest ones that no longer fit. The newest stays.
 
         A relayed run is left to its record: kept runs lengthen the garbage collector's pauses,
-        which make up most of the gateway's delay at p95.
+        which make up most of the gateway's delay at p95. So is a waiting run, which any process may
+        continue.
         """
-        run = self._open.pop(run_id, None)
-        if run and not (run.is_relayed and run.result and run.result.recorded):
+        if self._open.get(run_id) is not run or run.result is None:
+            return  # It is still starting, or its next attempt has already begun.
+        del self._open[run_id]
+        if run.result.status == "waiting":
+            if any(each["expires_at"] for each in run.result.questions):
+                self.has_new_deadline.set()
+        elif not (run.is_relayed and run.result.recorded):
             self._ended[run_id] = run
             run.size += run.size_of_events()
             size = sum(each.size for each in self._ended.values())

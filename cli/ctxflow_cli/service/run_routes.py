@@ -41,20 +41,6 @@ class Value(Body):
     value: Any
 
 
-@router.get("/v1/flows")
-async def list_flows(request: CurrentRequest) -> Json:
-    """List the flows, with their inputs."""
-    keys = ("type", "required", "description", "choices")
-    flows = [
-        {
-            "name": name,
-            "inputs": {n: {k: getattr(i, k) for k in keys} for n, i in flow.inputs.items()},
-        }
-        for name, flow in request.flows.items()
-    ]
-    return Json({"flows": flows})
-
-
 @router.post("/v1/files", status_code=201)
 async def upload(
     request: CurrentRequest, file: UploadFile, user: Annotated[str | None, Form()] = None
@@ -102,12 +88,16 @@ async def follow_run(
 
 @router.post("/v1/runs/{run_id}/cancel")
 async def cancel_run(request: CurrentRequest, run_id: str) -> Json:
+    """End a run that is running, or that waits for an answer."""
     if run := await request.find(run_id):
         run.handle.cancel()
-        await run.handle.result()
-        return Json(run.state())
+        if (await run.handle.result()).status != "waiting":
+            return Json(run.state())
     has_replicas = ctxflow.Blobs.are_shared()
     found = await (_cancel_elsewhere(request, run_id) if has_replicas else request.record(run_id))
+    if found["status"] == "waiting":
+        await writing(partial(ctxflow.Runs().cancel, run_id))
+        found |= {"status": "failed", "error": "interrupted", "questions": []}
     if found["status"] == "running":
         raise ApiError(409, "another process has this run; send this to the one that started it")
     return Json(found)

@@ -4,7 +4,9 @@ import asyncio
 import gc
 import signal
 import socket
+import threading
 import time
+import webbrowser
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -54,7 +56,9 @@ class _Server(uvicorn.Server):
         self.force_exit, self.should_exit = self.should_exit, True
 
 
-async def serve(app: FastAPI, service: Service, listener: socket.socket, drain: int) -> None:
+async def serve(
+    app: FastAPI, service: Service, listener: socket.socket, drain: int, *, opens_page: bool
+) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     config = uvicorn.Config(
         app,
@@ -76,12 +80,17 @@ async def serve(app: FastAPI, service: Service, listener: socket.socket, drain: 
         asyncio.create_task(_expire_idle(service, app.state.readiness)),
         asyncio.create_task(_watch_tokens(service)),
         asyncio.create_task(follow_cancels(service.runs)),
+        asyncio.create_task(service.waiting.follow_time_limits()),
     ]
     host, port = listener.getsockname()[:2]
-    address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    address = _address(host, port)
     streams.write_message(
-        f"serving {', '.join(service.flows.by_name)} at {address}; see {address}/docs"
+        f"serving {', '.join(service.flows.by_name)} at {address}; "
+        f"open that in a browser, or see {address}/docs"
     )
+    if opens_page:
+        own = _address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
+        threading.Thread(target=_open_page, args=[own], daemon=True).start()
     serving = asyncio.create_task(server.serve([listener]))
     while not (server.should_exit or serving.done()):
         await asyncio.wait([serving], timeout=0.1)
@@ -94,6 +103,15 @@ async def serve(app: FastAPI, service: Service, listener: socket.socket, drain: 
     await serving
     await service.runs.cancel()
     await service.usage.save()
+
+
+def _address(host: str, port: int) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _open_page(address: str) -> None:
+    if not webbrowser.open(f"{address}/"):
+        streams.write_message("note: no browser could be started here")
 
 
 async def _watch_tokens(service: Service) -> None:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 import ctxflow
 from ctxflow_cli.option_values import model_overrides_for
-from ctxflow_cli.service.access import Caller, Tokens
+from ctxflow_cli.service.access import ApprovalPolicy, Caller, Tokens
 from ctxflow_cli.service.errors import ApiError
 from ctxflow_cli.service.flows import Flows
 from ctxflow_cli.service.metrics import Metrics
@@ -20,6 +20,7 @@ from ctxflow_cli.service.run_registry import LiveRun, RunRegistry
 from ctxflow_cli.service.scope import Scope, scope_of
 from ctxflow_cli.service.tenant_usage import TenantUsage
 from ctxflow_cli.service.uploads import Uploads
+from ctxflow_cli.service.waiting_runs import WaitingRuns
 
 T = TypeVar("T")
 
@@ -57,6 +58,8 @@ class Service:
     models: dict[str, str]
     tokens: Tokens
     usage: TenantUsage
+    approvals: ApprovalPolicy
+    waiting: WaitingRuns
 
 
 class ApiRequest:
@@ -158,31 +161,42 @@ class ApiRequest:
     async def find(self, run_id: str) -> LiveRun | None:
         """Return a run that this process holds, or None.
 
-        An ended run's record is checked too, since another process may have deleted it.
+        An ended run's record is checked too, since another process may have deleted or resumed it.
         """
         run = self.live_run(run_id)
         if run and run.result and run.result.recorded:
-            await self.record(run_id)
+            status = (await self.record(run_id))["status"]
+            if status != run.result.status and run.result.status == "failed":
+                return run if status == "interrupted" else None
         return run
 
     async def record(self, run_id: str) -> dict[str, Any]:
         """Return a run's state from its record, for an older run or one on another replica."""
+        found = await self.full_record(run_id)
+        return redacted_report({key: found[key] for key in _RECORD_KEYS}) | {"waiting_for": []}
+
+    async def full_record(self, run_id: str, *, for_approver: bool = False) -> dict[str, Any]:
+        """Return all of a run's record, or raise a 404 if the request may not reach it.
+
+        With `for_approver`, it may be that of a user whose data the caller must not be sent.
+        """
+        caller = self.caller
         try:
             if len(run_id) != 32:
                 raise ctxflow.InputError
-            found = await asyncio.to_thread(
-                ctxflow.Runs(self.caller.only_user).show, run_id, tokens=False
-            )
-            is_allowed = self.caller.may_see(found["user"]) and self.caller.may_use(found["flow"])
-            if not (is_allowed and self._is_in_scope(found["user"], found["session"])):
+            found = await asyncio.to_thread(ctxflow.Runs().show, run_id, tokens=False)
+            is_own = caller.may_see(found["user"])
+            is_allowed = is_own and self._is_in_scope(found["user"], found["session"])
+            is_allowed |= for_approver and caller.is_approver_of(found["user"])
+            if not (is_allowed and caller.may_use(found["flow"])):
                 raise ctxflow.InputError
         except ctxflow.InputError:
             raise ApiError(404, "there is no run with this id", "run_id") from None
-        return redacted_report({key: found[key] for key in _RECORD_KEYS}) | {"waiting_for": []}
+        return found
 
 
 _RECORD_KEYS = (
-    *("run_id", "flow", "user", "status", "output", "error"),
+    *("run_id", "flow", "user", "status", "output", "error", "questions"),
     *("slots", "steps", "usage", "changed_files", "notices"),
 )
 

@@ -179,7 +179,7 @@ class Chat:
             display.on_event(event)
 
         inputs, result = {**self._inputs, self._message_input: message}, None
-        options = self._run_options() | display.approval_options(self._approval_prompt)
+        options = self._run_options() | display.prompt_options(self._approval_prompt)
         options["timezone"] = self._options.timezone
         try:
             result = self._last_result = self._flow.run(inputs, **options, on_event=on_event)
@@ -191,6 +191,8 @@ class Chat:
             if result and (result.status == "done" or result.output is not None):
                 display.show_output(self._reply(result.output))
                 display.show_citations(result.to_dict())
+            elif result:
+                display.show_questions(result.to_dict(), self._options.allow)
             self._changed_files |= changed
             display.show_changes(list(changed))
 

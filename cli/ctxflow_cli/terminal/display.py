@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -11,7 +12,10 @@ from ctxflow import events
 from ctxflow_cli import streams
 from ctxflow_cli.reports.citations import citation_line, citations_of
 from ctxflow_cli.reports.formatting import attachment_text
-from ctxflow_cli.terminal.approval_prompt import ApprovalPrompt, can_ask
+from ctxflow_cli.reports.questions import waiting_lines
+from ctxflow_cli.terminal import question_prompt
+from ctxflow_cli.terminal.approval_prompt import ApprovalPrompt, escape_invisible
+from ctxflow_cli.terminal.line_input import can_ask
 
 _FILES_SHOWN = 50
 
@@ -43,10 +47,13 @@ class Display(logging.Handler):
                 self._tenths_shown[key] = tenths
                 self.line(download_bar(event))
 
-    def approval_options(self, prompt: ApprovalPrompt) -> dict[str, Any]:
-        """Return the `allow` and `approve` arguments for `Flow.run`."""
-        approve = partial(prompt.ask, self.paused) if can_ask() else None
-        return {"allow": tuple(prompt.allowed), "approve": approve}
+    def prompt_options(self, prompt: ApprovalPrompt) -> dict[str, Any]:
+        """Return the `allow`, `approve` and `ask` arguments for `Flow.run`."""
+        asking: dict[str, Any] = (
+            {"approve": prompt.ask, "ask": question_prompt.ask} if can_ask() else {}
+        )
+        options = {name: partial(each, self.paused) for name, each in asking.items()}
+        return {"allow": tuple(prompt.allowed), **options}
 
     def paused(self) -> AbstractContextManager[object]:
         """Suspend drawing while the user is asked a question."""
@@ -64,6 +71,11 @@ class Display(logging.Handler):
     def show_citations(self, report: dict[str, Any]) -> None:
         for citation in citations_of(report):
             streams.write_message(citation_line(citation))
+
+    def show_questions(self, report: dict[str, Any], allowed: Iterable[str] = ()) -> None:
+        flags = "".join(f" --allow {each}" for each in allowed)
+        for line in waiting_lines(report["run_id"], report["questions"], flags):
+            streams.write_message(escape_invisible(line))
 
     def show_changes(self, files: list[str]) -> None:
         if files:

@@ -1,0 +1,36 @@
+// Turns an answer's citation marks into buttons that open their passages.
+
+import { button, h, openDialog } from "./dom.js";
+import { t } from "./language.js";
+
+const MARK = /([[【［]\^?\d{1,3}(?: ?[,，、;–-] ?\d{1,3})*[\]】］])/;
+
+/** Return the passages that a text cites, if a step of the run wrote it. */
+export function citationsIn(result, text) {
+  const steps = Object.values(result?.steps ?? {}).filter((step) => step.citations?.length);
+  return steps.findLast((step) => text.includes(step.text))?.citations ?? steps.at(-1)?.citations ?? [];
+}
+
+export function withCitations(text, citations) {
+  if (!citations.length) return text;
+  return text.split(MARK).map((part, index) => {
+    if (index % 2 === 0) return part;
+    return part.split(/(\d+)/).map((piece) => {
+      const citation = citations.find((each) => String(each.number) === piece);
+      if (!citation) return piece;
+      return h("button.cite", { type: "button", title: source(citation), onclick: () => open(citation) }, piece);
+    });
+  });
+}
+
+export function citationList(citations) {
+  return citations.map((each) => button(`[${each.number}] ${source(each)}`, () => open(each), "source"));
+}
+
+function source({ path, title, page, heading }) {
+  return [path ?? title, page && t("page {0}", page), heading].filter(Boolean).join(" · ");
+}
+
+function open(citation) {
+  openDialog(source(citation), h("p.padded.plain", { tabindex: 0 }, citation.text));
+}
