@@ -15,11 +15,12 @@ export function withCitations(text, citations) {
   if (!citations.length) return text;
   return text.split(MARK).map((part, index) => {
     if (index % 2 === 0) return part;
-    return part.split(/(\d+)/).map((piece) => {
-      const citation = citations.find((each) => String(each.number) === piece);
-      if (!citation) return piece;
-      return h("button.cite", { type: "button", title: source(citation), onclick: () => open(citation) }, piece);
-    });
+    const pieces = part.split(/(\d+)/);
+    const cite = (number, label) => {
+      const citation = citations.find((each) => String(each.number) === number);
+      return citation ? h("button.cite", { type: "button", title: source(citation), onclick: () => open(citation) }, label) : label;
+    };
+    return pieces.length === 3 ? cite(pieces[1], part) : pieces.map((piece) => cite(piece, piece));
   });
 }
 
