@@ -15,11 +15,11 @@ ADMIN = "admin-token-0123456789"
 
 
 class Service(httpx.Client):
-    def __init__(self, *arguments, env=None, cwd=None):
+    def __init__(self, *arguments, env=None, cwd=None, port=0):
         self._log = Path(tempfile.mkstemp(dir=cwd or ".", suffix=".log")[1])
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, "serve", *map(str, arguments), "--port", "0"],
+                [*COMMAND, "serve", *map(str, arguments), "--port", str(port)],
                 stderr=log,
                 cwd=cwd,
                 env={**os.environ, **(env or {})},
