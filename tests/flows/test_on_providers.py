@@ -26,7 +26,7 @@ def test_it_completes_two_turns(server, monkeypatch, name, model):
     flow = ctxflow.load(ROOT / f"flows/{name}.yaml")
     inputs = flow.read_inputs(ROOT / "flows" / name / "inputs.json")
     for _ in range(2):
-        result = flow.run(inputs, model=model, session="s")
+        result = flow.run(inputs, model=model, session="s", ask=lambda *_: "yes")
         assert (result.error, bool(result.output)) == (None, True)
         assert not [each for each in result.to_dict()["notices"] if "failed" in each]
         ctxflow.finish_background()

@@ -17,8 +17,8 @@ def parse_duration(written: object) -> float:
 
 def format_duration(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600)):
-        if seconds >= size and seconds % size == 0:
-            return f"{seconds / size:g}{unit}"
+        if seconds >= 2 * size:
+            return f"{seconds / size:.3g}{unit}"
     if seconds < 1:
         return f"{seconds * 1000:.0f}ms"
-    return f"{seconds:.3g}s" if seconds < 120 else f"{seconds / 60:.5g}m"
+    return f"{seconds:.3g}s" if seconds < 120 else f"{seconds / 60:.3g}m"

@@ -57,6 +57,9 @@ def test_graph_dashes_optional_edges(write):
 def test_init_gives_a_flow_that_runs_and_never_overwrites(tmp_path, model, name):
     model.script = [Providers(rounds=0)]  # A scripted model that can pass the flows' checks.
     done = ctxflow(*ctxflow("init", name, "new").stderr.split()[2:])
+    if name == "announcement":
+        assert done.returncode == 3
+        done = ctxflow("resume", "last", "--answer", "yes")
     assert (done.returncode, done.stderr, bool(done.stdout)) == (0, "", True)
     (tmp_path / f"new/{name}.yaml").write_text("mine")
     assert ctxflow("init", name, "new").returncode == 2

@@ -221,10 +221,10 @@ def test_the_time_limit_runs_from_the_first_asking(load, models):
 
 
 def test_without_a_default_the_step_fails_in_time_and_can_be_asked_again(load, models):
-    flow = load("steps: {a: {ask: A?, timeout: 1h}}")
+    flow = load("steps: {a: {ask: A?, timeout: 3h}}")
     waiting = flow.run()
-    models.ahead = 3601
-    assert "nobody answered in 1h" in flow.run(resume=waiting.run_id).error
+    models.ahead = 3 * 3600 + 1
+    assert "nobody answered in 3h" in flow.run(resume=waiting.run_id).error
     assert answer(flow, flow.run(resume=waiting.run_id), a="here").output == "here"
 
 
