@@ -8,7 +8,7 @@ import { asText } from "./fields.js";
 import { RunFollower } from "./follower.js";
 import { t } from "./language.js";
 import { Markdown } from "./markdown.js";
-import { answeredCard, questionCard, syncCards } from "./questions.js";
+import { answeredCard, questionCard, sendAnswer, syncCards } from "./questions.js";
 
 const MAX_QUESTIONS = 50;
 const MAX_RESULT_CHARACTERS = 4000;
@@ -25,6 +25,7 @@ export class Answer {
   #shownNode = null;
   #calls = new Map();
   #hasTokens = false;
+  #questions = [];
   #text = new Markdown();
   #reasoningText = h("p.plain.soft");
   #parts = {
@@ -71,6 +72,16 @@ export class Answer {
 
   stop() {
     return this.#act("cancel");
+  }
+
+  /** Whether the run waits for one answer and nothing else, so that a message can give it. */
+  get takesAnswer() {
+    return this.status === "waiting" && this.#questions.length === 1 && !this.#questions[0].needs;
+  }
+
+  async answerWith(text) {
+    await sendAnswer(this.#runId, this.#questions[0], text);
+    this.#goOn();
   }
 
   #act(action) {
@@ -143,17 +154,19 @@ export class Answer {
 
   onResult(result) {
     const status = result.error === "interrupted" ? "interrupted" : result.status;
+    this.#questions = result.questions;
     if (status === "waiting") this.#text.preview("");
     this.#parts.output.classList.toggle("draft", result.output == null);
     this.#showDetails(result);
     if (status === "done" || result.output != null) this.#showOutput(result);
     const card = (question) => questionCard(this.#runId, question, !question.needs || caller.approves_own, () => this.#goOn());
     syncCards(this.#parts.questions, result.questions.slice(0, MAX_QUESTIONS), (each) => each.id, card);
+    if (document.activeElement === this.#parts.state) this.#parts.questions.querySelector("textarea, input")?.focus();
     const resume = (label) => button(label, () => this.#act("resume"));
     if (status === "waiting") {
       const count = result.questions.length;
       const text = count > 1 ? t("Waiting for {0} answers.", count) : t("Waiting for an answer.");
-      this.#setStatus(status, text, button(t("Cancel this run"), () => this.stop(), "quiet"));
+      this.#setStatus(status, text, button(t("Cancel this run"), () => this.stop()));
     } else if (status === "interrupted") this.#setStatus(status, t("Stopped before the end."), resume(t("Continue")));
     else if (status === "failed") this.#setStatus(status, t("The run failed: {0}", result.error), resume(t("Try again")));
     else this.#setStatus(status, "", copyButton(() => asText(this.#replyIn(result))));
@@ -194,7 +207,7 @@ export class Answer {
     for (const [name, step] of steps) for (const call of step.tool_calls ?? []) this.#addCall(name, call);
     const notes = [...(result.changed_files.length ? [t("Changed files: {0}", result.changed_files.join(", "))] : []), ...result.notices];
     refill(this.#parts.notices, notes, () => notes.length > 0 &&
-      h("details.folded", null, h("summary", null, t("Notes: {0}", notes.length)), notes.map((each) => h("p.soft", null, each))));
+      h("details.folded", { open: result.status === "waiting" }, h("summary", null, t("Notes: {0}", notes.length)), notes.map((each) => h("p.soft", null, each))));
     this.#context.setResult(result);
   }
 

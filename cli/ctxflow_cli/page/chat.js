@@ -13,6 +13,7 @@ const NEAR_END_PIXELS = 60;
 export function chatView(flow, { session }, signal) {
   const answers = [];
   const running = () => answers.find((answer) => answer.status === "running");
+  const asking = () => (answers.at(-1)?.takesAnswer ? answers.at(-1) : null);
   const list = h("div.messages", { role: "log", "aria-live": "off", "aria-label": t("Conversation") });
   const scroller = h("div.scroller", null, list);
   const draftKey = () => JSON.stringify(["chat", caller.user, flow.name, session]);
@@ -22,7 +23,7 @@ export function chatView(flow, { session }, signal) {
   remove.hidden = !session;
 
   function exchange({ run_id, message, files, answer: saved, status }) {
-    const answer = new Answer(flow, run_id, signal, () => composer.setRunning(Boolean(running())));
+    const answer = new Answer(flow, run_id, signal, () => composer.setState(Boolean(running()), Boolean(asking())));
     const isSaved = !run_id || (status === "done" && saved !== null);
     answers.push(isSaved ? answer.showSaved(saved ?? "") : answer);
     if (!isSaved) answer.follow();
@@ -37,6 +38,7 @@ export function chatView(flow, { session }, signal) {
 
   async function send(inputs, message, files) {
     await loaded;
+    if (asking() && !files.length) return asking().answerWith(message);
     if (!session) {
       // The address changes first, so that a reload at any moment finds the run.
       session = newSession();
@@ -52,7 +54,7 @@ export function chatView(flow, { session }, signal) {
   }
 
   function deleteSession() {
-    const text = t("This erases its messages, what was remembered from them, and the records of runs that may quote them.");
+    const text = t("This erases its messages, what was remembered from them, and the records of runs that may quote them, even runs that wait in other chats.");
     confirmAction(t("Delete this chat?"), text, t("Delete"), async () => {
       await call("DELETE", "context", { query: { session } });
       announce("changed");

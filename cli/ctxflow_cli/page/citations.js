@@ -2,6 +2,7 @@
 
 import { button, h, openDialog } from "./dom.js";
 import { t } from "./language.js";
+import { Markdown } from "./markdown.js";
 
 const MARK = /([[【［]\^?\d{1,3}(?: ?[,，、;–-] ?\d{1,3})*[\]】］])/;
 
@@ -33,5 +34,7 @@ function source({ path, title, page, heading }) {
 }
 
 function open(citation) {
-  openDialog(source(citation), h("p.padded.plain", { tabindex: 0 }, citation.text));
+  const isMarkdown = /\.(md|markdown)$/i.test(citation.path ?? "");
+  const passage = isMarkdown ? new Markdown().show(citation.text).element : h("p.plain", null, citation.text);
+  openDialog(source(citation), h("div.padded", { tabindex: 0 }, passage));
 }

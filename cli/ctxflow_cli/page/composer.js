@@ -17,7 +17,7 @@ export class Composer {
   #isRunning = false;
   #errors = h("div");
   #chips = h("div.chips", { role: "status" });
-  #text = h("textarea", { rows: 1, "aria-label": t("Message"), placeholder: t("Write a message") });
+  #text = h("textarea", { rows: 1, "aria-label": t("Message") });
   #send = h("button.primary", null, t("Send"));
   #stop;
 
@@ -44,14 +44,15 @@ export class Composer {
     onEnter(this.#text, () => this.element.requestSubmit());
     if (takesFiles) this.#acceptDroppedFiles();
     this.#drawFiles();
-    this.setRunning(false);
+    this.setState(false, false);
   }
 
   focus() {
     if (!matchMedia("(pointer: coarse)").matches) this.#text.focus(); // It would open a touch keyboard.
   }
 
-  setRunning(isRunning) {
+  setState(isRunning, isAnswering) {
+    this.#text.placeholder = isAnswering ? t("Answer the question above") : t("Write a message");
     this.#isRunning = this.#send.hidden = isRunning;
     this.#stop.hidden = !isRunning;
   }
@@ -70,8 +71,9 @@ export class Composer {
   #submit(event, onSend) {
     event.preventDefault();
     const message = this.#text.value;
-    if (this.#isRunning || !message.trim()) return;
+    if (this.#isRunning || !(message.trim() || this.#files.length)) return;
     attempt(this.element, this.#errors, async () => {
+      if (!message.trim()) throw new Error(t("Write a message to go with the attachment."));
       await this.#uploading;
       const attached = this.#files.map((file, index) => [this.#flow.attached_inputs[index], file.id]);
       const inputs = { ...(await this.#fields.values()), ...Object.fromEntries(attached), [this.#flow.conversation_input]: message };
@@ -102,7 +104,7 @@ export class Composer {
       try {
         for (const file of chosen) {
           if (!ATTACHABLE.split(",").includes(file.type)) throw new Error(t("{0} is not a picture or a PDF.", file.name));
-          if (this.#files.length === most) throw new Error(t("This flow takes at most {0} with a message. Remove one first.", most));
+          if (this.#files.length === most) throw new Error(t("The limit on attachments is {0} for each message. Remove one first.", most));
           this.#chips.append(fileChip(t("Uploading…")));
           const uploaded = await upload(file);
           this.#setFiles([...this.#files, uploaded]);

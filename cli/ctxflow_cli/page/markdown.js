@@ -18,7 +18,7 @@ export class Markdown {
   preview(text) {
     this.#text = text;
     if (!text.startsWith(this.#parsed.text)) this.#parsed = { text: "", nodes: [] };
-    if (this.#parsed.text) this.#rest.textContent = text.slice(this.#parsed.text.length);
+    if (this.#parsed.text) this.#showRest();
     else this.#draw();
     return this;
   }
@@ -36,8 +36,9 @@ export class Markdown {
     if (this.#isParsing) return;
     this.#isParsing = true;
     try {
-      while (this.#text && this.#text !== this.#parsed.text) {
-        const text = this.#text;
+      // Parsing drops the space at the end of a text, which its next word will need.
+      while (this.#text.trimEnd() && this.#text.trimEnd() !== this.#parsed.text) {
+        const text = this.#text.trimEnd();
         const { nodes } = await post("markdown", { text });
         if (this.#text.startsWith(text)) this.#parsed = { text, nodes };
         this.#draw();
@@ -52,10 +53,14 @@ export class Markdown {
 
   #draw() {
     fill(this.element, this.#parsed.nodes.map((node) => this.#build(node, true)));
-    this.#rest.textContent = this.#text.slice(this.#parsed.text.length);
+    this.#showRest();
     const open = this.element.querySelector(":scope > p:last-child, :scope > * > li:last-child");
     const isLast = open && this.element.lastElementChild.contains(open);
     (isLast ? open : this.element).append(this.#rest);
+  }
+
+  #showRest() {
+    this.#rest.textContent = this.#text.slice(this.#parsed.text.length).trimEnd();
   }
 
   #build(node, mayCite) {

@@ -12,13 +12,18 @@ const MAX_BUTTONS = 6;
 const INVISIBLE = /(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 
 /** Keep one element for each item in `list`, so that a refresh spares what is being typed. */
-export function syncCards(list, items, keyOf, cardOf) {
+export function syncCards(list, items, keyOf, cardOf, stays = () => false) {
   const wanted = new Set(items.map(keyOf));
-  for (const card of [...list.children]) if (!wanted.delete(card.dataset.key)) card.remove();
+  for (const card of [...list.children]) if (!wanted.delete(card.dataset.key) && !stays(card)) card.remove();
   for (const item of items.filter((each) => wanted.has(keyOf(each)))) {
     list.append(cardOf(item));
     list.lastElementChild.dataset.key = keyOf(item);
   }
+}
+
+export async function sendAnswer(runId, question, answer) {
+  await post(`runs/${runId}/answers`, { question: question.id, answer });
+  announce("changed");
 }
 
 export function questionCard(runId, question, mayAnswer, onAnswered) {
@@ -26,10 +31,11 @@ export function questionCard(runId, question, mayAnswer, onAnswered) {
   const controls = h("form", { onsubmit: (event) => event.preventDefault() });
   const draftKey = `answer.${runId}.${question.id}`;
   const send = (read) => attempt(controls, errors, async () => {
-    await post(`runs/${runId}/answers`, { question: question.id, answer: await read() });
+    const answer = await read();
+    await sendAnswer(runId, question, answer);
     drafts.set(draftKey, null);
-    fill(controls, h("p.soft", { role: "status" }, t("Sent.")));
-    announce("changed");
+    fill(controls, h("p", { role: "status", tabindex: -1 }, question.needs ? decisionText(answer) : t("Sent.")));
+    controls.firstChild.focus({ preventScroll: true });
     onAnswered();
   });
   fill(controls, mayAnswer ? answerControls(question, controls, send, draftKey) : h("p.soft", null, t("An approver must decide this.")));
@@ -43,13 +49,18 @@ export function questionCard(runId, question, mayAnswer, onAnswered) {
 
 export function answeredCard(question) {
   const { answer, by, timed_out, needs } = question;
-  const decision = needs ? (answer ? t("Approved") : t("Refused")) : answer === true ? t("Yes") : answer === false ? t("No") : asText(answer);
+  const decision = needs ? decisionText(answer) : answer === true ? t("Yes") : answer === false ? t("No") : asText(answer);
   const who = timed_out ? t("the default, as nobody answered in time") : by;
+  const [line] = question.text.split("\n");
   const summary = h("summary", null,
-    h("span.asked", null, showInvisible(question.text.split("\n")[0])), h("strong", null, decision), who && h("span.soft", null, who));
+    h("span.asked", null, needs ? showInvisible(line) : line.replace(/^#+ |\*\*|`/g, "")), h("strong", null, decision), who && h("span.soft", null, who));
   const details = h("details.answered", null, summary);
   details.addEventListener("toggle", () => details.append(body(question)), { once: true });
   return details;
+}
+
+function decisionText(isApproved) {
+  return isApproved ? t("Approved") : t("Refused");
 }
 
 function title({ needs, tool }) {

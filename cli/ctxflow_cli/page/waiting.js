@@ -23,9 +23,12 @@ export function waitingView(flows, signal) {
     return h("div", null, about, questionCard(question.run_id, question, true, () => {}));
   }
 
+  // A run's other questions are not listed while it works on an answer.
+  const isInUse = (element) => element.contains(document.activeElement);
+
   async function refresh() {
     const { questions } = await get("questions");
-    syncCards(list, questions.slice(0, MAX_SHOWN), (each) => `${each.run_id} ${each.id}`, card);
+    syncCards(list, questions.slice(0, MAX_SHOWN), (each) => `${each.run_id} ${each.id}`, card, isInUse);
     none.hidden = questions.length > 0;
     return [list, none];
   }

@@ -14,6 +14,7 @@ Node = str | dict[str, Any]
 """Text, or an element with its `tag`, `attributes` and `children`."""
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+_PARSER.disable("reference")  # A line such as `[1]: faq.md` would not be shown at all.
 _LINK = re.compile(r"(https?://|mailto:)", re.IGNORECASE)
 # CommonMark does not end bold text between punctuation and a letter, as in **注意：**正文.
 _CJK_BOLD = re.compile(

@@ -270,6 +270,35 @@ def test_a_waiting_run_is_finished_after_the_service_was_killed(write, model, se
     assert [each.body["messages"][0]["content"] for each in model.requests] == ["3 True"]
 
 
+def test_a_message_answers_the_open_question(write, serve, visit):
+    flow = """
+        inputs: {q: {type: string}}
+        conversation: {input: q}
+        steps: {size: {ask: "**How many?**", schema: {type: integer}}}
+        output: "{{ steps.size.data * 2 }} legs"
+    """
+    page = visit(serve(write("legs.yaml", flow)))
+    say(page, "Geese")
+    expect(page.get_by_placeholder("Answer the question above")).to_be_visible()
+    say(page, "a few")
+    expect(page.get_by_role("alert")).to_contain_text("does not fit")
+    say(page, "3")
+    expect(last_answer(page)).to_have_text("6 legs")
+    expect(page.locator(".sent")).to_have_text("Geese")
+    expect(page.locator(".asked")).to_have_text("How many?")
+
+
+def test_a_word_that_streams_in_after_a_pause_keeps_its_space(chat, model, serve, visit):
+    gate, held = threading.Event(), []
+    model.script = [reply("It is **very** ", gate, "good", model.closing)]
+    page = visit(serve(chat))
+    say(page, "How is it?")
+    expect(page.locator(".output strong")).to_have_text("very")
+    page.route("**/v1/markdown", lambda route: held.append(route))
+    gate.set()
+    expect(last_answer(page)).to_have_text("It is very good")
+
+
 def test_an_approver_decides_from_their_own_page_and_sees_no_chat(write, model, serve, visit):
     flow = write(
         "f.yaml",

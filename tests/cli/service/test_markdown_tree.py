@@ -35,3 +35,7 @@ def test_markdown_becomes_harmless_elements(text, expected):
 def test_endless_nesting_stays_text():
     text = "*" * 5000 + "a" + "*" * 5000
     assert "".join(map(outline, markdown_tree(text))) == f"(p:{text})"
+
+
+def test_a_line_that_looks_like_a_link_definition_is_shown():
+    assert "".join(map(outline, markdown_tree("[1]: faq.md"))) == "(p:[1]: faq.md)"
