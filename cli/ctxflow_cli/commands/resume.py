@@ -92,9 +92,9 @@ def replay(run_id: str, as_json: bool, **given: Any) -> int:
 def _answers(
     record: dict[str, Any], questions: Sequence[str], answers: Sequence[str]
 ) -> dict[str, str]:
-    """Pair each answer with its question. The only open one need not be named."""
+    """Pair each answer with its question. A lone `ask` step need not be named."""
     if len(answers) == 1 and not questions:
-        questions = [each["id"] for each in record["questions"]]
+        questions = [each["step"] for each in record["questions"]]
         if not questions:
             raise ctxflow.NotReadyError(
                 f"the run is not waiting for an answer; it is {record['status']}"

@@ -19,6 +19,10 @@ def answer_hint(schema: Record | None, default: Any) -> str:
         hint = "yes / no"
     elif schema.keys() <= {"type"}:
         hint = as_text(schema.get("type", "string")).replace("string", "")
+    elif schema.keys() == {"type", "minimum", "maximum"}:
+        hint = f"{schema['type']} from {schema['minimum']} to {schema['maximum']}"
+    elif schema.get("properties"):
+        hint = f"a JSON object with {', '.join(schema['properties'])}"
     else:
         hint = f"fitting {json.dumps(schema, ensure_ascii=False)}"
     return hint if default is None else f"{hint}; default: {as_text(default)}".removeprefix("; ")

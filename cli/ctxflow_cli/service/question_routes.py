@@ -20,11 +20,11 @@ _LISTED_RUNS = 100
 _LISTED_KEYS = ("run_id", "flow", "user", "started_at")
 
 
-class Resumed(Body):
+class ResumeOptions(Body):
     wait: bool = Field(False, description="Respond when the run ends, or waits again.")
 
 
-class NewAnswer(Resumed):
+class NewAnswer(ResumeOptions):
     answer: Any = Field(description="Text, or JSON that fits the schema. To approve, true.")
     question: str | None = Field(
         None, description="The question's id or step. An approval always needs its id."
@@ -89,7 +89,7 @@ async def answer(request: CurrentRequest, run_id: str, body: NewAnswer) -> Json:
 
 
 @router.post("/v1/runs/{run_id}/resume", status_code=202)
-async def resume(request: CurrentRequest, run_id: str, body: Resumed) -> Json:
+async def resume(request: CurrentRequest, run_id: str, body: ResumeOptions) -> Json:
     """Continue a run that failed or was interrupted, without repeating its finished calls."""
     record = await request.full_record(run_id)
     if record["status"] not in ("failed", "interrupted"):
@@ -138,7 +138,7 @@ def _check_approver(request: ApiRequest, user: str, *, is_named: bool) -> None:
         raise ApiError(400, problem, "question")
 
 
-async def _state(request: ApiRequest, run: LiveRun, body: Resumed) -> Json:
+async def _state(request: ApiRequest, run: LiveRun, body: ResumeOptions) -> Json:
     """Report a continued run. Disconnecting never cancels it, and an approver sees no result."""
     request.raw.scope["logged"] = {"flow": run.flow, "run_id": run.handle.run_id}
     if body.wait:

@@ -17,7 +17,10 @@ _FOLDERS = re.compile(
     r"""(?<![\w.])(?:/(?!v1/)|[A-Za-z]:\\)(?:[^\s/\\"'`]+[/\\])+"""
     r"""|(?:[^\s/\\"'`(]*[/\\])+(?=[^\s/\\]+\.(?:ya?ml|py)\b)"""
 )
-_WITH_ERRORS = ("tool_calls", "background_calls", "earlier_tries", "calls", "failed_tries")
+_NESTED = (
+    *("tool_calls", "background_calls", "earlier_tries", "calls", "failed_tries"),
+    *("questions", "answers"),
+)
 _known_folders: list[str] = []
 
 
@@ -41,9 +44,11 @@ def redacted_report(report: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in report.items():
         if key in ("error", "message") and isinstance(value, str):
             found[key] = redacted(value)
+        elif key == "text" and str(report.get("tool")).startswith("mcp:"):
+            found[key] = "(the command that starts an MCP server, which approvers see)"
         elif key in ("notices", "errors") and isinstance(value, list):
             found[key] = [_redacted_item(each) for each in value]
-        elif key in _WITH_ERRORS and isinstance(value, list):
+        elif key in _NESTED and isinstance(value, list):
             found[key] = [redacted_report(each) for each in value]
         elif key in ("slots", "steps") and "run_id" in report:
             found[key] = {name: redacted_report(node) for name, node in value.items()}

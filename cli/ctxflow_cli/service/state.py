@@ -15,7 +15,7 @@ from ctxflow_cli.service.access import ApprovalPolicy, Caller, Tokens
 from ctxflow_cli.service.errors import ApiError
 from ctxflow_cli.service.flows import Flows
 from ctxflow_cli.service.metrics import Metrics
-from ctxflow_cli.service.redaction import redacted_report
+from ctxflow_cli.service.redaction import redacted, redacted_report
 from ctxflow_cli.service.run_registry import LiveRun, RunRegistry
 from ctxflow_cli.service.scope import Scope, scope_of
 from ctxflow_cli.service.tenant_usage import TenantUsage
@@ -165,9 +165,9 @@ class ApiRequest:
         """
         run = self.live_run(run_id)
         if run and run.result and run.result.recorded:
-            status = (await self.record(run_id))["status"]
-            if status != run.result.status and run.result.status == "failed":
-                return run if status == "interrupted" else None
+            error = (await self.record(run_id))["error"]
+            if run.result.error and error != redacted(run.result.error):
+                return None
         return run
 
     async def record(self, run_id: str) -> dict[str, Any]:

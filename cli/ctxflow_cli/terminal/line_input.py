@@ -51,6 +51,7 @@ async def _read_line() -> str:
     except OSError:
         return ""
     except asyncio.CancelledError:
+        discard_typed()  # The shell would otherwise get the unfinished line.
         streams.write_message("")
         raise
     finally:

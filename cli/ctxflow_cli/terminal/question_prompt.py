@@ -1,5 +1,6 @@
 """Puts an `ask` step's question to the user on the terminal."""
 
+import re
 import time
 
 from ctxflow import events
@@ -7,6 +8,8 @@ from ctxflow_cli import streams
 from ctxflow_cli.reports.formatting import duration, name_of
 from ctxflow_cli.reports.questions import answer_hint
 from ctxflow_cli.terminal.line_input import Pause, discard_typed, read_line
+
+_CURSOR_KEY = re.compile(r"\x1b[\[O][0-9;]*[A-Z~]")
 
 
 async def ask(pause: Pause, question: events.QuestionAsked, problem: str | None) -> str | None:
@@ -23,6 +26,6 @@ async def ask(pause: Pause, question: events.QuestionAsked, problem: str | None)
             )
         hint = answer_hint(question.schema, question.default)
         if line := await read_line(f"[{hint}] > " if hint else "> "):
-            return line.rstrip("\r\n")
+            return _CURSOR_KEY.sub("", line).rstrip("\r\n")
         streams.write_message("")
         return None

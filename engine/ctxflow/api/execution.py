@@ -44,7 +44,7 @@ async def run_prepared(
 
 
 def _remove_restored(config: RunConfig) -> None:
-    if config.resumption and config.resumption.moved and not config.is_offline:
+    if config.resumption and config.resumption.original_paths and not config.is_offline:
         from ctxflow.runtime.kept_inputs import remove_restored
 
-        remove_restored(config.resumption.moved)
+        remove_restored(config.resumption.original_paths)

@@ -39,14 +39,28 @@ Infer = Callable[[Mapping[str, Any]], "InferredSession"]
 
 
 async def begin_turn(
-    dag: Dag, reader: Reader, given: Mapping[str, Any], *, saves: bool, infer: Infer | None = None
+    dag: Dag,
+    reader: Reader,
+    given: Mapping[str, Any],
+    *,
+    saves: bool,
+    infer: Infer | None = None,
+    remembered: Mapping[str, Any] | None = None,
 ) -> "TurnInProgress":
+    """Begin a turn. `remembered` inputs are used in place of those that the session has now."""
     flows = [each.flow for each in dag.walk()]
     remembers = any(spec.remember for spec in dag.flow.inputs.values())
     in_session = bool(reader.session and (remembers or any(each.conversation for each in flows)))
     nodes = (node for each in flows for node in (*each.slots.values(), *each.steps.values()))
     writes = saves and (in_session or bool(infer) or any(node.publish for node in nodes))
-    begin = partial(TurnInProgress, dag.flow, given=given, now=clock.now(), writes=writes)
+    begin = partial(
+        TurnInProgress,
+        dag.flow,
+        given=given,
+        now=clock.now(),
+        writes=writes,
+        remembered=remembered or {},
+    )
     if infer:
         return await _begin_inferred(partial(_infer, infer, dag.flow, given), begin)
     has_store = writes or database().exists
@@ -86,6 +100,7 @@ class TurnInProgress:
         given: Mapping[str, Any],
         now: float,
         writes: bool,
+        remembered: Mapping[str, Any],
         inferred: "InferredSession | None" = None,
     ) -> None:
         self._reader = reader
@@ -105,7 +120,9 @@ class TurnInProgress:
                 self.snapshot, hidden=inferred.earlier_tries(), replaced=inferred.changed_results
             )
         absent = {name: spec for name, spec in flow.inputs.items() if name not in given}
-        checked = check_inputs(flow, {**stored_inputs(self.snapshot, absent), **given})
+        checked = check_inputs(
+            flow, {**stored_inputs(self.snapshot, absent), **remembered, **given}
+        )
         if flow.conversation and flow.conversation.source and reader.session:
             question = printed(checked[flow.conversation.input.text])
             self.snapshot = before_question(self.snapshot, question)

@@ -29,6 +29,7 @@ from ctxflow.journal.entries import (
     RequestDigest,
     SummaryMissed,
     ToolRerun,
+    TryFailed,
     UploadKept,
     WindowReported,
 )
@@ -49,6 +50,7 @@ _KINDS: dict[str, Any] = {
     "AnswerGiven": AnswerGiven,
     "UploadKept": UploadKept,
     "HistoryKept": HistoryKept,
+    "TryFailed": TryFailed,
     "Ended": AttemptEnded,
     # The public events are stored under their class names, which are frozen as part of the API.
     **{

@@ -66,6 +66,13 @@ class ToolRerun(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class TryFailed(Event):
+    """A loop, a sub-flow or a tool step has failed, and will be tried again from its start."""
+
+    node: str
+
+
+@dataclass(frozen=True, slots=True)
 class CheckRan(Event):
     """The findings of a plugin's check of a reply."""
 

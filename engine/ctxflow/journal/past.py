@@ -99,6 +99,10 @@ class Past:
         """Return the error of a step that the run has already gone on without."""
         return None
 
+    def failed_tries(self, node: str) -> int:
+        """Return how many of a step's tries had failed when the run began to wait."""
+        return 0
+
     def answer(self, question: events.QuestionAsked) -> AnswerGiven | None:
         """Return the answer to a question. Its value is None if its time is to run out."""
         return None

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -60,6 +60,11 @@ class Attempt:
     @cached_property
     def start(self) -> AttemptStarted:
         return next(self.events_of(AttemptStarted))
+
+    @cached_property
+    def inputs(self) -> Mapping[str, Any]:
+        """Every input's value, whether it was given, remembered or a default."""
+        return next((each.inputs for each in self.events_of(events.RunStarted)), {})
 
     @cached_property
     def ended(self) -> AttemptEnded:

@@ -22,13 +22,13 @@ class Redactor:
         masked = json.dumps(pack(map_leaves(value, self._leaf)))
         return masked, masked != text
 
-    def digest(self, *values: Any, moved: Mapping[str, str] | None = None) -> str:
+    def digest(self, *values: Any, original_paths: Mapping[str, str] | None = None) -> str:
         """Hash the values after masking, so that their recorded copies have the same digest.
 
-        `moved` maps the path of a restored file to the one that earlier digests covered.
+        `original_paths` maps the path of a restored file to the one that earlier digests covered.
         """
         text = self.dump(list(values))[0]
-        for path, original in moved.items() if moved else ():
+        for path, original in original_paths.items() if original_paths else ():
             text = text.replace(json.dumps(path)[1:-1], json.dumps(original)[1:-1])
         return hashlib.sha256(text.encode()).hexdigest()[:24]
 

@@ -1,6 +1,6 @@
 """Collects the work of a run's earlier attempts, so that a resumed run does not repeat it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,9 +9,17 @@ from typing import Any
 
 from ctxflow import events
 from ctxflow.data.messages import Reply
-from ctxflow.journal.entries import AnswerGiven, CheckRan, SummaryMissed, ToolRerun, WindowReported
+from ctxflow.journal.entries import (
+    AnswerGiven,
+    CheckRan,
+    SummaryMissed,
+    ToolRerun,
+    TryFailed,
+    WindowReported,
+)
 from ctxflow.journal.past import NO_SUMMARY, Past, ToolRequest, answer_in
 from ctxflow.journal.reader import Attempt, Entry, Recording
+from ctxflow.journal.shape import is_inside
 from ctxflow.language.spec import ReadOptions
 
 _Key = tuple[str, str]
@@ -58,8 +66,9 @@ class ResumedPast(Past):
         self._answers = {each.id: each for each in answers}
         self._deadlines: dict[str, float | None] = {}
         self._used: set[str] = set()
+        self._failed_tries: Counter[str] = Counter()
         waited = recording.last_waiting
-        self._continued = waited if is_unchanged else None
+        self._waiting_attempt = waited if is_unchanged else None
         """The waiting attempt that this one continues, and so must agree with."""
         for attempt in recording.attempts:
             self._load(attempt)
@@ -74,6 +83,8 @@ class ResumedPast(Past):
         for entry in attempt.entries:
             if isinstance(entry.event, ToolRerun):
                 self._invalidate_after(entry.event.node, attempt, seen)
+            elif isinstance(entry.event, TryFailed):
+                self._discard_try(entry.event.node)
             elif node := getattr(entry.event, "node", None):
                 seen.add((node, entry.key))
                 self._load_call(entry, (node, entry.key), activity[node])
@@ -83,7 +94,8 @@ class ResumedPast(Past):
             is_failed = node in attempt.finished and attempt.finished[node].status == "failed"
             if is_failed and not recent.is_calling:
                 _forget(self._replies, recent.replies)
-            _forget(self._tools, recent.refusals)
+            if attempt.ended.status != "waiting":  # The calls that follow may depend on them.
+                _forget(self._tools, recent.refusals)
         self._drop_masked_reply(attempt)
         if attempt.ended.status == "done":
             self.cut_off.clear()
@@ -94,11 +106,24 @@ class ResumedPast(Past):
         self._deadlines |= {e.id: e.expires for e in attempt.events_of(events.QuestionAsked)}
         if attempt.ended.status == "failed":
             self._deadlines.clear()  # Otherwise a question that timed out could never be answered.
+            self._failed_tries.clear()
+        kinds = (AnswerGiven, events.QuestionAnswered)
+        self.is_masked |= any(e.is_masked for e in attempt.entries if isinstance(e.event, kinds))
         self._answers |= {each.id: each for each in attempt.events_of(AnswerGiven)}
         for each in attempt.events_of(events.QuestionAnswered):
             self._answers[each.id] = answer_in(each)
             if each.value is True:
                 self._used.add(each.id)
+
+    def _discard_try(self, step: str) -> None:
+        """Forget the calls inside a step that began again, since nothing was built on them."""
+        recorded: dict[_Key, list[Any]]
+        for recorded in (self._replies, self._tools):
+            for key in [key for key in recorded if is_inside(key[0], step)]:
+                del recorded[key]
+        for node in [node for node in self._failed_tries if is_inside(node, step)]:
+            del self._failed_tries[node]
+        self._failed_tries[step] += 1
 
     def _invalidate_after(self, rerun: str, attempt: Attempt, spared: set[_Key]) -> None:
         for recorded in (self._tools, self._values):
@@ -226,11 +251,14 @@ class ResumedPast(Past):
         return None
 
     def is_rerun(self, node: str) -> bool:
-        return node in self._done or not (node in self._known or self._continued)
+        return node in self._done or not (node in self._known or self._waiting_attempt)
 
     def failure(self, node: str) -> str | None:
-        end = self._continued.finished.get(node) if self._continued else None
+        end = self._waiting_attempt.finished.get(node) if self._waiting_attempt else None
         return end.error if end and end.status == "failed" and node.startswith("steps.") else None
+
+    def failed_tries(self, node: str) -> int:
+        return self._failed_tries[node] if self._waiting_attempt else 0
 
     def answer(self, question: events.QuestionAsked) -> AnswerGiven | None:
         return self._answers.get(question.id)

@@ -101,6 +101,12 @@ def _plugins(node: spec.NodeSpec) -> Iterator[Plugin]:
             yield from (each.producer for each in node.checks if isinstance(each, spec.PluginCheck))
 
 
+def is_inside(path: str, step: str) -> bool:
+    """Return whether a node runs inside a step, at any depth."""
+    name = step.partition(".")[2]
+    return path.partition(".")[2].startswith((f"{name}/", f"{name}["))
+
+
 def parent_of(path: str) -> str | None:
     """Return the step that a node runs inside: `steps.loop[2]` for `slots.loop[2]/x`.
 

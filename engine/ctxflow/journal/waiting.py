@@ -33,7 +33,9 @@ def checked_answers(
     for name, value in given.items():
         question = _open_question(recording, str(name))
         if question.expires and question.expires <= clock.now():
-            raise NotReadyError("the time to answer this question has passed")
+            raise NotReadyError(
+                "the time to answer this question has passed; resume the run without an answer"
+            )
         schema = None if question.schema is None else validator_of(question.schema)
         try:
             value = read_answer(value, schema, question.default)
@@ -47,7 +49,13 @@ def _open_question(recording: Recording, name: str) -> events.QuestionAsked:
     is_waiting = recording.status == "waiting"
     waiting = unanswered(recording.last.events_of(events.Event)) if is_waiting else []
     for question in waiting:
-        if name in (question.id, question.node.removeprefix("steps.")):
+        is_its_step = name == question.node.removeprefix("steps.")
+        if is_its_step and question.needs:
+            raise InputError(
+                "name an approval by its id, so that what runs is what you have seen; "
+                f"`ctxflow runs show {recording.row.id[:12]}` shows both"
+            )
+        if is_its_step or name == question.id:
             return question
     if any(name in (each["id"], each["step"]) for each in answers_of(recording)):
         raise NotReadyError("this question has been answered, and a second answer changes nothing")

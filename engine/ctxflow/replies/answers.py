@@ -15,6 +15,10 @@ from ctxflow.templates.printing import printed
 
 _PARSED_TYPES = ("integer", "number", "boolean", "array", "object")
 _SHOWN_PROBLEMS = 5
+_YES_OR_NO = {
+    **dict.fromkeys(("y", "是", "是的", "好", "同意"), True),
+    **dict.fromkeys(("n", "否", "不", "不是", "不同意"), False),
+}
 
 
 def read_answer(given: object, schema: Validator | None, default: Any = None) -> Any:
@@ -51,6 +55,8 @@ def _readings(text: str, schema: Validator) -> Iterator[Any]:
     """Yield what typed text may stand for, since a terminal gives nothing else."""
     yield text.strip()
     yield from (each for each in _keyword(schema, "enum") or () if _folded(each) == _folded(text))
+    if _folded(text) in _YES_OR_NO:
+        yield _YES_OR_NO[_folded(text)]
     for wanted in _PARSED_TYPES:
         with suppress(ValueError):
             yield convert_input(text, wanted, Path())

@@ -39,8 +39,10 @@ class Resumption:
     warnings: Sequence[str] = ()
     answers: Sequence[AnswerGiven] | None = None
     """The new answers to a waiting run, which are stored as the run is claimed."""
-    moved: Mapping[str, str] = field(default_factory=dict)
+    original_paths: Mapping[str, str] = field(default_factory=dict)
     """The path at which the run first read each restored upload, by its path now."""
+    remembered: Mapping[str, Any] = field(default_factory=dict)
+    """The inputs that the session remembered before the run waited. They may have changed since."""
 
 
 class ConstantInputs:

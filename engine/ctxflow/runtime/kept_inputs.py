@@ -18,13 +18,16 @@ from ctxflow.store.types import Audience, RememberedInput
 
 
 def entries_to_keep(frame: Frame) -> Iterator[Event]:
-    """Yield the run's given history, and its files if it is served. This blocks."""
+    """Yield the run's given history, its remembered files, and its uploads. This blocks."""
     config, now = frame.run.config, frame.stream.now()
     if config.history:
         yield HistoryKept(now, freeze(list(config.history)))
-    for name in given_inputs(config.inputs, frame.flow) if frame.flow.is_confined else ():
-        if frame.flow.inputs[name].type == "file" and (path := Path(frame.inputs[name])).is_file():
-            original = frame.run.moved.get(str(path), str(path))
+    given = given_inputs(config.inputs, frame.flow)
+    for name, spec in frame.flow.inputs.items():
+        is_remembered = spec.remember and frame.inputs[name] != spec.default
+        may_be_gone = frame.flow.is_confined if name in given else is_remembered
+        if spec.type == "file" and may_be_gone and (path := Path(frame.inputs[name])).is_file():
+            original = frame.run.original_paths.get(str(path), str(path))
             yield UploadKept(now, name, original, base64.b64encode(path.read_bytes()).decode())
 
 

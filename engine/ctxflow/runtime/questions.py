@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -12,10 +11,12 @@ from typing import Any
 from ctxflow.concurrency import clock
 from ctxflow.concurrency.threads import engine_threads
 from ctxflow.data.durations import format_duration
-from ctxflow.data.masking import Masker
+from ctxflow.data.masking import MASK, Masker
 from ctxflow.errors import CtxflowError, Suspended, ToolError
 from ctxflow.events import QuestionAnswered, QuestionAsked
+from ctxflow.events.result import unanswered
 from ctxflow.journal.past import Past
+from ctxflow.journal.redaction import Redactor
 from ctxflow.language.spec import AskStepSpec, label_of
 from ctxflow.replies.answers import read_answer
 from ctxflow.runtime.config import RunConfig
@@ -24,6 +25,7 @@ from ctxflow.tools.approvals import Approval
 
 _ID_LENGTH = 12
 _MAX_REFUSALS = 20  # A caller's function may give the same wrong answer for ever.
+_MIN_EXTENSION_SECONDS = 1.0
 _NOT_RECORDED = "the run is not recorded, so it cannot wait for a person"
 
 
@@ -35,7 +37,7 @@ class Questions:
         config: RunConfig,
         stream: EventStream,
         masker: Masker,
-        digest: Callable[..., str],
+        redactor: Redactor,
         asking: asyncio.Lock,
     ) -> None:
         """`asking` is held while the caller is asked, so that they get one question at a time."""
@@ -43,9 +45,13 @@ class Questions:
         self._past = config.resumption.past if config.resumption else Past()
         self._stream = stream
         self._masker = masker
-        self._digest = digest
+        self._redactor = redactor
+        paths = config.resumption.original_paths if config.resumption else None
+        self._digest = partial(redactor.digest, original_paths=paths)
         self._asking = asking
         self._used: set[str] = set()
+        self._began = clock.now()
+        self._unanswerable_since: dict[str, float] = {}
 
     async def answer(self, node: str, text: str, step: AskStepSpec) -> Any:
         """Return the answer to an `ask` step, or raise Suspended until there is one."""
@@ -60,9 +66,11 @@ class Questions:
                 raise CtxflowError("an evaluation asks nobody; give the step a `default`")
             return self._take(self._ask(question), step, step.default)
         async with self._asking:
-            deadline = self._past.deadline(id) or clock.now() + step.timeout
+            known_deadline, now = self._past.deadline(id), clock.now()
+            deadline = known_deadline or now + step.timeout
             question = self._ask(question, None if math.isinf(deadline) else deadline)
-            left = question.expires and deadline - clock.now()
+            since = self._began if known_deadline and not self._config.ask else now
+            left = question.expires and deadline - since
             try:
                 if left is not None and left <= 0:
                     raise TimeoutError
@@ -74,7 +82,19 @@ class Questions:
             return self._take(question, step, given)
         if not self._stream.journal:
             raise CtxflowError(f"{_NOT_RECORDED}; record it, or run it on a terminal")
+        self._unanswerable_since[id] = clock.now() if self._config.ask else since
         raise Suspended
+
+    def before_waiting(self) -> None:
+        """Extend each time limit by the time for which the run has been too busy for an answer."""
+        for question in unanswered(self._stream.history):
+            lost = clock.now() - self._unanswerable_since.get(question.id, math.inf)
+            if question.expires and lost > _MIN_EXTENSION_SECONDS:
+                self._ask(question, question.expires + lost)
+        given = self._config.resumption.answers if self._config.resumption else None
+        taken = {each.id for each in self._stream.history if isinstance(each, QuestionAnswered)}
+        if any(each.id not in taken for each in given or ()):
+            self._stream.notice("the answer was not used, because its question has changed")
 
     def _ask(self, question: QuestionAsked, expires: float | None = None) -> QuestionAsked:
         question = replace(question, at_ms=self._stream.now(), expires=expires)
@@ -142,6 +162,12 @@ class Questions:
             return None
         if not self._stream.journal:
             raise ToolError(f"refused: `{approval.tool}` needs approval, and {_NOT_RECORDED}")
+        # An MCP server's command is the flow's own text, so no caller can hide anything in it.
+        if approval.call_id is not None and self._redactor.dump(approval.detail)[1]:
+            raise ToolError(
+                f"refused: an approver would see {MASK} in place of part of this call, which "
+                "looks like a credential; write the call without it"
+            )
         self._ask(question)
         raise Suspended
 

@@ -10,7 +10,7 @@ from ctxflow.concurrency.threads import engine_threads, writer_threads
 from ctxflow.data.values import thaw
 from ctxflow.events.result import Result, unanswered
 from ctxflow.journal.entries import AttemptEnded
-from ctxflow.language.spec import OUTPUT
+from ctxflow.language.spec import OUTPUT, label_of
 from ctxflow.runtime.dispatcher import NodeDispatcher, NodeOverride
 from ctxflow.runtime.event_stream import log
 from ctxflow.runtime.failures import failure_of
@@ -53,6 +53,11 @@ class Run:
             return await self._end(error, output_after_failed_write(self._frame))
         if self._frame.status(OUTPUT) == "waiting":
             return await self._wait()
+        for question in unanswered(self._stream.history) if self._state.has_questions else ():
+            self._stream.notice(
+                f"{label_of(question.node)} got no answer: the run ended without it, since it is "
+                "in an optional step; give that step a `wait`"
+            )
         return await self._end(None, self._frame.value(OUTPUT))
 
     async def _wait(self) -> Result:
@@ -63,6 +68,7 @@ class Run:
             return await self._end(
                 "a value that it shares with another run is waiting for approval"
             )
+        self._state.questions.before_waiting()
         try:
             for entry in await engine_threads.run(lambda: [*entries_to_keep(self._frame)]):
                 self._stream.record(entry)
@@ -124,16 +130,16 @@ class Run:
         self, error: str | None, output: Any = None, *, is_waiting: bool = False
     ) -> Result:
         """Complete the record, close the MCP servers, call the hooks and emit RunFinished."""
-        stream, unless_failed = self._stream, "waiting" if is_waiting else "done"
+        stream, status_if_ok = self._stream, "waiting" if is_waiting else "done"
 
         def finished() -> events.RunFinished:
-            status, history = "failed" if error else unless_failed, tuple(stream.history)
+            status, history = "failed" if error else status_if_ok, tuple(stream.history)
             is_recorded = bool(stream.journal and not stream.journal.error)
             result = Result(self._state.id, status, thaw(output), error, history, is_recorded)
             return events.RunFinished(stream.now(), result)
 
         if error is None:
-            status = unless_failed
+            status = status_if_ok
         elif error == _INTERRUPTED:
             status = _INTERRUPTED
         else:

@@ -4,7 +4,7 @@ import asyncio
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -87,7 +87,7 @@ class RunState:
         """The relay step whose tool calls have gone back to the caller, in place of an answer."""
         self._retention = retention
         self.tool_uses: list[ToolUse] = []
-        self.moved = resumption.moved if resumption else {}
+        self.original_paths = resumption.original_paths if resumption else {}
         self._resolver = resolver
         self._asking = asyncio.Lock()
         decide = self.questions.decision if config.approvals_wait else None
@@ -122,8 +122,12 @@ class RunState:
     def questions(self) -> "Questions":
         from ctxflow.runtime.questions import Questions
 
-        digest = partial(self.redactor.digest, moved=self.moved)
-        return Questions(self.config, self.stream, self.masker, digest, self._asking)
+        return Questions(self.config, self.stream, self.masker, self.redactor, self._asking)
+
+    @property
+    def has_questions(self) -> bool:
+        """Whether the run may have asked one. Most never do, and need not look for any."""
+        return "questions" in vars(self)
 
     def _attachment_contents(self, digest: str) -> str | None:
         """Find an attachment in the run's past, its given history or the store."""
@@ -178,7 +182,11 @@ class RunState:
 
         The digest is empty if the run is not recorded and has no past, since nothing reads it.
         """
-        return self.redactor.digest(*request, moved=self.moved) if self.needs_digests else ""
+        return (
+            self.redactor.digest(*request, original_paths=self.original_paths)
+            if self.needs_digests
+            else ""
+        )
 
     @property
     def needs_digests(self) -> bool:

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import ctxflow
+from ctxflow_cli.service.redaction import redacted_report
 from support.command import ROOT
 from support.model_server import calling, reply
 
@@ -65,6 +66,30 @@ def test_an_approval_allows_one_run_of_the_call(load, tmp_path):
     assert (result.status, (tmp_path / "log").read_text()) == ("waiting", "x\n")
     assert flow.run(resume=result.run_id).questions == result.questions
     assert (tmp_path / "log").read_text() == "x\n"
+    result = decide(flow, result, True)
+    assert (result.status, (tmp_path / "log").read_text()) == ("failed", "x\nx\n")
+
+
+def test_a_call_that_the_record_would_mask_is_not_put_up_for_approval(load):
+    flow = load("steps: {t: {tool: run_command, with: {command: 'echo ssh://a:$(>made)@host'}}}")
+    assert "an approver would see ***" in flow.run(approvals_wait=True).error
+
+
+def test_an_approval_is_not_given_by_its_steps_name(load):
+    flow = load("steps: {t: {tool: run_command, with: {command: touch made}}}")
+    with pytest.raises(ctxflow.InputError, match="by its id"):
+        flow.run(resume=flow.run(approvals_wait=True).run_id, answers={"t": True})
+
+
+def test_a_call_that_failed_its_check_is_not_tried_again_after_a_wait(load, model, write):
+    edit = ("edit_file", {"path": "a.txt", "search": "two", "replace": "2"})
+    model.script = [calling(edit, ("run_command", {"command": "true"})), reply("over")]
+    write("a.txt", "one\n")
+    flow = load(AGENT)
+    waiting = flow.run(approvals_wait=True)
+    assert waiting.questions[0]["text"] == "true"
+    file = write("a.txt", "two\n")
+    assert (decide(flow, waiting, True).output, file.read_text()) == ("over", "two\n")
 
 
 def test_a_refusal_holds_even_where_the_tool_is_allowed(load, tmp_path):
@@ -101,5 +126,7 @@ def test_an_mcp_server_is_approved_once_for_the_whole_run(load, model):
     """)
     result = flow.run(approvals_wait=True)
     assert result.questions[0]["tool"] == "mcp:own"
+    assert "mcp_server.py" in result.questions[0]["text"]
+    assert "mcp_server.py" not in str(redacted_report(result.to_dict())["questions"])
     assert decide(flow, decide(flow, result, True), "good").output == "good"
     assert ctxflow.Runs().show("last")["attempts"] == 3

@@ -60,7 +60,8 @@ async def set_up(compiled: CompiledFlow, config: RunConfig) -> RunSetup:
         from ctxflow.conversation.turn import begin_turn
 
         saves = config.save and config.has_side_effects
-        turn = await begin_turn(dag, reader, given, saves=saves, infer=infer)
+        remembered = resumption.remembered if resumption else {}
+        turn = await begin_turn(dag, reader, given, saves=saves, infer=infer, remembered=remembered)
         if infer:
             config = replace(config, session=turn.snapshot.reader.session, history=None)
         if resumption and resumption.recording:

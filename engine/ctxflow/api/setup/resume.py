@@ -70,7 +70,13 @@ def resume_config(
             f"  fix: `ctxflow resume {row.id[:12]} --cut-off repeat` calls it again, and "
             "`--cut-off skip` goes on without it"
         )
-    _check_no_input_was_redacted(recording, given)
+    if masked := _masked_input(recording, given):
+        if answers is None:  # Whoever answers a question may not know the inputs.
+            raise InputError(
+                f"input `{masked}` held a credential, which is never recorded; give it again "
+                f"(on the command line: -i {masked}=VALUE)"
+            )
+        past.is_masked = True
     choices = _model_choices(compiled, start, config.model)
     resolver = compiled.resolver(choices)
     if not resolver.preferred:
@@ -81,18 +87,44 @@ def resume_config(
     if answers and has_acted and start.workspace != str(compiled.dag.flow.workspace):
         warnings.append("the run goes on in another workspace than that of its earlier tool calls")
     config = _as_recorded(compiled, config, recording, past, resolver, warnings)
-    kept = {name: each for name, each in kept_uploads(recording).items() if name not in given}
-    restored = {name: restore_upload(recording, each) for name, each in kept.items()}
     assert config.resumption is not None
-    moved = {path: kept[name].path for name, path in restored.items()}
-    return replace(
+    config = replace(
         config,
-        resumption=replace(config.resumption, answers=checked, moved=moved),
+        resumption=replace(config.resumption, answers=checked),
         record=config.record and not is_over,
-        inputs=_declared(compiled, {**start.given, **restored}) | given,
-        history=config.history or (None if row.session else kept_history(recording)),
         approvals_wait=config.approvals_wait or start.approvals_wait,
         run_id=row.id,
+    )
+    return _with_recorded_inputs(compiled, config, recording, given)
+
+
+def _with_recorded_inputs(
+    compiled: CompiledFlow, config: RunConfig, recording: Recording, given: Mapping[str, Any]
+) -> RunConfig:
+    """Add the inputs that are not `given` again, and the history that came with the request.
+
+    A run that has waited also keeps what its session remembered then.
+    """
+    kept = {name: each for name, each in kept_uploads(recording).items() if name not in given}
+    restored = {name: restore_upload(recording, each) for name, each in kept.items()}
+    waited, recorded = recording.last_waiting, recording.last.start.given
+    before = waited.inputs if waited else {}
+    values = _declared(compiled, {**before, **recorded, **restored})
+    assert config.resumption is not None
+    resumption = replace(
+        config.resumption,
+        original_paths={path: kept[name].path for name, path in restored.items()},
+        remembered={
+            name: values.get(name)
+            for name, spec in compiled.dag.flow.inputs.items()
+            if spec.remember and name in before and name not in recorded
+        },
+    )
+    return replace(
+        config,
+        resumption=resumption,
+        inputs={**{name: values[name] for name in recorded if name in values}, **given},
+        history=config.history or (None if recording.row.session else kept_history(recording)),
     )
 
 
@@ -100,14 +132,14 @@ def replay_config(compiled: CompiledFlow, config: RunConfig, recording: Recordin
     """Configure a new run that takes its slots, replies and tool results from a recorded one."""
     if config.inputs:
         raise InputError("a replay has the inputs of the recorded run; give none")
-    start, started = recording.last.start, next(recording.last.events_of(events.RunStarted))
+    start = recording.last.start
     default_model = start.default_model
     resolver = compiled.resolver(_model_choices(compiled, start, config.model), default_model)
     resolver.sizing = compiled.resolver(_model_choices(compiled, start, None), default_model)
     past = ReplayedPast(recording.last, asks_models=bool(config.model))
     return replace(
         _as_recorded(compiled, config, recording, past, resolver, []),
-        inputs=_declared(compiled, started.inputs),
+        inputs=_declared(compiled, recording.last.inputs),
     )
 
 
@@ -150,8 +182,10 @@ def _as_recorded(
         now=datetime.fromisoformat(start.now),
         resolver=resolver,
         warnings=warnings,
-        moved={
-            start.given[n]: e.path for n, e in kept_uploads(recording).items() if n in start.given
+        original_paths={
+            recording.last.inputs[name]: each.path
+            for name, each in kept_uploads(recording).items()
+            if recording.last.inputs.get(name)
         },
     )
     return replace(
@@ -182,12 +216,16 @@ def _declared(compiled: CompiledFlow, inputs: Mapping[str, Any]) -> dict[str, An
     }
 
 
-def _check_no_input_was_redacted(recording: Recording, given: Mapping[str, Any]) -> None:
-    if not recording.last.entries[0].is_masked:
-        return
-    for name, value in recording.last.start.given.items():
+def _masked_input(recording: Recording, given: Mapping[str, Any]) -> str | None:
+    """Return an input that is not given again, and whose recorded value has a credential masked."""
+    recorded = recording.last.start.given if _has_masked_start(recording) else {}
+    for name, value in recorded.items():
         if name not in given and any(MASK in text for text in texts_in(value)):
-            raise InputError(
-                f"input `{name}` held a credential, which is never recorded; give it again "
-                f"(on the command line: -i {name}=VALUE)"
-            )
+            return name
+    return None
+
+
+def _has_masked_start(recording: Recording) -> bool:
+    """Return whether an input was masked, in the last attempt or in one that it has continued."""
+    attempts = recording.attempts if recording.last_waiting else [recording.last]
+    return any(each.entries[0].is_masked for each in attempts)

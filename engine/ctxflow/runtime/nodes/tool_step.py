@@ -1,13 +1,11 @@
 """Runs a `tool:` step, which calls one tool with no model."""
 
-import asyncio
-
-from ctxflow.data.durations import format_duration
 from ctxflow.data.values import freeze
 from ctxflow.errors import ToolError
 from ctxflow.language.spec import ToolStepSpec
 from ctxflow.replies.step_value import step_value
 from ctxflow.runtime.frame import Frame
+from ctxflow.runtime.nodes.retry import back_off, failed_tries
 from ctxflow.runtime.plugin_calls.tool_call import ToolInvocation
 from ctxflow.runtime.plugin_calls.toolset import open_toolset
 from ctxflow.runtime.reporting import read_sources
@@ -23,7 +21,7 @@ async def call_tool(frame: Frame, step: ToolStepSpec) -> Outcome:
     if frame.run.config.dry_run:
         return done(Placeholder(f"<the result of {step.label}>"))
     arguments = freeze(evaluate_all(step.call.arguments, view.scope))
-    failures = 0
+    failures = failed_tries(frame, step)
     while True:
         call = ToolInvocation(frame, step, f"call_{failures + 1}", step.call.name.text, arguments)
         if (finished := call.from_past()) is None:
@@ -34,7 +32,4 @@ async def call_tool(frame: Frame, step: ToolStepSpec) -> Outcome:
         failures += 1
         if failures > step.retry.times or not call.may_retry:
             raise ToolError(finished.error)
-        pause = step.retry.backoff(failures)
-        again = f"trying again in {format_duration(pause)}"
-        frame.stream.notice(f"{step.label}: {finished.error}; {again}")
-        await asyncio.sleep(pause)
+        await back_off(frame, step, failures, finished.error)

@@ -156,6 +156,8 @@ def test_each_round_of_a_loop_asks_again_and_may_read_an_outer_answer(load, mode
         ("{type: integer}", "１２", 12),
         ("{type: string}", "007", "007"),
         ("{type: boolean}", "no", False),
+        ("{type: boolean}", "Y", True),
+        ("{type: boolean}", "否", False),
         ("{type: number}", 0, 0),
         ("{type: object, required: [a]}", '{"a": "花生"}', {"a": "花生"}),
         ("{type: string}", "", ""),
@@ -323,6 +325,95 @@ def test_an_upload_is_still_there_after_the_wait(write, models, tmp_path):
     assert (result.output, len(models.calls)) == ("Ann, Bo", 1)
     assert not list((tmp_path / "home").rglob("名单.txt"))
     assert flow.run(replay=result.run_id).output == "Ann, Bo"
+
+
+def test_remembered_inputs_are_as_they_were_before_the_wait(load, write, models):
+    flow = load("""
+        inputs:
+          asks: {type: boolean, default: true}
+          tone: {type: string, remember: session}
+          f: {type: file, remember: session}
+        slots: {text: {use: file, with: {path: "{{ inputs.f }}"}, needs: first}}
+        steps:
+          first: {prompt: "{{ inputs.tone }}"}
+          a: {when: inputs.asks, ask: "{{ steps.first }} {{ inputs.f }}"}
+          b: {ask: B?, needs: a}
+        output: "{{ inputs.tone }} {{ slots.text }}"
+    """)
+
+    def remember(tone, text):
+        flow.run({"asks": False, "tone": tone, "f": str(write("f.txt", text))}, session="s")
+
+    remember("calm", "old")
+    waiting = flow.run(session="s")
+    remember("loud", "new")
+    assert answer(flow, answer(flow, waiting, a="x"), b="y").output == "calm old"
+    assert len(models.calls) == 3
+    assert flow.run({"asks": False}, session="s").output == "loud new"
+
+
+def test_an_input_with_a_password_does_not_keep_the_run_from_being_answered(load, models):
+    flow = load(SEND)
+    result = answer(flow, flow.run({"topic": "ftp://ann:hunter2@files"}), check="yes")
+    assert result.output == "send write ftp://ann:***@files #1 #2"
+    assert "in place of what looked like a credential" in result.to_dict()["notices"][0]
+
+
+def test_a_masked_answer_is_pointed_out_after_the_next_wait(load):
+    flow = load("steps: {a: {ask: A?}, b: {ask: B?, needs: a}}")
+    result = answer(flow, answer(flow, flow.run(), a="ftp://ann:hunter2@files"), b="x")
+    assert "in place of what looked like a credential" in result.to_dict()["notices"][0]
+
+
+def test_a_block_that_was_tried_again_goes_on_with_its_last_try(load, write, models):
+    write(
+        "inner.yaml",
+        """
+        steps:
+          draft: {prompt: write}
+          check: {ask: "{{ steps.draft }}", schema: {type: integer}}
+          share: {prompt: "{{ 6 // steps.check.data }} of {{ steps.draft }}"}
+        """,
+    )
+    flow = load("steps: {sub: {flow: inner.yaml, retry: {times: 1, delay: 1ms}}}")
+    for last, ending in (("3", ("done", "2 of write #2 #3")), ("0", ("failed", None))):
+        second = answer(flow, flow.run(), **{"sub/check": "0"})
+        result = answer(flow, second, **{"sub/check": last})
+        assert (result.status, result.output) == ending
+    assert len(models.calls) == 5
+
+
+def test_time_in_which_the_run_is_busy_does_not_count_towards_the_limit(load):
+    async def slow(text):
+        await asyncio.sleep(1.6)
+        return text
+
+    ScriptedReplies(slow=slow)
+    flow = load("""
+        steps:
+          a: {ask: A?, timeout: 1.5s, default: nobody}
+          aside: {model: test/slow, prompt: aside}
+        output: "{{ steps.a }} {{ steps.aside }}"
+    """)
+    assert answer(flow, flow.run(), a="me").output == "me aside"
+
+
+def test_a_question_that_the_run_has_ended_without_is_pointed_out(load, write, models):
+    write("inner.yaml", "steps: {a: {ask: A?}}")
+    result = load("""
+        steps:
+          extra: {flow: inner.yaml, required: false, wait: 0}
+          main: {model: test/slow, prompt: main}
+          last: {prompt: "{{ steps.main }}{{ steps.extra }}"}
+    """).run()
+    assert result.status == "done"
+    assert "`extra/a` got no answer" in result.to_dict()["notices"][-1]
+
+
+def test_an_answer_that_a_changed_question_leaves_unused_is_pointed_out(load):
+    waiting = load("steps: {a: {ask: A?}}").run()
+    result = answer(load("steps: {a: {ask: B?}}"), waiting, a="x")
+    assert "the answer was not used" in result.to_dict()["notices"][-1]
 
 
 def test_a_run_without_a_record_cannot_wait(load):
