@@ -28,7 +28,7 @@ def check_kind(step: Item, findings: Findings) -> None:
         partners = _REQUIRES_ONE_OF[key]
         if step.value.keys().isdisjoint(partners):
             wanted = " or ".join(f"`{each}`" for each in partners)
-            is_inner = partners[:3] == _MODEL_STEP_KEYS and step.value.keys() & _BLOCK_KEYS
+            is_inner = set(partners) >= set(_MODEL_STEP_KEYS) and step.value.keys() & _BLOCK_KEYS
             fix = "move it to the steps inside" if is_inner else f"add {wanted}, or remove `{key}`"
             if key == "params" and step.value.keys() & {"tool", "flow"}:
                 fix = "give its arguments in `with`"
