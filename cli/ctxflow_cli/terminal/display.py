@@ -49,11 +49,11 @@ class Display(logging.Handler):
 
     def prompt_options(self, prompt: ApprovalPrompt) -> dict[str, Any]:
         """Return the `allow`, `approve` and `ask` arguments for `Flow.run`."""
-        asking: dict[str, Any] = (
-            {"approve": prompt.ask, "ask": question_prompt.ask} if can_ask() else {}
-        )
-        options = {name: partial(each, self.paused) for name, each in asking.items()}
-        return {"allow": tuple(prompt.allowed), **options}
+        options: dict[str, Any] = {"allow": tuple(prompt.allowed)}
+        if can_ask():
+            options["approve"] = partial(prompt.ask, self.paused)
+            options["ask"] = partial(question_prompt.ask, self.paused)
+        return options
 
     def paused(self) -> AbstractContextManager[object]:
         """Suspend drawing while the user is asked a question."""

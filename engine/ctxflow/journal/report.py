@@ -8,7 +8,6 @@ from itertools import groupby
 from time import time
 from typing import Any
 
-from ctxflow import events
 from ctxflow.data.messages import Message
 from ctxflow.data.values import thaw
 from ctxflow.journal.calls import Call, calls_of, reuse_of, session_of
@@ -62,7 +61,7 @@ def report(
         "workspace": start.workspace,
         "confined": start.confined,
         "hash": start.hash,
-        "inputs": thaw(next(attempt.events_of(events.RunStarted)).inputs),
+        "inputs": thaw(attempt.inputs),
         "answers": answers_of(recording),
         "timeline": [_span(span) for span in Timeline(attempt).in_order()],
         "calls": list(_calls(attempt, session_of(recording.row), earlier)),

@@ -99,11 +99,11 @@ def _case(found: Recording) -> dict[str, Any]:
 
 
 def _inputs(attempt: Attempt, flow: Flow) -> dict[str, Any]:
-    started, folder = next(attempt.events_of(events.RunStarted)), Path(attempt.start.file).parent
+    folder = Path(attempt.start.file).parent
     return {
         name: os.path.relpath(value, folder) if spec.type == "file" else thaw(value)
         for name, spec in flow.inputs.items()
-        if (value := started.inputs.get(name)) not in (None, spec.default)
+        if (value := attempt.inputs.get(name)) not in (None, spec.default)
     }
 
 
@@ -153,9 +153,8 @@ def _answers(attempt: Attempt) -> dict[str, list[Any]]:
     answers = defaultdict[str, list[Any]](list)
     for node in (each.node for each in attempt.events_of(events.QuestionAsked) if not each.needs):
         answer = given.get(node)
-        is_given = answer and not answer.timed_out
         answers[names_of(node)[0]].append(
-            {"value": thaw(answer.value)} if answer and is_given else {"timeout": True}
+            {"value": thaw(answer.value)} if answer and not answer.timed_out else {"timeout": True}
         )
     return dict(answers)
 
