@@ -35,7 +35,7 @@ _flow_option = click.option(
     "questions",
     multiple=True,
     metavar="ID|STEP",
-    help="The question that each --answer is for, if several are open.",
+    help="The question that each --answer is for. Needed for an approval, or among several.",
 )
 @options.input_option
 @options.model_option
@@ -51,7 +51,7 @@ _flow_option = click.option(
 @options.verbose_option
 @options.whole_run_option
 def resume(run_id: str, as_json: bool, allow: tuple[str, ...], **given: Any) -> int:
-    """Continue a run that waits, failed or was stopped, and repeat no finished call."""
+    """Continue a waiting, failed or stopped run, without repeating its finished calls."""
 
     def set_up(scratch: Path) -> tuple["ctxflow.Flow", dict[str, Any]]:
         latest = ctxflow.Runs().list(limit=100) if run_id == "last" else []

@@ -108,7 +108,7 @@ class Past:
         return None
 
     def deadline(self, question_id: str) -> float | None:
-        """Return the end of a question's time limit, which began when it was first asked."""
+        """Return when a question's time limit ends, if an earlier attempt has asked it."""
         return None
 
     def was_used(self, approval_id: str) -> bool:

@@ -86,7 +86,10 @@ class Questions:
         raise Suspended
 
     def before_waiting(self) -> None:
-        """Extend each time limit by the time for which the run has been too busy for an answer."""
+        """Extend the open questions' time limits, and report an answer that went unused.
+
+        A run takes no answer while it works, so that time does not count towards a limit.
+        """
         for question in unanswered(self._stream.history):
             lost = clock.now() - self._unanswerable_since.get(question.id, math.inf)
             if question.expires and lost > _MIN_EXTENSION_SECONDS:

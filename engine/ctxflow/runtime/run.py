@@ -78,7 +78,7 @@ class Run:
         return await self._conclude(None, is_waiting=True)
 
     async def _end_early(self, error: BaseException) -> None:
-        """Listeners must get RunFinished, however the run ends."""
+        """End a run that was cancelled or has crashed, so that listeners still get RunFinished."""
         self._frame.scheduler.close()
         is_cancelled = isinstance(error, asyncio.CancelledError)
         await self._end(_INTERRUPTED if is_cancelled else self._state.masker.describe(error))

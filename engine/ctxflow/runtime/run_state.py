@@ -126,7 +126,7 @@ class RunState:
 
     @property
     def has_questions(self) -> bool:
-        """Whether the run may have asked one. Most never do, and need not look for any."""
+        """Whether the run may have asked a question. If not, its events need no search for one."""
         return "questions" in vars(self)
 
     def _attachment_contents(self, digest: str) -> str | None:
